@@ -1,0 +1,108 @@
+"""The Python calls. Each takes its command's flags as keywords, and imports its work only when called."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+
+from detector.schema import parse
+from detector.settings import (
+    AblateSettings,
+    ExportSettings,
+    PredictSettings,
+    Settings,
+    TrainSettings,
+    ValSettings,
+    as_list,
+    resolve,
+)
+
+if TYPE_CHECKING:
+    from detector.ablation.results import Report
+    from detector.deploy.export import Exported
+    from detector.evaluation.scores import Scores
+    from detector.inference.predictor import Predictor
+    from detector.training.run import Trained
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S", bound=Settings)
+
+
+def use_plugins(settings: Settings) -> None:
+    if settings.plugin:  # the table of kinds imports torch
+        from detector.model.attention import load_plugins
+
+        load_plugins(as_list(settings.plugin))
+
+
+def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
+    """Give a function the fields of its settings as keywords, for type checkers too."""
+
+    def decorate(work: Callable[[S], R]) -> Callable[P, R]:
+        @functools.wraps(work)
+        def call(**keywords: Any) -> R:
+            settings = resolve(cast(type[S], schema), keywords)
+            use_plugins(settings)
+            return work(settings)
+
+        call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=field.annotation).replace(
+                    default=inspect.Parameter.empty if field.is_required() else field.default
+                )
+                for name, field in cast(type[S], schema).model_fields.items()
+            ]
+        )
+        return cast(Callable[P, R], call)
+
+    return decorate
+
+
+@_keywords_of(TrainSettings)
+def train(settings: TrainSettings) -> "Trained":
+    """Train a detector, score it and export it."""
+    from detector.training import run
+
+    return run.train(settings)
+
+
+@_keywords_of(ValSettings)
+def validate(settings: ValSettings) -> "Scores":
+    """Give the COCO scores of weights, an ONNX file or a results list."""
+    from detector.evaluation import validation
+
+    return validation.validate(settings)
+
+
+@_keywords_of(ExportSettings)
+def export(settings: ExportSettings) -> "Exported":
+    """Write an ONNX file, and check it against the model."""
+    from detector.deploy import export
+
+    return export.export(settings)
+
+
+@_keywords_of(AblateSettings)
+def ablate(settings: AblateSettings) -> "Report":
+    """Train every variant of a study on every seed, and compare each with the baseline."""
+    from detector.ablation import run
+
+    return run.ablate(settings)
+
+
+def load(
+    weights: str | Path,
+    *,
+    imgsz: int | tuple[int, int] | None = None,
+    device: str | int = "auto",
+    plugin: Sequence[str | Path] | str | Path = (),
+) -> "Predictor":
+    """Open our `.safetensors` or `.onnx`, or a YOLO26 `.pt`, for prediction."""
+    from detector.inference.predictor import open_predictor
+
+    given = {"weights": weights, "imgsz": imgsz, "device": device, "plugin": plugin, "source": []}
+    settings = parse(PredictSettings, given, "Settings")
+    use_plugins(settings)
+    return open_predictor(settings.weights, settings.imgsz, settings.device)

@@ -1,0 +1,50 @@
+"""The command line: arguments in, and messages and an exit status out."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from detector.cli.arguments import parse_arguments
+from detector.cli.commands import COMMANDS, Output
+from detector.console import showing_messages, stderr
+from detector.errors import RunError, UserError
+from detector.settings import resolve
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run as Ctrl-C does."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0 for success, 2 for a user's mistake, 1 for other failures, and 128 plus a signal's number."""
+    leads, process = os.environ.get("RANK", "0") == "0", os.getpid()
+
+    def terminate(*_: object) -> None:
+        if os.getpid() != process:  # a forked loader worker
+            os._exit(0)
+        raise _Terminated
+
+    earlier = signal.signal(signal.SIGTERM, terminate)
+    try:
+        name, given, as_json = parse_arguments(sys.argv[1:] if arguments is None else arguments)
+        command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not leads)
+        # Whatever a library or a plugin prints must not reach the results.
+        with redirect_stdout(sys.stderr), showing_messages(logging.INFO if leads else logging.ERROR):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
+                return command.run(resolve(command.settings, given), output)
+    except BrokenPipeError:  # as in `detector predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (UserError, RunError, OSError) as error:
+        stderr.print(f"Error: {error}", style="red")
+        bad_path = FileExistsError | FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+        return 2 if isinstance(error, UserError | bad_path) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

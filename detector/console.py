@@ -1,0 +1,42 @@
+"""Messages and progress, on standard error. Markup is off, so that users' text stays text."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_log = logging.getLogger("detector")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        stderr.print(f"{'Warning: ' if warning else ''}{record.getMessage()}", style="yellow" if warning else None)
+
+
+@contextmanager
+def showing_messages(level: int) -> Iterator[None]:
+    """For the command line. A Python caller sets up the `detector` logger as it would any other."""
+    handler, before = _Handler(), (_log.level, _log.propagate)
+    _log.addHandler(handler)
+    _log.setLevel(level)
+    _log.propagate = False
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(before[0])
+        _log.propagate = before[1]
+
+
+@contextmanager
+def progress_bar(title: str, total: float | None, done: float = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
+    """Yields `advance(amount=1, title=None)`. The bar appears only on a terminal."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    hidden = not (shown and stderr.is_terminal)
+    with Progress(*columns, console=stderr, transient=True, disable=hidden, redirect_stdout=False) as progress:
+        task = progress.add_task(title, total=total, completed=int(done))
+        yield lambda amount=1, title=None: progress.update(task, advance=amount, description=title)

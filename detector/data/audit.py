@@ -1,0 +1,114 @@
+"""Hold a split's images and boxes against each other. What cannot be used is counted and reported."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from detector.boxes import area, corners
+from detector.data.box_formats import outside
+from detector.data.images import OversizedImageError, Probe, UnreadableImageError, probe_image
+from detector.data.records import Findings, Split
+from detector.errors import UserError
+
+
+def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: bool) -> Split:
+    """Measure every file, settle its orientation, and leave out those that cannot be read.
+
+    `viewer_frame` says that the format puts its boxes on the image as a viewer shows it.
+    """
+
+    def probe(path: str) -> Probe | None:
+        try:
+            return probe_image(path, decode)
+        except OversizedImageError:
+            raise
+        except UnreadableImageError:
+            return None
+
+    files = split.images.files.tolist()
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    try:
+        probes = list(pool.map(probe, files))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    failed = [file for file, found in zip(files, probes, strict=True) if found is None]
+    missing = {file for file in failed if not os.path.exists(file)}
+    findings.add("missing_image", "images are missing, and are left out with their boxes", sorted(missing))
+    unreadable = [file for file in failed if file not in missing]
+    findings.add("unreadable_image", "images are unreadable, and are left out with their boxes", unreadable)
+    if files and len(failed) == len(files):
+        raise UserError(f"{split.source}: none of its images can be read, such as {failed[0]}. Restore them.")
+
+    split = split.subset(np.array([found is not None for found in probes], bool))
+    read = [found for found in probes if found]
+    stored = np.array([found.size for found in read], np.int64).reshape(-1, 2)
+    orientation = np.array([found.orientation for found in read], np.int64)
+    shown = np.where(orientation[:, None] >= 5, stored[:, ::-1], stored)
+    stated = split.images.sizes
+    as_shown, as_stored = (((stated == size) | (stated == 0)).all(1) for size in (shown, stored))
+    if len(wrong := np.flatnonzero(~as_shown & ~as_stored)):
+        (height, width), (real_height, real_width) = stated[wrong[0]], shown[wrong[0]]
+        raise UserError(
+            f"{split.source}: it states the size {width}x{height} for {split.images.files[wrong[0]]}, but that image "
+            f"is {real_width}x{real_height} ({len(wrong):,} images differ), so its boxes would be misplaced. Use the "
+            "images that were labelled, or correct 'width' and 'height' and scale the boxes."
+        )
+    if not viewer_frame:
+        findings.add(
+            "ambiguous_rotation",
+            "images have an EXIF rotation that their stated size cannot confirm; they are turned as viewers show them",
+            split.images.files[(orientation > 1) & as_shown & as_stored],
+        )
+    digests = np.array([found.digest for found in read], np.uint64)
+    sizes = np.where(as_shown[:, None], shown, stored)
+    return replace(split, images=replace(split.images, sizes=sizes, turned=as_shown, digests=digests))
+
+
+def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
+    """Mark the boxes to train on, and settle every area."""
+    objects = split.objects
+    sizes, sides = split.images.sizes[objects.images], objects.xywh[:, 2:]
+
+    def report(kind: str, message: str, rows: np.ndarray) -> None:
+        findings.add(kind, message, split.images.files[objects.images[rows]])
+
+    empty = (sides <= 0).any(1)
+    visible = corners(objects.xywh).clip(0, np.tile(np.where(sizes > 0, sizes, np.inf)[:, ::-1], 2))
+    gone = ~empty & (area(visible) <= 0)
+    keys = np.column_stack([objects.images, objects.labels, objects.crowd, objects.xywh + 0.0])
+    repeated = np.ones(len(keys), bool)
+    repeated[np.unique(np.ascontiguousarray(keys).view("V56").ravel(), return_index=True)[1]] = False
+    repeated &= ~empty & ~gone
+    report("empty_box", "boxes are empty, and are not trained on", empty)
+    report("outside_box", "boxes lie wholly outside their image, and are not trained on", gone)
+    report("clipped_box", "boxes reach outside their image, and are clipped", outside(objects.xywh, sizes) & ~gone & ~empty)
+    report("duplicate_box", "boxes are duplicates of another, and are trained on once", repeated)
+
+    # A mask's area may pass its box's by a pixel on each side, from rounding alone.
+    credible = (objects.areas > 0) & (objects.areas <= (sides + 1).prod(1))
+    if has_areas:
+        message = "boxes have an area that is missing, zero or larger than the box; the box's area is used"
+        report("area_replaced", message, ~credible & ~empty)
+    areas = np.where(credible, objects.areas, sides.clip(0).prod(1))
+    return replace(split, objects=replace(objects, areas=areas, usable=~(objects.crowd | empty | gone | repeated)))
+
+
+def audit_overlap(split: Split, earlier: list[Split], findings: Findings) -> None:
+    """Report images that occur twice: by their bytes, or by name and size where no file was read."""
+    opened = bool(split.images.digests.any())
+
+    def keys(other: Split) -> list[object]:
+        images = other.images
+        return images.digests.tolist() if opened else list(zip(images.files, map(tuple, images.sizes), strict=True))
+
+    own = keys(split)
+    for other in earlier:
+        seen = set(keys(other))
+        same = "are also" if opened else "have the name and size of one"
+        message = f"images {same} in '{other.name}'; the same image in two splits flatters the scores"
+        findings.add("shared_image", message, split.images.files[np.array([key in seen for key in own], bool)])
+    first = {key: position for position, key in reversed(list(enumerate(own)))}
+    again = np.array([first[key] != position for position, key in enumerate(own)], bool)
+    findings.add("duplicate_image", "images are duplicates of another in the split, and are kept", split.images.files[again])

@@ -1,0 +1,104 @@
+"""Make training samples. A sample depends on the seed, the epoch and its index, and on nothing else."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from detector.boxes import GREY, area, corners
+from detector.data.cache import ImageCache
+from detector.data.records import Split
+
+# Past this many images the cache cannot hold them all. Mosaic partners then come from the sample's neighbours in the
+# epoch's order, which are decoded for their own samples anyway: one decode a sample in place of four.
+POOLED_ABOVE, POOL = 2000, 16
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    mosaic: float = 0.0
+    zoom: float = 0.0
+    shift: float = 0.0
+    hue: float = 0.0
+    saturation: float = 0.0
+    brightness: float = 0.0
+    flip: float = 0.0
+
+
+class Sample(NamedTuple):
+    image: np.ndarray  # [side, side, 3], RGB
+    boxes: np.ndarray  # [objects, 4], corners in pixels
+    labels: np.ndarray
+
+
+class Sampler:
+    def __init__(self, split: Split, cache: ImageCache, seed: int) -> None:
+        objects = split.objects.take(split.objects.usable)
+        self.boxes = (corners(objects.xywh) / np.tile(split.images.sizes[objects.images, ::-1], 2)).clip(0, 1)
+        self.labels = objects.labels
+        self.starts = np.searchsorted(objects.images, np.arange(len(split) + 1))
+        self.count, self.cache, self.seed = len(split), cache, seed
+        self._order = -1, np.arange(0)
+
+    def order(self, epoch: int) -> np.ndarray:
+        if self._order[0] != epoch:
+            self._order = epoch, np.random.default_rng([self.seed, epoch, 0]).permutation(self.count)
+        return self._order[1]
+
+    def sample(self, epoch: int, index: int, side: int, settings: Augmentation) -> Sample:
+        """An index past the last image wraps round, with augmentation of its own."""
+        random = np.random.default_rng([self.seed, epoch, 1, index])
+        order = self.order(epoch)
+        joined, flipped = random.random(2) < (settings.mosaic, settings.flip)
+        zoom = 1 + settings.zoom * random.uniform(-1, 1)
+        centre = side * (0.5 + settings.shift * random.uniform(-1, 1, 2))
+        colour = _colour_matrix(*(random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.brightness)))
+
+        # A tile is an image and the point of it, in fractions, that lies on `centre`.
+        tiles = [(order[index % self.count], (0.5, 0.5))]
+        if joined:
+            first, span = (index // POOL * POOL, POOL) if self.count > POOLED_ABOVE else (0, self.count)
+            positions = random.permutation([index, *(first + random.integers(span, size=3))]) % self.count
+            tiles = list(zip(order[positions], ((1, 1), (0, 1), (1, 0), (0, 0)), strict=True))
+            centre += side * zoom * random.uniform(-0.5, 0.5, 2)
+
+        image = np.full((side, side, 3), GREY, np.uint8)
+        drawn = [self._draw(image, int(tile), centre.round(), np.array(pin), zoom, colour) for tile, pin in tiles]
+        boxes, labels = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+        if flipped:
+            cv2.flip(image, 1, image)
+            boxes[:, [0, 2]] = side - boxes[:, [2, 0]]
+        return Sample(image, boxes.astype(np.float32), labels)
+
+    def _draw(
+        self, canvas: np.ndarray, index: int, centre: np.ndarray, pin: np.ndarray, zoom: float, colour: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Warp only the visible part of one image, straight into the canvas, and return its boxes there."""
+        side, shape = len(canvas), self.cache.shapes[index, ::-1]
+        extent = np.maximum(np.round(shape * (zoom * side / shape.max())), 1)
+        origin = np.floor(centre - pin * extent)
+        (x0, y0), (x1, y1) = (np.clip(corner, 0, side).astype(int).tolist() for corner in (origin, origin + extent))
+        if x0 == x1 or y0 == y1:
+            return self.boxes[:0], self.labels[:0]
+        gain = extent / shape
+        offset = origin - (x0, y0) + (gain - 1) / 2  # OpenCV counts from pixel centres, and boxes from their edges
+        matrix = np.array([[gain[0], 0, offset[0]], [0, gain[1], offset[1]]])
+        part = cv2.warpAffine(self.cache[index], matrix, (x1 - x0, y1 - y0), borderMode=cv2.BORDER_REPLICATE)
+        canvas[y0:y1, x0:x1] = cv2.transform(part, colour)
+
+        rows = slice(self.starts[index], self.starts[index + 1])
+        whole = self.boxes[rows] * np.tile(extent, 2) + np.tile(origin, 2)
+        boxes = whole.clip(0, side)
+        keep = ((boxes[:, 2:] - boxes[:, :2]) > 2).all(1) & (area(boxes) > 0.1 * area(whole))
+        return boxes[keep], self.labels[rows][keep]
+
+
+def _colour_matrix(hue: float, saturation: float, brightness: float) -> np.ndarray:
+    """Turn about the grey axis, stretch away from it, and scale: one pass, with no conversion to HSV."""
+    grey = np.full((3, 3), 1 / 3)
+    around = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+    angle = 2 * math.pi * hue
+    chroma = math.cos(angle) * (np.eye(3) - grey) + math.sin(angle) * around
+    return (1 + brightness) * (grey + (1 + saturation) * chroma)

@@ -1,0 +1,139 @@
+"""A data set in memory. Flat arrays throughout, so that loader processes share them without copying."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from detector.boxes import Category, Id
+from detector.errors import UserError, some, unknown
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that was counted and worked around."""
+
+    kind: str
+    split: str
+    count: int
+    message: str
+    examples: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.split}: {self.count:,} {self.message} (such as {some(self.examples)})."
+
+
+@dataclass
+class Findings:
+    """Collects the problems of one split."""
+
+    split: str
+    problems: list[Problem] = field(default_factory=list)
+
+    def add(self, kind: str, message: str, places: Sequence[object] | np.ndarray) -> None:
+        if len(places):
+            examples = list(dict.fromkeys(str(place) for place in places[:50]))[:3]
+            self.problems.append(Problem(kind, self.split, len(places), message, examples))
+
+
+@dataclass(frozen=True)
+class Images:
+    ids: np.ndarray  # of objects: the data set's own
+    files: np.ndarray  # of text: as the annotations name them, then full paths once they are located
+    sizes: np.ndarray  # [images, 2]: height, width; 0 where not yet known
+    turned: np.ndarray  # whether the EXIF orientation applies
+    digests: np.ndarray  # of each file's bytes; 0 where not read
+
+    @classmethod
+    def listed(cls, ids: Sequence[Id], files: Sequence[str], sizes: Sequence[Sequence[int]]) -> Self:
+        count = len(ids)
+        return cls(
+            np.array(ids, object),
+            texts(files),
+            np.array(sizes, np.int64).reshape(count, 2),
+            np.ones(count, bool),
+            np.zeros(count, np.uint64),
+        )
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Every annotation as it was written, sorted by image. Scores count them all, as pycocotools does."""
+
+    images: np.ndarray  # positions in `Images`
+    xywh: np.ndarray  # [objects, 4], in pixels
+    labels: np.ndarray  # positions in the list of classes
+    areas: np.ndarray
+    crowd: np.ndarray
+    usable: np.ndarray  # whether it is trained on
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def of(self, image: int) -> Self:
+        return self.take(slice(*np.searchsorted(self.images, [image, image + 1])))
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    source: Path
+    images: Images
+    objects: Objects
+    categories: list[Category]  # this file's own; several ids may share a name
+
+    def __len__(self) -> int:
+        return len(self.images.files)
+
+    def subset(self, keep: np.ndarray, name: str | None = None) -> Self:
+        """The images where `keep` is true, with their objects."""
+        objects = self.objects.take(keep[self.objects.images])
+        objects = replace(objects, images=(np.cumsum(keep) - 1)[objects.images])
+        images = Images(*(column[keep] for column in vars(self.images).values()))
+        return replace(self, name=name or self.name, images=images, objects=objects)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Path
+    classes: list[Category]
+    splits: dict[str, Split]
+    problems: list[Problem]
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            raise UserError(f"{self.source}: {unknown('split', name, self.splits)}")
+        return self.splits[name]
+
+    def fingerprint(self) -> str:
+        """Changes with any image, label or class, and not with where the data lies."""
+        digest = hashlib.sha256(repr([tuple(category) for category in self.classes]).encode())
+        for split in self.splits.values():
+            for column in (split.images.digests, split.images.turned, *vars(split.objects).values()):
+                digest.update(np.ascontiguousarray(column))
+        return digest.hexdigest()
+
+
+def texts(values: Sequence[str]) -> np.ndarray:
+    return np.array(values, np.dtypes.StringDType())
+
+
+def id_key(value: object) -> Id | None:
+    """One key for 7, 7.0 and "7", which tools mix. None for what cannot be an id."""
+    if type(value) is int:
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str):
+        plain = value.isascii() and value.isdecimal() and len(value) < 100 and value == str(int(value))
+        return int(value) if plain else value
+    return None
+
+
+def id_order(value: Id) -> tuple[bool, Id]:
+    """Sorts numbers by value, then text."""
+    key = id_key(value)
+    return isinstance(key, str), value if key is None else key

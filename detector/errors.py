@@ -1,0 +1,43 @@
+"""The errors that a user can mend, and the wording they share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake in the input. The command line prints its message alone and exits with status 2."""
+
+
+class RunError(Exception):
+    """Valid work that could not be finished, such as a run out of memory. Exit status 1, with no traceback."""
+
+
+def brief(value: object, limit: int = 80) -> str:
+    """Quote a user's value, cut to fit in a message."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def some(items: Sequence[object], limit: int = 3) -> str:
+    """List the first few items and count the rest."""
+    shown = ", ".join(str(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> str:
+    """Say that a name is not valid, with the nearest one that is."""
+    valid = list(choices)
+    nearest = get_close_matches(str(name)[:100], valid, n=1, cutoff=0.4)
+    guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return f"unknown {what} {brief(name)}.{guess} Choose from: {some(valid, 24) or 'nothing'}."
+
+
+def check_format(found: object, supported: int, source: object) -> None:
+    """Refuse a stored file whose format version this release cannot read."""
+    if not isinstance(found, int) or found < 1:
+        raise UserError(f"{source} has no valid format version, so it is damaged or was not written by detector.")
+    if found > supported:
+        raise UserError(
+            f"{source} has format version {found}, newer than the {supported} that this release reads. "
+            "Upgrade detector to open it."
+        )

@@ -1,0 +1,48 @@
+"""The pictures of a validation."""
+
+from pathlib import Path
+
+import numpy as np
+
+from detector.evaluation.matching import F1Curve
+from detector.evaluation.scores import Scores
+from detector.figures import literal, new_figure, save_figure
+
+
+def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores, path: Path) -> None:
+    """`precision` is [101 recalls, classes], at IoU 0.5."""
+    figure = new_figure(10, 4.2)
+    left, right = figure.subplots(1, 2)
+    recall = np.linspace(0, 1, len(precision))
+    scored = [i for i, row in enumerate(scores.per_class) if row.boxes]
+    for i in scored:
+        row = scores.per_class[i]
+        style = {"label": f"{literal(row.name)} {row.ap50:.3f}"} if len(scored) <= 10 else {"color": "0.8"}
+        left.plot(recall, precision[:, i], linewidth=1, **style)
+    if scored:
+        left.plot(recall, precision[:, scored].mean(1), "k", linewidth=2, label=f"mean {scores.ap50:.3f}")
+        left.legend(fontsize="small")
+    left.set(title="Precision and recall at IoU 0.5", xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    right.plot(curve.conf, curve.f1)
+    right.set(title="F1 over all objects", xlabel="--conf", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
+    if scores.best_conf is not None:
+        right.axvline(scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {scores.best_conf:.3f}")
+        right.legend()
+    save_figure(figure, path)
+
+
+def plot_confusion(matrix: np.ndarray, names: list[str], conf: float, path: Path) -> None:
+    side = min(4 + 0.3 * len(matrix), 18)
+    figure = new_figure(side + 1, side)
+    axes = figure.add_subplot(title=f"Confusion at --conf {conf:.3f} and IoU 0.5", xlabel="predicted", ylabel="true")
+    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
+    if len(matrix) <= 101:
+        labels = [*map(literal, names), "background"]
+        axes.set_xticks(range(len(matrix)), labels, rotation=90)
+        axes.set_yticks(range(len(matrix)), labels)
+    if len(matrix) <= 31:
+        for row, column in np.argwhere(matrix):
+            ink = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, str(matrix[row, column]), ha="center", va="center", color=ink, fontsize="small")
+    save_figure(figure, path)

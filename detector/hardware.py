@@ -1,0 +1,48 @@
+"""Choose a device, and what it can do natively."""
+
+import ctypes
+import os
+import platform
+
+import torch
+
+from detector.errors import UserError, unknown
+
+
+def choose_device(name: str | int) -> torch.device:
+    text = str(name).strip().lower()
+    if text == "auto":
+        text = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if text == "cuda":
+        text = os.environ.get("LOCAL_RANK", "0")
+    number = text.removeprefix("cuda:")
+    if number.isdecimal():
+        if int(number) >= (count := torch.cuda.device_count()):
+            raise UserError(f"--device {name}: this machine has {count} CUDA GPUs. Use --device cpu, or leave it out.")
+        return torch.device("cuda", int(number))
+    if "," in text:
+        raise UserError(f"--device {name}: give one device. To train on several, use `torchrun ... train.py`.")
+    if text not in ("cpu", "mps"):
+        raise UserError(f"--device: {unknown('device', name, ['auto', 'cpu', 'cuda', 'mps'])}")
+    if text == "mps" and not torch.backends.mps.is_available():
+        raise UserError("--device mps: this machine has no Apple GPU. Use --device cpu, or leave it out.")
+    return torch.device(text)
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """The narrowest float that the device computes natively. Emulated bf16 is some 80 times slower than float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    features = torch.cpu.get_capabilities()
+    if device.type == "cpu" and (features.get("avx512_bf16") or features.get("amx_bf16")):
+        return torch.bfloat16
+    return torch.float32
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)

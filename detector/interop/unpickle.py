@@ -1,0 +1,98 @@
+"""Open a pickled Ultralytics checkpoint as plain data."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from detector.errors import UserError, some
+
+# The only classes that a file may name, beside the tensors and containers that `weights_only` loading allows.
+_CLASSES = {
+    "ultralytics.nn.tasks": "DetectionModel",
+    "ultralytics.nn.modules.conv": "Conv DWConv Concat",
+    "ultralytics.nn.modules.block": "Attention Bottleneck C2PSA C3k C3k2 PSABlock SPPF DFL",
+    "ultralytics.nn.modules.head": "Detect",
+    "ultralytics.utils": "IterableSimpleNamespace",
+    "ultralytics.utils.loss": "E2ELoss E2EDetectLoss v8DetectionLoss BboxLoss DFLoss",
+    "ultralytics.utils.tal": "TaskAlignedAssigner",
+    "torch.nn.modules.activation": "SiLU",
+    "torch.nn.modules.batchnorm": "BatchNorm2d",
+    "torch.nn.modules.container": "ModuleList Sequential",
+    "torch.nn.modules.conv": "Conv2d",
+    "torch.nn.modules.linear": "Identity",
+    "torch.nn.modules.loss": "BCEWithLogitsLoss",
+    "torch.nn.modules.pooling": "MaxPool2d",
+    "torch.nn.modules.upsampling": "Upsample",
+    "pathlib": "PosixPath WindowsPath",
+    "pathlib._local": "PosixPath WindowsPath",
+    "numpy": "dtype",
+    "numpy.core.multiarray": "scalar",
+    "numpy._core.multiarray": "scalar",
+}
+_OTHERS = {
+    "SegmentationModel": "a segmentation model",
+    "PoseModel": "a pose model",
+    "OBBModel": "an oriented-box (OBB) model",
+    "ClassificationModel": "a classification model",
+    "RTDETRDetectionModel": "an RT-DETR model",
+    "WorldModel": "a YOLO-World model",
+    "YOLOEModel": "a YOLOE model",
+    "YOLOESegModel": "a YOLOE model",
+    "v10Detect": "a YOLOv10 model",
+    "A2C2f": "a YOLO12 model",
+    "RepNCSPELAN4": "a YOLOv9 model",
+    "C2f": "a YOLOv8 model",
+    "C3": "a YOLOv5 model",
+}
+
+
+class Inert:
+    """Stands in for a class. It keeps the attributes that the file gives it, and has no behaviour."""
+
+    def __init__(self, *_: object) -> None:
+        """Any arguments are dropped."""
+
+    def __setstate__(self, state: object) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
+
+
+_STAND_INS: list[Any] = [
+    (type(name, (Inert,), {}), f"{module}.{name}") for module, names in _CLASSES.items() for name in names.split()
+]
+
+
+def not_yolo26(path: Path, what: str) -> UserError:
+    return UserError(f"{path} is {what}. Only YOLO26 detection weights can be read, such as yolo26n.pt.")
+
+
+def read_pickle(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        raise UserError(f"{path} is cut off, or is not a PyTorch checkpoint. Download or copy it again.")
+    try:
+        with torch.serialization.safe_globals(_STAND_INS):
+            # This reads the names in the pickle without running it.
+            if strangers := sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)):
+                names = {name.rpartition(".")[2] for name in strangers}
+                if other := next((what for name, what in _OTHERS.items() if name in names), None):
+                    raise not_yolo26(path, other)
+                raise not_yolo26(path, f"refused, and none of it was run: it asks for {some(strangers)}")
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except UserError:
+        raise
+    except Exception as error:  # a damaged archive or pickle can raise nearly any type
+        raise not_yolo26(path, f"refused: it is damaged, or holds more than weights ({type(error).__name__})") from None
+
+
+def tensors_of(module: Inert, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    """What `state_dict` would give for the module that this stands in for."""
+    state = vars(module)
+    for name, tensor in (state["_parameters"] | state["_buffers"]).items():
+        if isinstance(tensor, Tensor):
+            yield prefix + name, tensor.detach()
+    for name, child in state["_modules"].items():
+        if child is not None:
+            yield from tensors_of(child, f"{prefix}{name}.")

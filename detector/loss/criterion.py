@@ -1,0 +1,39 @@
+"""The losses of both heads."""
+
+import torch
+from torch import Tensor, nn
+
+from detector.cells import Grid, Predictions, decode
+from detector.loss.assigner import Assignment, assign
+from detector.loss.candidates import Candidates, Targets, find_candidates
+from detector.loss.overlap import ciou
+
+TERMS = ("box", "class", "l1")
+BOX_GAIN, CLASS_GAIN, L1_GAIN = 7.5, 0.5, 1.5
+
+
+def detection_loss(many: Predictions, one: Predictions, targets: Targets, grid: Grid) -> Tensor:
+    """[2, 3]: the `TERMS` of the one-to-many head, then those of the one-to-one head."""
+    candidates = find_candidates(targets, grid)
+    return torch.stack(
+        [
+            _terms(many, assign(many, candidates, grid, top=10, single=False), candidates, grid),
+            _terms(one, assign(one, candidates, grid, top=7, single=True), candidates, grid),
+        ]
+    )
+
+
+def _terms(predictions: Predictions, assignment: Assignment, candidates: Candidates, grid: Grid) -> Tensor:
+    cells, objects, targets = assignment
+    logits = predictions.logits.float()
+    # Binary cross-entropy is softplus(x) - t * x, and t is 0 almost everywhere, so no dense target is needed.
+    matched = logits.flatten().index_select(0, cells * logits.shape[2] + candidates.labels[objects])
+    classes = nn.functional.softplus(logits).sum() - (targets * matched).sum()
+
+    within = cells % len(grid.centres)
+    distances = predictions.distances.flatten(0, 1).index_select(0, cells)
+    found, wanted = decode(distances, grid.centres[within], grid.strides[within]).T, candidates.boxes[:, objects]
+    box = (targets * (1 - ciou(found, wanted))).sum()
+    error = (found - wanted).abs()
+    l1 = (targets * (error[0::2] / grid.size[1] + error[1::2] / grid.size[0])).sum() / 4
+    return torch.stack([BOX_GAIN * box, CLASS_GAIN * classes, L1_GAIN * l1]) / targets.sum().clamp(min=1)

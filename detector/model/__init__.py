@@ -1,0 +1,1 @@
+"""The network: its YAML, its blocks, and the graph that joins them."""

@@ -1,0 +1,27 @@
+"""Channel attention from "Squeeze-and-Excitation Networks" (Hu, 2018)."""
+
+from torch import Tensor, nn
+
+from detector.model.attention.base import Attention, Explanation
+from detector.model.layers import Count, Site
+
+
+def excitation(channels: int, reduction: int) -> nn.Sequential:
+    """The paper's two layers, at least 8 wide so that a narrow node's cannot all die."""
+    hidden = max(channels // reduction, 8)
+    return nn.Sequential(nn.Conv2d(channels, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, channels, 1))
+
+
+class SE(Attention):
+    def __init__(self, site: Site, *, reduction: Count = 16) -> None:
+        super().__init__()
+        self.excite = excitation(site.channels, reduction)
+
+    def gates(self, x: Tensor) -> Tensor:
+        return self.excite(nn.functional.adaptive_avg_pool2d(x, 1)).sigmoid()
+
+    def forward(self, x: Tensor, source: Tensor) -> Tensor:
+        return x * self.gates(x)
+
+    def explain(self, x: Tensor, source: Tensor, cell: int) -> Explanation:
+        return Explanation(gates=self.gates(x).flatten())

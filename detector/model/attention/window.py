@@ -1,0 +1,53 @@
+"""Sliding-window attention, from "Stand-Alone Self-Attention in Vision Models" (Ramachandran, 2019).
+
+Queries go in small tiles that share one patch of keys, as in HaloNet (Vaswani, 2021). A mask then leaves each query
+exactly its own window, less what lies off the map.
+"""
+
+import torch
+from torch import Tensor
+
+from detector.errors import UserError
+from detector.model.attention.base import Shape
+from detector.model.attention.mixer import SelfMixer
+from detector.model.layers import Count, Dropout, Site
+
+
+class Window(SelfMixer):
+    def __init__(self, site: Site, *, window: Count = 7, heads: Count | None = None, dropout: Dropout = 0.0) -> None:
+        super().__init__(site.channels, heads, dropout)
+        if window % 2 == 0:
+            raise UserError(f"'window' must be odd, to have a centre. Use {window - 1} or {window + 1}.")
+        self.reach = window // 2
+        self.tile = self.reach + 1
+
+    def _patches(self, shape: Shape, margin: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """Each tile's cells with a margin, [tiles, n]; whether they are on the map; and their offsets, [n, 2]."""
+        offsets = torch.arange(-margin, self.tile + margin, device=device)
+        rows, columns = (torch.arange(0, side, self.tile, device=device)[:, None] + offsets for side in shape)
+        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+        real = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
+        cells = (rows * shape[1] + columns) * real.long()
+        count = (self.tile + 2 * margin) ** 2
+        places = torch.stack(torch.meshgrid(offsets, offsets, indexing="ij"), dim=2).reshape(count, 2)
+        return cells.reshape(-1, count), real.reshape(-1, count), places
+
+    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape) -> Tensor:
+        own, _, own_places = self._patches(shape, 0, queries.device)
+        seen, real, seen_places = self._patches(shape, self.reach, queries.device)
+        gaps = (own_places[:, None] - seen_places).abs()
+        near = (gaps[..., 0] <= self.reach) & (gaps[..., 1] <= self.reach)
+
+        def gather(tokens: Tensor, cells: Tensor) -> Tensor:
+            picked = tokens.flatten(0, 1).index_select(1, cells.flatten())
+            return picked.reshape(picked.shape[0], -1, cells.shape[1], picked.shape[2])
+
+        mixed = self.attend(gather(queries, own), gather(keys, seen), gather(values, seen), near & real[None, :, None])
+        across = (shape[1] + self.tile - 1) // self.tile
+        tiled = mixed.reshape(mixed.shape[0], -1, across, self.tile, self.tile, self.value_width).transpose(2, 3)
+        padded = tiled.reshape(mixed.shape[0], -1, across * self.tile, self.value_width)
+        return padded[:, : shape[0], : shape[1]].reshape(queries.shape[0], self.heads, -1, self.value_width)
+
+    def pairs(self, shape: Shape, source: Shape) -> int:
+        rows, columns = (sum(min(i + self.reach + 1, n) - max(i - self.reach, 0) for i in range(n)) for n in shape)
+        return rows * columns

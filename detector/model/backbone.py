@@ -1,0 +1,53 @@
+"""A timm model as the backbone."""
+
+from difflib import get_close_matches
+
+import torch
+from torch import Tensor, nn
+
+from detector.errors import UserError, some
+
+
+class TimmBackbone(nn.Module):
+    """Takes RGB in 0 to 1, normalises it as the timm model expects, and returns its maps by stride."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, strides: list[int], download: bool) -> None:
+        super().__init__()
+        try:
+            import timm
+        except ImportError:
+            raise UserError(f"the backbone '{name}' needs timm. Install it with `pip install timm`.") from None
+        # Only names in timm's own table, so that a weights file cannot point it at a hub or a folder.
+        if ":" in name or "/" in name or not timm.is_model(name):
+            nearest = get_close_matches(name.partition(".")[0], timm.list_models())
+            raise UserError(f"timm has no model '{name}'. The nearest are: {some(nearest) or 'none'}.")
+        try:
+            with torch.device("meta"):
+                offered = timm.create_model(name, features_only=True).feature_info.reduction()  # type: ignore
+        except RuntimeError as error:
+            raise UserError(f"timm cannot give feature maps for '{name}': {error}") from None
+        if missing := [stride for stride in strides if stride not in offered]:
+            raise UserError(f"'{name}' has no map at stride {missing[0]}. Its strides are {some(offered, 8)}.")
+        self.strides = sorted(set(strides))
+        indices = [len(offered) - 1 - offered[::-1].index(stride) for stride in self.strides]
+        try:
+            model = timm.create_model(name, pretrained=download, features_only=True, out_indices=indices)
+        except Exception as error:  # the hub client raises many unrelated types
+            if not download:
+                raise
+            raise UserError(
+                f"the weights of '{name}' could not be downloaded ({str(error).strip().splitlines()[0]}). "
+                "Check the connection to huggingface.co, or set 'pretrained: false'."
+            ) from None
+        self.model = model
+        self.channels = dict(zip(self.strides, model.feature_info.channels(), strict=True))  # type: ignore
+        if str(getattr(model, "output_fmt", "NCHW")).endswith("NHWC"):
+            raise UserError(f"'{name}' is built for one input size. Choose a convolutional model, such as resnet18.")
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(model.pretrained_cfg[key]).view(1, 3, 1, 1))  # type: ignore
+
+    def forward(self, images: Tensor) -> dict[int, Tensor]:
+        return dict(zip(self.strides, self.model((images - self.mean) / self.std), strict=True))

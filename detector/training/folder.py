@@ -1,0 +1,113 @@
+"""A run's folder: what it holds, and whether a command may continue it."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from detector.checkpoint import read_tensors, write_tensors
+from detector.errors import UserError, brief, check_format
+from detector.files import read_json, write, write_json
+from detector.model.spec import Architecture
+from detector.settings import TrainSettings, as_list
+from detector.training.recipe import Recipe
+from detector.yaml_files import dump_yaml
+
+FORMAT = 1
+# These change where a run lies or how fast it goes, and never its result.
+FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export"})
+# These name files, so they are compared by what the files hold.
+BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale"})
+
+Metrics = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What `run.json` holds: all that fixes the run's result."""
+
+    settings: dict[str, Any]  # with the fitted values filled in
+    architecture: Architecture
+    recipe: Recipe
+    data: str  # its fingerprint
+    weights: str | None  # the digest of the file that it started from
+    processes: int
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": FORMAT} | asdict(self) | {"architecture": self.architecture.model_dump(mode="json")}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The state after the last whole epoch."""
+
+    tensors: Mapping[str, Tensor]
+    history: list[Metrics]
+    shares: dict[str, float]  # of the learning rate, for the parameters that were pretrained
+    frozen: list[str]
+
+
+def plain_settings(settings: TrainSettings) -> dict[str, Any]:
+    """As JSON values, with paths that hold from any working folder."""
+    values = json.loads(json.dumps(dict(settings), default=str))
+    for key in ("data", "weights", "model"):
+        named = key != "weights" and values[key] is not None and (values[key] == "demo" or not os.path.exists(values[key]))
+        if values[key] is not None and not named:
+            values[key] = os.path.abspath(os.path.expanduser(values[key]))
+    values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
+    return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.last, self.best = path / "last.safetensors", path / "best.safetensors"
+        self._record, self._progress = path / "run.json", path / "resume.safetensors"
+
+    def holds_run(self) -> bool:
+        return any(file.exists() for file in (self._record, self._progress, self.last, self.best))
+
+    def has_progress(self) -> bool:
+        return self._progress.exists()
+
+    def read_record(self) -> RunRecord | None:
+        if not self._record.exists():
+            return None
+        stored = read_json(self._record, "The run's record")
+        check_format(stored.pop("format", None) if isinstance(stored, dict) else None, FORMAT, self._record)
+        try:
+            parts = {"architecture": Architecture(**stored["architecture"]), "recipe": Recipe(**stored["recipe"])}
+            return RunRecord(**stored | parts)
+        except (KeyError, TypeError, ValueError):
+            raise UserError(f"{self._record} is damaged. Restore it, or start a new run from its weights.") from None
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self._record, record.as_json())
+        write(self.path / "config.yaml", dump_yaml(record.settings))
+
+    def read_progress(self) -> Progress:
+        tensors, header = read_tensors(self._progress, FORMAT)
+        return Progress(tensors, header["history"], header["shares"], header["frozen"])
+
+    def write_progress(self, progress: Progress) -> None:
+        """Written after the epoch's other files. If a kill comes between, the epoch is done again, and they with it."""
+        write(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in progress.history))
+        header = {"format": FORMAT, "history": progress.history, "shares": progress.shares, "frozen": progress.frozen}
+        write_tensors(self._progress, progress.tensors, header)
+
+    def refuse_change(self, what: str) -> UserError:
+        return UserError(f"{self.path} cannot resume: {what}. Resume with --out alone, or start anew in another folder.")
+
+    def check_settings(self, record: RunRecord, given: TrainSettings) -> None:
+        asked = plain_settings(given)
+        changes = [
+            f"--{key.replace('_', '-')} was {brief(record.settings[key])} and is now {brief(asked[key])}"
+            for key in sorted(given.model_fields_set - FREE - BY_CONTENT)
+            if asked[key] is not None and str(asked[key]) != str(record.settings.get(key, asked[key]))
+        ]
+        if changes:
+            raise self.refuse_change("; ".join(changes))

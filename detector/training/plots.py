@@ -1,0 +1,34 @@
+"""A run's pictures: its curves, and one batch as the network sees it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from detector.boxes import Category
+from detector.data.loader import Batch
+from detector.drawing import draw_boxes, save_image, sheet
+from detector.figures import new_figure, save_figure
+from detector.loss.criterion import TERMS
+from detector.training.folder import Metrics
+
+
+def draw_batch(batch: Batch, classes: Sequence[Category], path: Path) -> None:
+    pictures = []
+    for number, image in enumerate(batch.images[:16]):
+        own = batch.owners == number
+        labels = batch.labels[own].tolist()
+        pictures.append(draw_boxes(image.numpy(), batch.boxes[own].numpy(), labels, [classes[i].name for i in labels]))
+    save_image(path, sheet(pictures))
+
+
+def plot_curves(history: list[Metrics], path: Path) -> None:
+    panels = {f"{term} loss": {"one-to-many": f"many_{term}", "one-to-one": f"one_{term}"} for term in TERMS}
+    if any("ap" in row for row in history):
+        panels["validation"] = {"AP": "ap", "AP50": "ap50"}
+    figure = new_figure(3.2 * len(panels), 3)
+    for axes, (title, lines) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for label, key in lines.items():
+            rows = [row for row in history if key in row]
+            axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], marker=".", label=label)
+        axes.set(title=title, xlabel="epoch")
+        axes.legend()
+    save_figure(figure, path)

@@ -1,0 +1,8 @@
+"""`detector val`, from a checkout."""
+
+import sys
+
+from detector.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["val", *sys.argv[1:]]))
