@@ -114,7 +114,9 @@ def predict(args: argparse.Namespace) -> None:
         found = model.predict(path, imgsz=args.imgsz, conf=0.001, rect=not args.square, verbose=False, **head)
         for x0, y0, x1, y1, score, label in found[0].boxes.data.tolist():
             box = [x0, y0, x1 - x0, y1 - y0]
-            results.append({"image_id": image["id"], "category_id": categories[int(label)], "bbox": box, "score": score})
+            results.append(
+                {"image_id": image["id"], "category_id": categories[int(label)], "bbox": box, "score": score}
+            )
     args.out.write_text(json.dumps(results))
 
 

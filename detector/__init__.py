@@ -24,7 +24,11 @@ __all__ = [
     "validate",
 ]
 
-_HOMES = {"register_attention": "model.attention", "Attention": "model.attention.base", "Explanation": "model.attention.base"}
+_HOMES = {
+    "register_attention": "model.attention",
+    "Attention": "model.attention.base",
+    "Explanation": "model.attention.base",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -54,7 +54,9 @@ def check(settings: CheckSettings) -> Checked:
         boxes = split.objects.take(split.objects.usable)
         counts = np.zeros((len(dataset.classes), 3), int)
         np.add.at(counts, (boxes.labels, np.digitize(boxes.areas, [32**2, 96**2])), 1)
-        per_class = [ClassCount(c.name, sum(row), *row) for c, row in zip(dataset.classes, counts.tolist(), strict=True)]
+        per_class = [
+            ClassCount(c.name, sum(row), *row) for c, row in zip(dataset.classes, counts.tolist(), strict=True)
+        ]
         samples = folder / f"{split.name}.jpg" if folder and len(split) else None
         if samples:
             save_image(samples, _samples(split, dataset.classes))
@@ -66,7 +68,9 @@ def check(settings: CheckSettings) -> Checked:
 def _samples(split: Split, classes: list[Category]) -> np.ndarray:
     pictures = []
     for position in np.sort(np.random.default_rng(0).permutation(len(split))[:16]):
-        image, placement = letterbox(read_image(split.images.files[position], split.images.turned[position]), (416, 416))
+        image, placement = letterbox(
+            read_image(split.images.files[position], split.images.turned[position]), (416, 416)
+        )
         objects = split.objects.of(int(position))
         labels = objects.labels.tolist()
         captions = [classes[i].name + " (crowd)" * bool(crowd) for i, crowd in zip(labels, objects.crowd, strict=True)]

@@ -70,7 +70,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    dense = {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()}
+    dense = {
+        name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()
+    }
     # One key, because safetensors orders several at random, and equal weights should make equal files.
     write(path, safetensors.torch.save(dense, {"detector": json.dumps(header)}))
 

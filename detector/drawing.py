@@ -29,7 +29,9 @@ def draw_boxes(image: np.ndarray, boxes: np.ndarray, labels: Sequence[int], capt
         top = y0 - height - below if y0 >= height + below else y0
         left = max(min(x0, canvas.shape[1] - width), 0)
         cv2.rectangle(canvas, (left, top), (left + width, top + height + below), colour(label), cv2.FILLED)
-        cv2.putText(canvas, caption, (left, top + height), cv2.FONT_HERSHEY_SIMPLEX, scale, (0, 0, 0), weight, cv2.LINE_AA)
+        cv2.putText(
+            canvas, caption, (left, top + height), cv2.FONT_HERSHEY_SIMPLEX, scale, (0, 0, 0), weight, cv2.LINE_AA
+        )
     return canvas
 
 

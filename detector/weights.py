@@ -32,9 +32,5 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
         gated = [node for node in spec.attention if pretrained and spec.nodes[node].get("type") == "backbone"]
     else:
         stored = start.architecture
-        gated = [
-            node
-            for node in spec.attention
-            if node in stored.gated or not same_attention(spec, stored.spec, node)
-        ]
+        gated = [node for node in spec.attention if node in stored.gated or not same_attention(spec, stored.spec, node)]
     return Architecture(spec=spec, scale=scale, gated=gated)

@@ -1,0 +1,1 @@
+"""Ablation studies: paired runs, their statistics, and the report."""

@@ -33,10 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         name, given, as_json = parse_arguments(sys.argv[1:] if arguments is None else arguments)
         command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not leads)
         # Whatever a library or a plugin prints must not reach the results.
-        with redirect_stdout(sys.stderr), showing_messages(logging.INFO if leads else logging.ERROR):
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
-                return command.run(resolve(command.settings, given), output)
+        level = logging.INFO if leads else logging.ERROR
+        with redirect_stdout(sys.stderr), showing_messages(level), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
+            return command.run(resolve(command.settings, given), output)
     except BrokenPipeError:  # as in `detector predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -37,7 +37,9 @@ def _points(fraction: float) -> str:
 
 def scores(result: "Scores") -> View:
     figures = [_points(value) for value in result.figures().values()]
-    per_class = [(row.name, row.boxes, *map(_points, (row.ap, row.ap50, row.ap75, row.ar100))) for row in result.per_class]
+    per_class = [
+        (row.name, row.boxes, *map(_points, (row.ap, row.ap50, row.ap75, row.ar100))) for row in result.per_class
+    ]
     view: View = [
         _table(["class", "boxes", "AP", "AP50", "AP75", "AR100"], per_class),
         _table(["AP", "AP50", "AP75", "AP small", "AP medium", "AP large"], [figures[:6]]),
@@ -73,7 +75,15 @@ def exported(result: "Exported") -> View:
 
 def summary(result: "Summary") -> View:
     rows = [
-        (n.name, n.type, n.stride, n.channels, f"{n.attention or ''}{' (inner)' * (n.at == 'inner')}", n.tokens, n.pairs or "")
+        (
+            n.name,
+            n.type,
+            n.stride,
+            n.channels,
+            f"{n.attention or ''}{' (inner)' * (n.at == 'inner')}",
+            n.tokens,
+            n.pairs or "",
+        )
         for n in result.nodes
     ]
     return [

@@ -83,7 +83,9 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     repeated &= ~empty & ~gone
     report("empty_box", "boxes are empty, and are not trained on", empty)
     report("outside_box", "boxes lie wholly outside their image, and are not trained on", gone)
-    report("clipped_box", "boxes reach outside their image, and are clipped", outside(objects.xywh, sizes) & ~gone & ~empty)
+    report(
+        "clipped_box", "boxes reach outside their image, and are clipped", outside(objects.xywh, sizes) & ~gone & ~empty
+    )
     report("duplicate_box", "boxes are duplicates of another, and are trained on once", repeated)
 
     # A mask's area may pass its box's by a pixel on each side, from rounding alone.
@@ -111,4 +113,6 @@ def audit_overlap(split: Split, earlier: list[Split], findings: Findings) -> Non
         findings.add("shared_image", message, split.images.files[np.array([key in seen for key in own], bool)])
     first = {key: position for position, key in reversed(list(enumerate(own)))}
     again = np.array([first[key] != position for position, key in enumerate(own)], bool)
-    findings.add("duplicate_image", "images are duplicates of another in the split, and are kept", split.images.files[again])
+    findings.add(
+        "duplicate_image", "images are duplicates of another in the split, and are kept", split.images.files[again]
+    )

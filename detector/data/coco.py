@@ -103,9 +103,9 @@ def _categories(records: list[dict[str, Any]], used: set[Id | None], path: Path)
         if key is None or name is None:
             raise UserError(f"{path}: the category {brief(record)} needs an 'id' and a 'name'. Add or mend them.")
         # Roboflow adds a parent that stands for the project, and is no class.
-        if key not in used and record.get("supercategory") == "none":
-            if any(other.get("supercategory") == name for other in records if other is not record):
-                continue
+        children = (other for other in records if other is not record and other.get("supercategory") == name)
+        if key not in used and record.get("supercategory") == "none" and any(children):
+            continue
         if found.setdefault(key, Category(_own_id(record["id"]), name)).name != name:
             raise UserError(
                 f"{path}: the category id {brief(key)} names both {brief(found[key].name)} and {brief(name)}. "

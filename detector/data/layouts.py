@@ -88,6 +88,9 @@ def _name_of(file: Path) -> str:
 
 
 def _from_folder(folder: Path) -> dict[str, Source]:
+    own = folder / "data.yaml"
+    if own.is_file() and any(isinstance(read_yaml(own).get(key), dict) for key in ("train", "val")):
+        return _from_yaml(own)  # ours, and it may state a box format, so it comes before any guess
     for patterns in _PATTERNS:
         files = sorted(f for pattern in patterns for f in folder.glob(pattern) if not f.name.startswith("."))
         if len(files) == 1:

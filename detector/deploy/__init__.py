@@ -1,0 +1,1 @@
+"""ONNX export: the graph, its precisions, and the check that every file must pass."""

@@ -26,7 +26,9 @@ def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores,
     right.plot(curve.conf, curve.f1)
     right.set(title="F1 over all objects", xlabel="--conf", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
     if scores.best_conf is not None:
-        right.axvline(scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {scores.best_conf:.3f}")
+        right.axvline(
+            scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {scores.best_conf:.3f}"
+        )
         right.legend()
     save_figure(figure, path)
 

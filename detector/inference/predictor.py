@@ -85,7 +85,9 @@ class Predictor:
     def record(self, file: str | None, image: np.ndarray, rows: np.ndarray, frame: int | None = None) -> Prediction:
         detections = [
             Detection((x0, y0, x1, y1), score, *self.classes[int(label)])
-            for (x0, y0, x1, y1), (score, label) in zip(rows[:, :4].round(2).tolist(), rows[:, 4:].tolist(), strict=True)
+            for (x0, y0, x1, y1), (score, label) in zip(
+                rows[:, :4].round(2).tolist(), rows[:, 4:].tolist(), strict=True
+            )
         ]
         return Prediction(file, image.shape[1], image.shape[0], detections, frame)
 
@@ -98,7 +100,9 @@ def _pixels(image: object) -> np.ndarray:
     return image
 
 
-def open_predictor(weights: str | Path, imgsz: tuple[int, int] | int | None = None, device: str | int = "auto") -> Predictor:
+def open_predictor(
+    weights: str | Path, imgsz: tuple[int, int] | int | None = None, device: str | int = "auto"
+) -> Predictor:
     if Path(weights).suffix.lower() == ".onnx":
         from detector.inference.onnx_engine import OnnxEngine
 
@@ -109,4 +113,6 @@ def open_predictor(weights: str | Path, imgsz: tuple[int, int] | int | None = No
     from detector.weights import open_weights
 
     checkpoint = open_weights(weights)
-    return Predictor(TorchEngine(checkpoint.model(), checkpoint.classes, checkpoint.imgsz, choose_device(device)), imgsz)
+    return Predictor(
+        TorchEngine(checkpoint.model(), checkpoint.classes, checkpoint.imgsz, choose_device(device)), imgsz
+    )

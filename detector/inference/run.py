@@ -72,7 +72,9 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
                     show(prediction)
                     if settings.draw:
                         captions = [f"{one.name} {one.score:.2f}" for one in prediction.detections]
-                        pictures.add(frame, draw_boxes(frame.image, rows[:, :4], rows[:, 5].astype(int).tolist(), captions))
+                        pictures.add(
+                            frame, draw_boxes(frame.image, rows[:, :4], rows[:, 5].astype(int).tolist(), captions)
+                        )
                     if explain:
                         explain(frame.image, rows, paths[frame.source])
                     result.frames += 1

@@ -21,7 +21,8 @@ _NODES = {
 # Applied in order, to a name such as `model.6.m.0.cv1.bn.weight`.
 _RULES = (
     (r"^model\.", ""),
-    (r"^23\.(one2one_)?cv3\.(\d)\.([012])(?:\.([01]))?\.", lambda m: f"23.{m[1] or ''}classes.{m[2]}.{2 * int(m[3]) + int(m[4] or 0)}."),
+    (r"^23\.(one2one_)?cv3\.(\d)\.([012])(?:\.([01]))?\.",
+     lambda m: f"23.{m[1] or ''}classes.{m[2]}.{2 * int(m[3]) + int(m[4] or 0)}."),
     (r"^23\.(one2one_)?cv2\.", r"23.\1boxes."),
     (r"^23\.one2one_", "one."),
     (r"^23\.", "many."),

@@ -16,7 +16,9 @@ class Branch(nn.Module):
     def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
         super().__init__()
         box, label = max(16, channels[0] // 4), max(channels[0], min(classes, 100))
-        self.boxes = nn.ModuleList(nn.Sequential(Conv(c, box, 3), Conv(box, box, 3), _output(box, 4, 2)) for c in channels)
+        self.boxes = nn.ModuleList(
+            nn.Sequential(Conv(c, box, 3), Conv(box, box, 3), _output(box, 4, 2)) for c in channels
+        )
         self.classes = nn.ModuleList(
             nn.Sequential(
                 Conv(c, c, 3, groups=c),

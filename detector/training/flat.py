@@ -21,7 +21,9 @@ class Layout:
         views = []
         for start, shape in zip(self.starts, self.shapes, strict=False):
             part = flat[start : start + shape.numel()]
-            views.append(part.view(shape[0], *shape[2:], shape[1]).movedim(3, 1) if len(shape) == 4 else part.view(shape))
+            views.append(
+                part.view(shape[0], *shape[2:], shape[1]).movedim(3, 1) if len(shape) == 4 else part.view(shape)
+            )
         return views
 
     def adopt(self, tensors: Sequence[Tensor], device: torch.device) -> Tensor:

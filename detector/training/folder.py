@@ -55,7 +55,9 @@ def plain_settings(settings: TrainSettings) -> dict[str, Any]:
     """As JSON values, with paths that hold from any working folder."""
     values = json.loads(json.dumps(dict(settings), default=str))
     for key in ("data", "weights", "model"):
-        named = key != "weights" and values[key] is not None and (values[key] == "demo" or not os.path.exists(values[key]))
+        named = (
+            key != "weights" and values[key] is not None and (values[key] == "demo" or not os.path.exists(values[key]))
+        )
         if values[key] is not None and not named:
             values[key] = os.path.abspath(os.path.expanduser(values[key]))
     values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
@@ -100,7 +102,9 @@ class RunFolder:
         write_tensors(self._progress, progress.tensors, header)
 
     def refuse_change(self, what: str) -> UserError:
-        return UserError(f"{self.path} cannot resume: {what}. Resume with --out alone, or start anew in another folder.")
+        return UserError(
+            f"{self.path} cannot resume: {what}. Resume with --out alone, or start anew in another folder."
+        )
 
     def check_settings(self, record: RunRecord, given: TrainSettings) -> None:
         asked = plain_settings(given)

@@ -78,10 +78,10 @@ class Trainer:
 
     def _finished(self) -> bool:
         done, patience = len(self.history), self.settings.patience
-        if patience and done < self.recipe.epochs and self.history and "ap" in self.history[-1]:
-            if done - best_row(self.history)["epoch"] >= patience:
-                log.info(f"Stopping early: AP has not risen since epoch {best_row(self.history)['epoch']}.")
-                return True
+        validated = 0 < done < self.recipe.epochs and "ap" in self.history[-1]
+        if patience and validated and done - (best := best_row(self.history)["epoch"]) >= patience:
+            log.info(f"Stopping early: AP has not risen since epoch {best}.")
+            return True
         return done >= self.recipe.epochs
 
     def _refuse_divergence(self) -> None:
@@ -125,7 +125,9 @@ class Trainer:
         return world.on_leader(lambda: score(split, dataset.classes, found).figures())
 
     def _save(self) -> None:
-        weights = Checkpoint(self.setup.record.architecture, self.setup.dataset.classes, self.imgsz, self.learner.averaged())
+        weights = Checkpoint(
+            self.setup.record.architecture, self.setup.dataset.classes, self.imgsz, self.learner.averaged()
+        )
         save_checkpoint(self.folder.last, weights)
         if best_row(self.history) is self.history[-1]:
             save_checkpoint(self.folder.best, weights)

@@ -101,7 +101,9 @@ def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
         log.warning(f"Stopped. {resume}")
         raise
     except OSError as error:
-        raise RunError(f"{error}. The last good checkpoint is kept. Mend that, such as by freeing space. {resume}") from None
+        raise RunError(
+            f"{error}. The last good checkpoint is kept. Mend that, such as by freeing space. {resume}"
+        ) from None
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
             raise

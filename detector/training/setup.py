@@ -43,7 +43,9 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
 
     dataset = dataset or open_for_training(settings.data)
     backbone = architecture.spec.backbone
-    download = backbone is not None and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone)
+    download = (
+        backbone is not None and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone)
+    )
     model = build(architecture, len(dataset.classes), settings.seed, download, name)
     loaded = {key for key in model.state_dict() if download and key.startswith("backbone.")}
     if start:
@@ -61,7 +63,9 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
     fitted = {key: getattr(recipe, key) for key in ("batch", "accumulate", "lr", "weight_decay", "warmup", "val_every")}
     fitted |= {"imgsz": imgsz, "scale": architecture.scale}
     digest = file_digest(start.source) if start and start.source else None
-    record = RunRecord(plain_settings(settings) | fitted, architecture, recipe, dataset.fingerprint(), digest, processes)
+    record = RunRecord(
+        plain_settings(settings) | fitted, architecture, recipe, dataset.fingerprint(), digest, processes
+    )
     parameters = dict(model.named_parameters())
     shares = {key: settings.loaded_lr for key in parameters if key in loaded}
     frozen = [key for key, parameter in parameters.items() if not parameter.requires_grad]
@@ -77,7 +81,9 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
         return prepare(given, processes, dataset)
     folder.check_settings(record, given)
     asked = {key: getattr(given, key) for key in given.model_fields_set & (FREE | {"data", "weights"})}
-    settings = parse(TrainSettings, record.settings | {k: v for k, v in asked.items() if v is not None}, str(folder.path))
+    settings = parse(
+        TrainSettings, record.settings | {k: v for k, v in asked.items() if v is not None}, str(folder.path)
+    )
     _check_start(given, settings, record, folder)
     if processes != record.processes:
         raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {processes}")

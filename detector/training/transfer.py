@@ -32,9 +32,13 @@ def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) ->
     own = model.state_dict()
     earlier = {category.name: row for row, category in enumerate(start.classes)}
     rows = {row: earlier[category.name] for row, category in enumerate(classes) if category.name in earlier}
-    class_layers = tuple(f"{branch}.classes.{level}.4." for branch in ("many", "one") for level in range(len(model.levels)))
+    class_layers = tuple(
+        f"{branch}.classes.{level}.4." for branch in ("many", "one") for level in range(len(model.levels))
+    )
     stored, spec = start.architecture.spec, model.architecture.spec
-    changed_gates = tuple(f"nodes.{node}.attention." for node in spec.attention if not same_attention(spec, stored, node))
+    changed_gates = tuple(
+        f"nodes.{node}.attention." for node in spec.attention if not same_attention(spec, stored, node)
+    )
     loaded, used = [], set()
     for name, tensor in own.items():
         source = start.tensors.get(name)

@@ -1,0 +1,4 @@
+# What `make demo` trains.
+data: demo
+imgsz: 160
+epochs: 15

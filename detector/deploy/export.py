@@ -1,0 +1,122 @@
+"""`detector export`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from detector.boxes import check_size, letterbox
+from detector.checkpoint import Checkpoint
+from detector.data.dataset import open_for_training, open_split
+from detector.data.images import read_image
+from detector.data.records import Split
+from detector.deploy import graph
+from detector.deploy.latency import measure_latency
+from detector.deploy.metadata import describe
+from detector.deploy.verify import TOLERANCES, Difference, made_up_images, verify
+from detector.errors import RunError, UserError
+from detector.evaluation.detections import detect_split
+from detector.evaluation.scores import score
+from detector.files import replacing
+from detector.inference.predictor import open_predictor
+from detector.settings import ExportSettings, as_pair
+from detector.weights import open_weights
+
+log = logging.getLogger(__name__)
+
+CALIBRATION_IMAGES = 128
+NOTABLE_LOSS = {"fp32": 0.001, "fp16": 0.003, "int8": 0.01}  # of AP
+
+
+@dataclass(frozen=True)
+class Exported:
+    file: Path
+    precision: str
+    imgsz: tuple[int, int]
+    bytes: int
+    latency_ms: float
+    checked_shapes: list[tuple[int, ...]]
+    error: Difference
+    tolerance: Difference
+    ap_before: float | None
+    ap_after: float | None
+
+
+def export(settings: ExportSettings) -> Exported:
+    out = Path(settings.out or Path(settings.weights).with_suffix(".onnx")).expanduser()
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise UserError(f"--out {out} must name a file that ends in .onnx.")
+    if settings.precision == "int8" and settings.data is None:
+        raise UserError("--precision int8 is calibrated on your training images. Add --data.")
+    checkpoint = open_weights(settings.weights)
+    model = checkpoint.model()
+    size = as_pair(settings.imgsz, (checkpoint.imgsz, checkpoint.imgsz))
+    check_size(size, model.stride)
+    calibration, scored, before = [], None, None
+    if settings.precision == "int8":
+        dataset = open_for_training(str(settings.data))
+        scored = dataset.splits["val"], dataset.classes
+        calibration = _letterboxed(dataset.splits["train"], CALIBRATION_IMAGES, size)
+    elif settings.data is not None:
+        scored = open_split(settings.data)
+
+    def ap(weights: str | Path) -> float | None:
+        return score(*scored, detect_split(open_predictor(weights, size, "cpu"), *scored)).ap if scored else None
+
+    before = ap(settings.weights)
+    content, reference = _convert(checkpoint, size, settings, calibration)
+    batches = _trial_inputs(scored[0] if scored else None, size, model.stride, settings.dynamic)
+    with replacing(out) as partial:
+        partial.write_bytes(content)
+        try:
+            error = verify(partial, model, batches, settings.precision, settings.raw)
+        except RunError as failure:
+            advice = " Try a higher --precision." if settings.precision != "fp32" else ""
+            raise RunError(f"The export failed its check, so {out} was not written: {failure}.{advice}") from None
+        after = ap(partial)
+
+    latency, *float_latency = measure_latency([content, *filter(None, [reference])], size, rounds=10)
+    if float_latency and latency >= float_latency[0]:
+        log.warning(f"INT8 is no faster on this machine: {latency:.1f} ms against {float_latency[0]:.1f} ms in fp32.")
+    if before is not None and after is not None and before - after > NOTABLE_LOSS[settings.precision]:
+        log.warning(f"This file loses {100 * (before - after):.1f} AP, which is more than {settings.precision} should.")
+    shapes = list(dict.fromkeys((len(images), 3, *images.shape[1:3]) for images in batches))
+    tolerance = TOLERANCES[settings.precision]
+    return Exported(out, settings.precision, size, len(content), latency, shapes, error, tolerance, before, after)
+
+
+def _convert(
+    checkpoint: Checkpoint, size: tuple[int, int], settings: ExportSettings, calibration: list[np.ndarray]
+) -> tuple[bytes, bytes | None]:
+    """The file, and for INT8 a float32 twin to time it against."""
+    model, classes = checkpoint.model(), checkpoint.classes
+    body, tail = graph.trace(model, size, settings.dynamic, settings.raw)
+    reference = None
+    if settings.precision == "int8":
+        from detector.deploy.quantise import to_int8
+
+        reference = graph.join(body, tail, len(classes), settings.raw).SerializeToString()
+        body = to_int8(body, calibration)
+    elif settings.precision == "fp16":
+        from detector.deploy.half import to_half
+
+        body = to_half(body)
+    joined = graph.join(body, tail, len(classes), settings.raw)
+    describe(joined, classes, size, model.stride, settings)
+    return joined.SerializeToString(), reference
+
+
+def _letterboxed(split: Split, count: int, size: tuple[int, int]) -> list[np.ndarray]:
+    chosen = np.random.default_rng(0).permutation(len(split))[:count]
+    return [letterbox(read_image(split.images.files[i], split.images.turned[i]), size)[0] for i in chosen]
+
+
+def _trial_inputs(split: Split | None, size: tuple[int, int], stride: int, dynamic: bool) -> list[np.ndarray]:
+    def images(count: int, shape: tuple[int, int]) -> np.ndarray:
+        return np.stack(_letterboxed(split, count, shape) * count)[:count] if split else made_up_images(count, shape)
+
+    batches = list(images(4 if split else 2, size)[:, None])
+    if dynamic:  # another batch with fewer cells than rows, then sides that are odd at the last stride
+        batches += [images(3, (3 * stride, 2 * stride)), images(1, (11 * stride, 23 * stride))]
+    return batches

@@ -1,0 +1,40 @@
+"""What an ONNX file says about itself."""
+
+import json
+
+import onnx
+
+from detector import __version__
+from detector.boxes import GREY, Category
+from detector.inference.onnx_engine import FORMAT
+from detector.settings import ExportSettings
+
+
+def describe(
+    graph: onnx.ModelProto, classes: list[Category], size: tuple[int, int], stride: int, settings: ExportSettings
+) -> None:
+    ours = {
+        "format": FORMAT,
+        "classes": classes,
+        "imgsz": size,
+        "stride": stride,
+        "dynamic": settings.dynamic,
+        "raw": settings.raw,
+        "precision": settings.precision,
+        "preprocessing": {"channels": "RGB", "range": [0, 1], "resize": "bilinear", "letterbox": "centre", "pad": GREY},
+    }
+    # Ultralytics' client reads these, as Python literals.
+    theirs = {
+        "task": "detect",
+        "stride": stride,
+        "batch": 1,
+        "channels": 3,
+        "imgsz": list(size),
+        "names": {index: category.name for index, category in enumerate(classes)},
+        "end2end": not settings.raw,
+        "args": {"batch": 1, "dynamic": settings.dynamic, "nms": False},
+    }
+    graph.producer_name, graph.producer_version = "detector", __version__
+    onnx.helper.set_model_props(
+        graph, {key: str(value) for key, value in theirs.items()} | {"detector": json.dumps(ours)}
+    )

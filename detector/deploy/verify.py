@@ -1,0 +1,114 @@
+"""Run a written file in ONNX Runtime against the model that it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import torch
+
+from detector.boxes import MAX_DETECTIONS
+from detector.cells import make_grid
+from detector.deploy.graph import BOXES, LOGITS
+from detector.errors import RunError
+from detector.inference.onnx_engine import INPUT, OUTPUT, as_input, best_rows, open_session
+from detector.model.graph import Detector
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Absolute up to a value of 8, and in proportion above that.
+
+    For fp32 and fp16 it is the largest of any cell. For int8 it is the mean of the model's 100 surest cells an image.
+    """
+
+    box: float  # of a box's side, in strides
+    logit: float
+
+
+TOLERANCES = {"fp32": Difference(0.005, 0.005), "fp16": Difference(0.25, 0.25), "int8": Difference(0.5, 1.0)}
+
+
+def made_up_images(count: int, size: tuple[int, int]) -> np.ndarray:
+    """Smooth colour with some sharp edges, for when there is no data."""
+    random = np.random.default_rng(0)
+    images = []
+    for _ in range(count):
+        image = cv2.resize(random.integers(60, 200, (6, 6, 3), np.uint8), size[::-1])
+        for x, y, radius, *colour in random.integers(
+            0, [size[1], size[0], min(size) // 5 + 1, 256, 256, 256], (8, 6)
+        ).tolist():
+            cv2.circle(image, (x, y), radius, colour, cv2.FILLED)
+        images.append(image)
+    return np.stack(images)
+
+
+def verify(path: Path, model: Detector, batches: Sequence[np.ndarray], precision: str, raw: bool) -> Difference:
+    """Return the difference over uint8 [batch, height, width, 3] inputs, or raise if the file is wrong."""
+    try:
+        graph = onnx.load(path)
+        onnx.checker.check_model(graph)
+        graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (BOXES, LOGITS))
+        written, opened = open_session(path), open_session(graph.SerializeToString())
+        feeds = [{INPUT: as_input(images)} for images in batches]
+        results = [(*written.run([OUTPUT], feed), *opened.run([BOXES, LOGITS], feed)) for feed in feeds]
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise RunError(f"it does not run in ONNX Runtime: {str(error).strip().splitlines()[0]}") from None
+
+    differences = []
+    for feed, (output, boxes, logits) in zip(feeds, results, strict=True):
+        boxes, logits = boxes.transpose(0, 2, 1), logits.transpose(0, 2, 1)
+        differences.append(_difference(model, feed[INPUT], boxes, logits, precision))
+        cells = np.concatenate([boxes, torch.from_numpy(logits).sigmoid().numpy()], axis=2)
+        if not (_equal(output, cells) if raw else len(output) == len(cells) and all(map(_selects, output, cells))):
+            raise RunError(f"at {list(feed[INPUT].shape)}, its output is not made of its own best boxes and scores")
+    found = Difference(*(np.max if precision != "int8" else np.mean)(differences, axis=0).tolist())
+    limit = TOLERANCES[precision]
+    if not (found.box <= limit.box and found.logit <= limit.logit):  # NaN fails too
+        raise RunError(
+            f"its boxes differ from the model's by {found.box:.3g} strides and its logits by {found.logit:.3g}, where "
+            f"{precision} allows {limit.box:g} and {limit.logit:g}"
+        )
+    return found
+
+
+def _difference(
+    model: Detector, images: np.ndarray, boxes: np.ndarray, logits: np.ndarray, precision: str
+) -> list[float]:
+    with torch.no_grad():
+        wanted = model.one(model.features(torch.from_numpy(images)))
+    grid = make_grid(images.shape[2:], model.levels, torch.device("cpu"))
+    if boxes.shape != wanted.distances.shape or logits.shape != wanted.logits.shape:
+        raise RunError(
+            f"at {list(images.shape)}, it gives {list(logits.shape)} scores, not {list(wanted.logits.shape)}"
+        )
+    box = (torch.from_numpy(boxes) - grid.boxes(wanted.distances)).abs() / grid.strides
+    box /= (wanted.distances.abs() / 8).clamp(min=1)
+    logit = (torch.from_numpy(logits) - wanted.logits).abs() / (wanted.logits.abs() / 8).clamp(min=1)
+    if precision != "int8":
+        return [float(box.max()), float(logit.max())]
+    tops, labels = wanted.logits.max(2, keepdim=True)
+    surest = tops.topk(min(100, tops.shape[1]), dim=1).indices
+    return [float(errors.take_along_dim(surest, 1).mean()) for errors in (box, logit.gather(2, labels))]
+
+
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-3)
+
+
+def _selects(rows: np.ndarray, cells: np.ndarray) -> bool:
+    """Whether the rows have the best scores, each with the box and class of a cell that has it. Ties may reorder."""
+    wanted = best_rows(cells)[:, 4]
+    if rows.shape != (MAX_DETECTIONS, 6) or not _equal(rows[:, 4], np.pad(wanted, (0, MAX_DETECTIONS - len(wanted)))):
+        return False
+    for row in rows[rows[:, 4] > 0]:
+        same_box = cells[np.abs(cells[:, 0] - row[0]) <= 0.02]
+        same_box = same_box[np.isclose(same_box[:, :4], row[:4], atol=0.02).all(1)]
+        if (
+            row[5] not in range(cells.shape[1] - 4)
+            or not np.isclose(same_box[:, 4 + int(row[5])], row[4], 1e-2, 1e-6).any()
+        ):
+            return False
+    return True

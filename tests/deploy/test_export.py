@@ -1,0 +1,141 @@
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import detector
+from detector.boxes import letterbox
+from detector.data.images import read_image
+from detector.deploy import graph
+from detector.deploy.verify import made_up_images
+from detector.inference.onnx_engine import as_input, open_session
+from detector.model.attention import KINDS
+from detector.model.deployed import all_cells
+from tests.support import ROOT, liven, network, run, save
+
+
+def output(path, images):
+    return open_session(Path(path)).run(["output0"], {"images": images})[0]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_dynamic_file_with_every_kind_gives_the_models_outputs(precision):
+    nodes = ["down3", "p3", "down4", "p4", "stage5", "p5", "mid4", "out3", "out3_down", "out4", "out5"]
+    kinds = ["eca", "window", "cbam", "area", "cross", "c2psa", "deformable", "linear", "context", "se", "psa"]
+    assert set(kinds) <= set(KINDS) and len(set(kinds)) == 11
+    model = liven(network(attention=dict(zip(nodes, kinds, strict=True))), 128)
+    file = detector.export(
+        weights=save(model, Path("w.safetensors"), 128), dynamic=True, raw=True, precision=precision
+    ).file
+    for count, *size in ([3, 96, 64], [1, 352, 736], [2, 32, 32]):
+        images = as_input(made_up_images(count, size))
+        found, wanted = output(file, images), all_cells(model, torch.from_numpy(images)).detach().numpy()
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found[..., :4], wanted[..., :4], atol=0.02 if precision == "fp32" else 2)
+        np.testing.assert_allclose(found[..., 4:], wanted[..., 4:], rtol=2e-3 if precision == "fp32" else 0.1)
+
+
+@pytest.mark.parametrize(("settings", "shape"), [({"imgsz": (32, 64)}, (1, 32, 64)), ({"dynamic": True}, (2, 32, 64))])
+def test_few_cells_still_give_300_rows(learnt, settings, shape):
+    file = detector.export(weights=learnt.weights, out="m.onnx", **settings).file
+    rows = output(file, as_input(made_up_images(shape[0], shape[1:])))
+    assert rows.shape == (shape[0], 300, 6)
+    assert (np.diff(rows[..., 4]) <= 0).all() and not rows[:, 42 * 3 :, 4].any()
+
+
+@pytest.mark.parametrize(("precision", "loss"), [("fp32", 0.001), ("fp16", 0.005), ("int8", 0.03)])
+def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
+    done = cli(
+        "export",
+        "--weights",
+        learnt.weights,
+        "--out",
+        "m.onnx",
+        "--precision",
+        precision,
+        "--data",
+        learnt.data,
+        "--json",
+    ).json
+    assert done["ap_before"] > 0.3 and abs(done["ap_before"] - done["ap_after"]) < loss
+    assert cli("val", "--weights", "m.onnx", "--data", learnt.data, "--json").json["ap"] == done["ap_after"]
+    kinds = [node.op_type for node in onnx.load("m.onnx").graph.node]
+    assert "BatchNormalization" not in kinds and ("QuantizeLinear" in kinds) == (precision == "int8")
+
+
+def wrong_weight(model):
+    tensor = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) * np.float32(1.1), tensor.name))
+
+
+def worst_first(model):
+    node = [node for node in model.graph.node if node.op_type == "TopK"][-1]
+    next(attribute for attribute in node.attribute if attribute.name == "largest").i = 0
+
+
+def baked_batch(model):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+
+
+@pytest.mark.parametrize("damage", [wrong_weight, worst_first, baked_batch])
+def test_the_check_catches_a_damaged_export(cli, learnt, monkeypatch, damage):
+    join = graph.join
+    monkeypatch.setattr(graph, "join", lambda *call: (model := join(*call), damage(model))[0])
+    Path("m.onnx").write_bytes(b"the older file")
+    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--dynamic")
+    assert failed.status == 1 and "failed its check" in failed.err
+    assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": b"the older file"}
+
+
+@pytest.fixture
+def photo(learnt):
+    """Not square, so that the letterbox matters."""
+    cv2.imwrite("photo.png", cv2.resize(cv2.imread(str(learnt.data / "valid/0002.png"))[:131], (333, 273)))
+    return "photo.png"
+
+
+def test_the_peers_client_gives_our_boxes(learnt, photo):
+    from ultralytics import YOLO
+
+    ours = detector.load(learnt.weights).predict(photo)[0].detections
+    theirs = YOLO(learnt.onnx, task="detect").predict(photo, verbose=False)[0]
+    assert ours and [found.name for found in ours] == [theirs.names[int(label)] for label in theirs.boxes.cls]
+    np.testing.assert_allclose([found.box for found in ours], theirs.boxes.xyxy, atol=1.5)
+
+
+def test_openvino_and_opencv_agree_with_onnx_runtime(learnt, photo, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # it would report the import to its makers
+    import openvino
+
+    images = as_input(letterbox(read_image(photo), (128, 128))[0][None])
+    compiled = openvino.Core().compile_model(str(learnt.onnx), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    np.testing.assert_allclose(compiled(images)[0][0, :10], output(learnt.onnx, images)[0, :10], atol=0.01)
+    raw = detector.export(weights=learnt.weights, out="raw.onnx", raw=True).file
+    net = cv2.dnn.readNetFromONNX(str(raw))
+    net.setInput(images)
+    np.testing.assert_allclose(net.forward(), output(raw, images), atol=0.01)
+    from_raw, from_default = (detector.load(file).predict(photo)[0].detections for file in (raw, learnt.onnx))
+    np.testing.assert_allclose([found.box for found in from_raw], [found.box for found in from_default], atol=0.02)
+
+
+def test_the_example(learnt, photo):
+    lines = [
+        line.split("\t")
+        for line in run([sys.executable, ROOT / "docs/example.py", learnt.onnx, photo]).stdout.splitlines()
+    ]
+    ours = detector.load(learnt.onnx).predict(photo)[0].detections
+    assert ours and [line[0] for line in lines] == [found.name for found in ours]
+    np.testing.assert_allclose([list(map(float, line[2:])) for line in lines], [found.box for found in ours], atol=0.1)
+
+
+def test_mistakes(cli, learnt):
+    export = ["export", "--weights", learnt.weights]
+    assert cli(*export, "--precision", "int8").refused("--data")
+    assert cli(*export, "--precision", "fp8").refused("'fp8'", "int8")
+    assert cli(*export, "--out", learnt.weights).refused(".onnx")
+    assert cli(*export, "--imgsz", 128, 100).refused("96 or 128")
+    assert cli("val", "--weights", learnt.onnx, "--data", learnt.data, "--imgsz", 64).refused("--dynamic")

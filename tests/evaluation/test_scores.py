@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detector
+from tests.support import ANNOTATIONS, SHARED, coco_figures, edit_json, needs_shared
+
+
+def write(boxes, results, images=(1,), categories=(1, 2)):
+    """`boxes` are (image, category, box, crowd), and `results` are (image, category, box, score)."""
+    truth = {
+        "images": [{"id": i, "file_name": f"{i}.jpg", "width": 400, "height": 400} for i in images],
+        "categories": [{"id": c, "name": f"class {c}"} for c in categories],
+        "annotations": [
+            {"id": n, "image_id": i, "category_id": c, "bbox": box, "area": 0.8 * box[2] * box[3], "iscrowd": crowd}
+            for n, (i, c, box, crowd) in enumerate(boxes, 1)
+        ],
+    }
+    Path("truth.json").write_text(json.dumps(truth))
+    keys = ("image_id", "category_id", "bbox", "score")
+    Path("results.json").write_text(json.dumps([dict(zip(keys, result, strict=True)) for result in results]))
+
+
+def scored():
+    return detector.validate(data="truth.json", predictions="results.json", out="out")
+
+
+@needs_shared
+def test_cocoapis_own_sample(cli):
+    truth, results = (SHARED / f"cocoeval/instances_val2014_{end}.json" for end in ("100", "fakebbox100_results"))
+    found = cli("val", "--data", truth, "--predictions", results, "--json").json
+    wanted = (
+        "0.504581 0.696973 0.572982 0.585626 0.519400 0.501398 0.386813 0.593680 0.595353 0.639811 0.566421 0.564291"
+    )
+    assert [f"{value:.6f}" for value in list(found.values())[:12]] == wanted.split()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_equal_to_pycocotools(seed):
+    """With crowds, tied scores, empty boxes, over 100 detections an image, and ids out of order."""
+    random = np.random.default_rng(seed)
+    images, categories = random.permutation(50)[:6].tolist(), [0, 3, 90, 91]
+    boxes, results = [], []
+    for _ in range(60):
+        box = [*random.integers(0, 200, 2).tolist(), *random.integers(0, (30, 200)[seed % 2], 2).tolist()]
+        image, category = images[random.integers(5)], categories[random.integers(3)]
+        boxes.append((image, category, box, int(random.random() < 0.1)))
+        for _ in range(random.choice([0, 1, 2, 110], p=[0.2, 0.5, 0.25, 0.05])):
+            results.append((image, category, np.abs(box + random.normal(0, 2, 4)).tolist(), round(random.random(), 1)))
+    write(boxes, [*results, (images[5], 91, [1, 1, 9, 9], 0.5)], images, categories)
+    figures, precision = coco_figures("truth.json", "results.json")
+    ours = detector.validate(data="truth.json", predictions="results.json")
+    np.testing.assert_allclose(list(ours.figures().values()), figures, atol=1e-9)
+    np.testing.assert_allclose([row.ap for row in ours.per_class], precision[..., 0, 2].mean((0, 1)), atol=1e-9)
+
+
+def test_annotation_zero_can_be_matched():
+    write([(1, 1, [10, 10, 50, 50], 0)], [(1, 1, [10, 10, 50, 50], 0.9)])
+    edit_json(Path("truth.json"), lambda coco: coco["annotations"][0].update(id=0))
+    assert scored().ap == pytest.approx(1)
+
+
+def test_no_detections_score_zero():
+    write([(1, 1, [10, 10, 50, 50], 0)], [])
+    scores = scored()
+    assert (scores.ap, scores.ar100, scores.ap_medium, scores.ap_small, scores.best_conf) == (0, 0, 0, -1, None)
+
+
+def test_f1_and_confusion_of_a_worked_example():
+    a, b, c, crowd = [0, 0, 50, 50], [100, 0, 50, 50], [200, 0, 50, 50], [0, 200, 150, 150]
+    boxes = [(1, 1, a, 0), (1, 1, b, 0), (1, 2, c, 0), (1, 1, crowd, 1)]
+    in_crowd, stray = [10, 210, 30, 30], [300, 300, 20, 20]
+    write(boxes, [(1, 1, a, 0.9), (1, 1, in_crowd, 0.85), (1, 1, c, 0.8), (1, 1, b, 0.7), (1, 2, stray, 0.2)])
+    scores = scored()
+    assert (scores.best_conf, scores.best_f1) == (0.7, pytest.approx(2 / 3))
+    assert json.loads(Path("out/scores.json").read_text())["confusion"] == [[2, 0, 0], [1, 0, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [
+        ((7, 1, [0, 0, 1, 1], 1), "image_id 7"),
+        ((1, 0, [0, 0, 1, 1], 1), "category_id 0"),
+        ((1, 1, [0], 1), "four numbers"),
+    ],
+)
+def test_results_that_do_not_fit(cli, result, words):
+    write([(1, 1, [10, 10, 50, 50], 0)], [result])
+    assert cli("val", "--data", "truth.json", "--predictions", "results.json").refused(words)
+
+
+def test_saved_predictions_have_the_splits_own_ids(learnt):
+    def renumber(coco):
+        for record in coco["categories"]:
+            record["id"] = 40 - 10 * record["id"]
+        for record in coco["annotations"]:
+            record["category_id"] = 40 - 10 * record["category_id"]
+
+    Path("labels.json").write_text((learnt.data / "valid" / ANNOTATIONS).read_text())
+    Path("data").symlink_to(learnt.data / "valid")
+    edit_json(Path("labels.json"), renumber)
+    ours = detector.validate(data="labels.json", weights=learnt.weights, save_predictions="saved.json")
+    assert ours.ap == pytest.approx(detector.validate(data=learnt.data, weights=learnt.weights).ap)
+    np.testing.assert_allclose(list(ours.figures().values()), coco_figures("labels.json", "saved.json")[0], atol=1e-9)
+    with pytest.raises(detector.UserError, match="not a results list"):
+        detector.validate(data="labels.json", weights=learnt.weights, save_predictions="labels.json")

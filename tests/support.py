@@ -1,0 +1,84 @@
+"""Helpers that several test files share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from detector.boxes import Category
+from detector.checkpoint import Checkpoint, save_checkpoint
+from detector.model.builder import build
+from detector.model.spec import Architecture, change_attention, read_spec
+
+ROOT = Path(__file__).parent.parent
+TINY = ROOT / "tests" / "tiny.yaml"
+SHARED = ROOT.parent / "shared" / "data"
+ANNOTATIONS = "_annotations.coco.json"
+CLASSES = [Category(1, "circle"), Category(2, "square"), Category(3, "triangle")]
+QUICK = {"model": TINY, "imgsz": 64, "epochs": 2, "batch": 4, "val_every": 0, "device": "cpu"}
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data sets in ../shared/data are absent")
+
+
+def network(model=TINY, attention=None, scale="n", classes=3, seed=0):
+    spec = change_attention(read_spec(model), attention or {}, "test")
+    return build(Architecture(spec=spec, scale=scale), classes, seed)
+
+
+def liven(model, size=64):
+    """Give a fresh network real BatchNorm statistics. Without them its signal dies out, and any comparison passes."""
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.requires_grad and (weight.ndim == 1 or "offsets" in name or "scores" in name):
+                weight += 0.1 * torch.randn(weight.shape, generator=generator)
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0
+                layer.weight *= 0.5
+        smooth = torch.nn.functional.interpolate(torch.rand(16, 3, 8, 8, generator=generator), size, mode="bilinear")
+        model.train()(smooth)
+    return model.eval()
+
+
+def save(model, path, imgsz=64):
+    save_checkpoint(path, Checkpoint(model.architecture, CLASSES, imgsz, model.state_dict()))
+    return path
+
+
+def flags(**settings):
+    return [str(part) for key, value in settings.items() for part in (f"--{key.replace('_', '-')}", value)]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "detector", *map(str, arguments)]
+
+
+def run(arguments, **options):
+    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def coco_figures(truth, results):
+    """The twelve figures from pycocotools, and its precision table."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    coco = COCO(str(truth))
+    coco.dataset.setdefault("info", {})
+    evaluator = COCOeval(coco, coco.loadRes(str(results)), "bbox")
+    evaluator.evaluate()
+    evaluator.accumulate()
+    evaluator.summarize()
+    return np.array(evaluator.stats), evaluator.eval["precision"]

@@ -1,0 +1,149 @@
+import json
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import detector
+from detector.checkpoint import load_checkpoint
+from detector.data.demo import generate
+from detector.files import sole_writer
+from detector.training.folder import RunFolder
+from detector.training.learner import Learner
+from tests.support import ANNOTATIONS, QUICK, TINY, command, edit_json, flags
+
+# Dropout, accumulation and changing sizes all have state that a resumed run must get right.
+HARD = QUICK | {"epochs": 4, "batch": 3, "accumulate": 2, "imgsz": 160, "val_every": 2, "export": False}
+DROPOUT = {"p4": {"type": "window", "dropout": 0.2}}
+
+
+def rows(folder):
+    lines = Path(folder, "metrics.jsonl").read_text().splitlines()
+    return [{key: value for key, value in json.loads(line).items() if key != "seconds"} for line in lines]
+
+
+def outcome(folder):
+    return [Path(folder, name).read_bytes() for name in ("last.safetensors", "best.safetensors")], rows(folder)
+
+
+def interrupt(monkeypatch, at, error=KeyboardInterrupt):
+    step = Learner.step
+
+    def stopping(self, batches, number):
+        if number == at:
+            monkeypatch.setattr(Learner, "step", step)
+            raise error
+        step(self, batches, number)
+
+    monkeypatch.setattr(Learner, "step", stopping)
+
+
+def test_a_run_learns_and_writes_its_files(learnt):
+    scores = json.loads((learnt.out / "scores.json").read_text())
+    assert scores["ap50"] > 0.7
+    assert scores["ap"] == pytest.approx(max(row.get("ap", 0) for row in rows(learnt.out)))
+    names = "last.safetensors best.onnx config.yaml curves.png batch.jpg confusion.png precision_recall.png"
+    assert all((learnt.out / name).stat().st_size for name in names.split())
+    assert {t.dtype for t in load_checkpoint(learnt.weights).tensors.values()} == {torch.float32, torch.int64}
+
+
+def test_one_seed_gives_one_result_whatever_the_workers_and_cache(few):
+    first = detector.train(data=few, **QUICK)
+    second = detector.train(config=first.out / "config.yaml", workers=2, cache=0)
+    other = detector.train(data=few, seed=1, **QUICK)
+    assert [run.out.as_posix() for run in (first, second, other)] == ["runs/train", "runs/train2", "runs/train3"]
+    assert outcome(first.out) == outcome(second.out) != outcome(other.out)
+
+
+@pytest.mark.parametrize("step", [0, 3, 6])
+def test_a_resumed_run_ends_like_an_unbroken_one(cli, few, monkeypatch, step):
+    detector.train(data=few, out="whole", attention=DROPOUT, **HARD)
+    interrupt(monkeypatch, step)
+    with pytest.raises(KeyboardInterrupt):
+        detector.train(data=few, out="broken", attention=DROPOUT, **HARD)
+    assert cli("train", "--resume", "--out", "broken", "--workers", 1).status == 0
+    assert outcome("broken") == outcome("whole")
+
+
+def test_signals_and_kills_at_random_moments(few):
+    settings = QUICK | {"data": few, "epochs": 24}
+    detector.train(out="whole", **settings)
+    random, again = np.random.default_rng(0), command("train", "--resume", *flags(out="broken", **settings))
+    for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
+        with subprocess.Popen(again, stderr=subprocess.PIPE, text=True) as child:
+            assert any(line.startswith("Epoch") for line in child.stderr)
+            time.sleep(random.uniform(0, 0.3))
+            child.send_signal(sent)
+            rest = child.stderr.read()
+        assert child.returncode == (-sent if sent == signal.SIGKILL else 128 + sent)
+        assert "Traceback" not in rest and (sent == signal.SIGKILL or "--resume --out broken" in rest)
+    detector.train(out="broken", resume=True)
+    assert outcome("broken") == outcome("whole")
+    assert not list(Path("broken").glob(".partial*"))
+
+
+def test_a_run_is_not_overwritten_or_changed(cli, data, few):
+    detector.train(data=data, out="run", **QUICK)
+    before = outcome("run")
+    assert cli("train", *flags(data=data, out="run", **QUICK)).refused("already holds a run", "--resume")
+    resume = ["train", "--resume", "--out", "run"]
+    assert cli(*resume, "--epochs", 3, "--flip", 0).refused("--epochs was 2 and is now 3", "--flip")
+    assert cli(*resume, "--attention", "p3=none").refused("--attention")
+    assert cli(*resume, "--model", "plain").refused("--model")
+    assert cli(*resume, "--weights", "run/last.safetensors").refused("--weights")
+    with sole_writer(Path("run")):
+        assert cli(*resume).refused("Another process")
+    edit_json(data / "train" / ANNOTATIONS, lambda coco: coco["annotations"].pop())
+    assert cli(*resume).refused("--data")
+    assert cli(*resume, "--data", few, "--model", TINY).status == 0  # the same data in another place
+    assert outcome("run") == before
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(cli, few, monkeypatch):
+    detector.train(data=few, out="whole", **QUICK)
+    interrupt(monkeypatch, 4)
+    assert cli("train", *flags(data=few, out="run", **QUICK)).status == 130
+    before, limits = outcome("run"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # writes then fail part-way, as on a full disk
+    try:
+        failed = cli("train", "--resume", "--out", "run")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert failed.status == 1 and "last.safetensors" in failed.err and "--resume" in failed.err
+    assert outcome("run") == before
+    detector.train(out="run", resume=True)
+    assert outcome("run") == outcome("whole")
+
+
+def test_running_out_of_memory_names_the_settings(cli, few, monkeypatch):
+    monkeypatch.setattr(Learner, "step", lambda *_: torch.empty(2**50))
+    failed = cli("train", *flags(data=few, **QUICK))
+    assert failed.status == 1 and "--batch (now 4" in failed.err and "--imgsz" in failed.err
+
+
+def test_a_series_of_non_finite_steps_stops_the_run(cli, few, monkeypatch):
+    losses = Learner._losses
+    monkeypatch.setattr(Learner, "_losses", lambda *call: losses(*call) * float("nan"))
+    failed = cli("train", *flags(data=few, out="run", **QUICK | {"epochs": 50}))
+    assert failed.status == 1 and "--lr" in failed.err
+    assert len(rows("run")) < 10 and rows("run")[0]["skipped_steps"] == 3
+    assert all(tensor.isfinite().all() for tensor in RunFolder(Path("run")).read_progress().tensors.values())
+
+
+def test_early_stopping(few):
+    run = detector.train(data=few, **QUICK | {"epochs": 30, "lr": 1e-9, "val_every": 1, "patience": 2, "export": False})
+    assert run.epochs == run.best_epoch + 2 < 30
+    assert detector.train(out=run.out, resume=True).epochs == run.epochs
+
+
+def test_backgrounds_and_a_batch_larger_than_the_data():
+    generate(Path("set"), {"train": 3, "valid": 1})
+    edit_json(Path("set/train", ANNOTATIONS), lambda coco: coco.update(annotations=coco["annotations"][:1]))
+    for batch in (1, 8):
+        run = detector.train(data="set", **QUICK | {"batch": batch})
+        assert [row["skipped_steps"] for row in rows(run.out)] == [0, 0]

@@ -1,0 +1,172 @@
+import copy
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from detector.data.loader import Batch
+from detector.hardware import fast_dtype
+from detector.model.attention import KINDS
+from detector.settings import TrainSettings
+from detector.training import learner as learner_module
+from detector.training.distributed import World
+from detector.training.learner import Learner
+from detector.training.optimizer import Optimizer, orthogonalise
+from detector.training.recipe import fit_recipe
+from tests.support import network
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
+
+
+def make(device="cpu", attention=None, **given):
+    settings = TrainSettings(epochs=10, **given)
+    return Learner(
+        network(attention=attention), fit_recipe(settings, 100, 64, 32, 1), settings, {}, World(torch.device(device))
+    )
+
+
+def batch(device="cpu", objects=3):
+    images = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    boxes = torch.tensor([[4.0, 4, 40, 44], [30, 20, 60, 50], [10, 10, 22, 30]])
+    images = images.pin_memory() if device == "cuda" else images
+    return Batch(images, boxes[:objects], torch.tensor([0, 1, 2])[:objects], torch.tensor([0, 0, 1])[:objects])
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (144, 16), (32, 48), (8, 8)])
+def test_orthogonalising_is_the_polynomial_of_the_singular_values(shape):
+    matrices = torch.randn(3, *shape) * torch.logspace(0, -3, shape[0])[:, None]
+    left, values, right = torch.linalg.svd(matrices.double(), full_matrices=False)
+    values = values / values.norm(dim=1, keepdim=True)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    wanted = (left * values[:, None] @ right).float()
+    torch.testing.assert_close(orthogonalise(matrices, torch.float32), wanted, rtol=0, atol=0.01)
+
+
+def test_the_optimiser_agrees_with_torchs_muon_and_adam():
+    ours = torch.nn.Sequential(torch.nn.Conv2d(5, 7, 3), torch.nn.Conv2d(7, 21, 1), torch.nn.Conv2d(5, 7, 3))
+    theirs = [
+        torch.nn.Parameter(p.detach().clone().flatten(1) if p.ndim == 4 else p.detach().clone())
+        for p in ours.parameters()
+    ]
+    recipe = fit_recipe(TrainSettings(epochs=10), 100, 64, 32, 1)
+    optimizer = Optimizer(ours, recipe, {}, torch.float32)
+    references = [
+        torch.optim.Muon(theirs[0::2], recipe.lr, recipe.weight_decay, recipe.momentum),
+        torch.optim.Adam(theirs[1::2], recipe.adam_lr, (0.9, 0.99)),
+    ]
+    for _ in range(5):
+        for one, other in zip(ours.parameters(), theirs, strict=True):
+            one.grad = torch.randn(one.shape)
+            other.grad = one.grad.reshape(other.shape).clone()
+        optimizer.collect()
+        with torch.no_grad():
+            optimizer.step(1.0, torch.ones(()))
+        for reference in references:
+            reference.step()
+    for one, other in zip(ours.parameters(), theirs, strict=True):
+        torch.testing.assert_close(one.reshape(other.shape), other, rtol=0, atol=1e-3 if one.ndim == 4 else 1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_non_finite_step_changes_nothing(device):
+    learner = make(device)
+    learner.step([batch(device)], 0)
+    before = copy.deepcopy(learner.state())
+    with learner.model.nodes["p3"].register_forward_hook(lambda _, __, output: output * float("inf")):
+        learner.step([batch(device)], 1)
+    changed = {name for name, tensor in learner.state().items() if not torch.equal(tensor, before[name])}
+    assert {name for name in changed if not name.endswith("num_batches_tracked")} - {"counter/scale"} == {
+        "counter/streak"
+    }
+    learner.step([batch(device)], 2)
+    assert (int(learner.streak), int(learner.optimizer.count)) == (0, 2)
+
+
+def test_accumulating_one_batch_twice_is_one_step_on_it():
+    once, twice = make(), make()
+    once.step([batch()], 0)
+    twice.step([batch(), batch()], 0)
+    torch.testing.assert_close(once.optimizer.weights, twice.optimizer.weights)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.dtypes = [], set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        self.calls.append(function.__name__)
+        self.dtypes.add(getattr(result, "dtype", None))
+        return result
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_bf16_is_used_only_where_it_is_native(monkeypatch, native):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native, "avx512_vnni": True})
+    learner = make(attention={"p2": "linear", "p3": "window", "p4": "deformable", "mid4": "context"})
+    with Recorder() as recorder:
+        learner.step([batch()], 0)
+    assert (torch.bfloat16 in recorder.dtypes) == native
+    assert int(learner.optimizer.count) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_reads_no_value_from_the_device(kind):
+    """Meta tensors hold no values, so any read of one raises. This holds the CUDA path's promise without a GPU."""
+    learner = make("meta", {"p4": kind}, amp=False)
+    learner.step([batch(), batch(objects=0)], 0)
+    with pytest.raises(RuntimeError, match="meta"):
+        int(learner.streak)
+
+
+@cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_step_waits_on_the_host(monkeypatch, kind, dtype):
+    if dtype == torch.bfloat16 and fast_dtype(torch.device("cuda")) != dtype:
+        pytest.skip("this GPU has no bf16")
+    monkeypatch.setattr(learner_module, "fast_dtype", lambda _: dtype)
+    learner, batches = make("cuda", {"p4": kind}), [batch("cuda"), batch("cuda", 0)]
+    learner.step(batches, 0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for number in range(1, 12):
+            learner.step(batches, number)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert int(learner.optimizer.count) > 1
+
+
+@cuda
+@pytest.mark.parametrize("compiled", [False, True])
+def test_cuda_gives_the_cpus_losses(compiled):
+    learners = make(amp=False), make("cuda", amp=False, compile=compiled)
+    for learner in learners:
+        learner.step([batch()], 0)
+    torch.testing.assert_close(learners[1].losses.cpu(), learners[0].losses, rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize(("images", "epochs"), [(1, 1), (200, 30), (5000, 100), (118_000, 100), (118_000, 600)])
+@pytest.mark.parametrize("world", [1, 3])
+def test_the_recipe_fits_the_run(images, epochs, world):
+    settings = TrainSettings(epochs=epochs)
+    recipe = fit_recipe(settings, images, 640, 32, world)
+    assert (
+        0
+        < recipe.rate(recipe.steps - 1)
+        <= max(recipe.rate(step) for step in range(0, recipe.steps, recipe.steps // 50 + 1))
+        == 1
+    )
+    assert recipe.ema_steps <= max(recipe.steps / 10, 1) and recipe.lr * recipe.weight_decay * recipe.steps < 6
+    assert recipe.sides == sorted(recipe.sides) and recipe.sides[-1] == 640 and len(set(recipe.sides)) <= 3
+    assert images < 100_000 or 48 <= recipe.batch * recipe.accumulate <= 66
+    seen = [
+        i
+        for rank in range(world)
+        for request in recipe.requests(settings, epochs - 1, rank, world)
+        for i in request.indices
+    ]
+    assert sorted(seen) == list(range(len(seen))) and 0 <= len(seen) - images < recipe.batch * recipe.accumulate
