@@ -26,7 +26,8 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
     """Attention that trained weights do not already have is gated, so that it starts as the identity."""
     spec = start.architecture.spec if start and settings.model is None else read_spec(settings.model or "default")
     spec = change_attention(spec, dict(settings.attention), "--attention")  # type: ignore[arg-type]
-    scale = settings.scale or (start.architecture.scale if start else next(iter(spec.scales), "n"))
+    usual = "n" if "n" in spec.scales else next(iter(spec.scales), "n")
+    scale = settings.scale or (start.architecture.scale if start else usual)
     if start is None:
         pretrained = spec.backbone is not None and spec.backbone.pretrained
         gated = [node for node in spec.attention if pretrained and spec.nodes[node].get("type") == "backbone"]

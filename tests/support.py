@@ -40,8 +40,12 @@ def liven(model, size=64):
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.momentum = 1.0
                 layer.weight *= 0.5
+                layer.bias += 0.5
         smooth = torch.nn.functional.interpolate(torch.rand(16, 3, 8, 8, generator=generator), size, mode="bilinear")
-        model.train()(smooth)
+        model.train()(torch.cat([smooth, torch.rand(smooth.shape, generator=generator)]))
+        for name, buffer in model.named_buffers():
+            if name.endswith("running_var"):
+                buffer += 0.01  # or a deep random network is chaotic, and magnifies rounding
     return model.eval()
 
 

@@ -1,4 +1,3 @@
-# What `make demo` trains.
-data: demo
+# `--data demo` uses this unless --config names another file, so that it ends in minutes on a CPU.
 imgsz: 160
-epochs: 15
+epochs: 12

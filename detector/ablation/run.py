@@ -37,7 +37,7 @@ def ablate(settings: AblateSettings) -> Report:
     devices = _devices(str(settings.device))
     # Runs are keyed by the kind of device, so that a study may resume on fewer GPUs, or on others.
     settings = settings.model_copy(update={"device": torch.device(devices[0]).type})
-    dataset = open_for_training(settings.data)
+    dataset = open_for_training(str(settings.data))
 
     setups = {name: check_variant(name, variant, settings, dataset) for name, variant in variants.items()}
     first = next(iter(setups.values())).record

@@ -74,7 +74,7 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     def report(kind: str, message: str, rows: np.ndarray) -> None:
         findings.add(kind, message, split.images.files[objects.images[rows]])
 
-    empty = (sides <= 0).any(1)
+    empty = sides.min(1) <= 0
     visible = corners(objects.xywh).clip(0, np.tile(np.where(sizes > 0, sizes, np.inf)[:, ::-1], 2))
     gone = ~empty & (area(visible) <= 0)
     keys = np.column_stack([objects.images, objects.labels, objects.crowd, objects.xywh + 0.0])

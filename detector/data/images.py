@@ -42,7 +42,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise OversizedImageError(past_limit) from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OversizedImageError, MemoryError):
+        raise
+    except Exception as error:  # each decoder has its own ways to fail on a damaged file
         reason = getattr(error, "strerror", None) or str(error).partition(" '")[0]
         raise UnreadableImageError(f"{path} cannot be read as an image: {reason}.") from None
 
@@ -58,7 +60,7 @@ def read_image(path: str | Path, turned: bool = True) -> np.ndarray:
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
     """Measure a file. With `decode`, also hash it and prove that it decodes, at an eighth of its size if JPEG."""
     with _opened(path) as image:
-        size, orientation = (image.height, image.width), image.getexif().get(ExifTags.Base.Orientation)
+        size, orientation = (image.height, image.width), image.getexif().get(ExifTags.Base.Orientation, 1)
         if image.format == "TIFF" or orientation not in range(2, 9):  # Pillow turns a TIFF as it opens it
             orientation = 1
         if not decode:

@@ -83,7 +83,8 @@ def _from_file(path: Path) -> dict[str, Source]:
 def _name_of(file: Path) -> str:
     folder = file.absolute().parent
     folder = folder.parent if folder.name == "annotations" else folder
-    names = (split_name(text) for text in (file.stem, folder.name))
+    # A folder counts only by its whole name: `my_test_project` says nothing of a split.
+    names = split_name(file.stem), _ALIASES.get(folder.name.lower().rstrip("0123456789"), "")
     return next((name for name in names if name in _ALIASES), "all")
 
 

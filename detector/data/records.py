@@ -113,7 +113,7 @@ class Dataset:
         digest = hashlib.sha256(repr([tuple(category) for category in self.classes]).encode())
         for split in self.splits.values():
             for column in (split.images.digests, split.images.turned, *vars(split.objects).values()):
-                digest.update(np.ascontiguousarray(column))
+                digest.update(column.tobytes())
         return digest.hexdigest()
 
 

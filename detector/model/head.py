@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from detector.cells import Predictions
-from detector.model.layers import Conv
+from detector.model.layers import Conv, without_autocast
 
 
 class Branch(nn.Module):
@@ -37,6 +37,9 @@ class Branch(nn.Module):
             [tower(x) for tower, x in zip(self.classes, features, strict=True)],
         )
 
+    def logits(self, features: Sequence[Tensor]) -> Tensor:
+        return _cells([tower(x) for tower, x in zip(self.classes, features, strict=True)])
+
     def forward(self, features: Sequence[Tensor]) -> Predictions:
         distances, logits = self.maps(features)
         return Predictions(_cells(distances), _cells(logits))
@@ -46,9 +49,7 @@ class _Output(nn.Conv2d):
     """Stays in float32 under autocast: bf16 would round a distance of 10 strides to 1/16 of a stride."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.is_autocast_enabled(x.device.type):
-            return super().forward(x)
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             return super().forward(x.float())
 
 

@@ -1,9 +1,11 @@
 """The convolution that every block is made of, and what the builder tells a block about its place."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -29,6 +31,11 @@ class Site:
     def depth(self, repeats: int) -> int:
         """Scale a repeat count from the YAML."""
         return max(round(repeats * self.scale.depth), 1)
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """Turn autocast off, if it is what made `x`."""
+    return torch.autocast(x.device.type, enabled=False) if x.element_size() == 2 else nullcontext()
 
 
 class Conv(nn.Module):

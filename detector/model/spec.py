@@ -67,8 +67,10 @@ def read_spec(name: str | Path, near: Path = Path(), _children: tuple[Path, ...]
 
     scales = dict(base.scales)
     for key, scale in (file.scales or {}).items():
-        earlier = scales.pop(key).model_dump() if key in scales else {}
-        if scale is not None:
+        if scale is None:
+            scales.pop(key, None)
+        else:
+            earlier = scales[key].model_dump() if key in scales else {}
             scales[key] = parse(Scale, earlier | scale, f"{path}: scale '{key}'")
     backbone = base.backbone
     if "backbone" in file.model_fields_set:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from detector.cells import make_grid
+from detector.cells import Predictions, make_grid
 from detector.data.loader import Batch
 from detector.hardware import fast_dtype
 from detector.loss.candidates import Targets
@@ -21,6 +21,20 @@ from detector.training.optimizer import Optimizer
 from detector.training.recipe import Recipe
 
 
+class _SharedBoxes(nn.Module):
+    """Both branches train one box tower, which then learns from ten cells an object and not from one."""
+
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model
+        model.one.boxes.requires_grad_(False)  # it takes the shared tower's weights when they are saved
+
+    def forward(self, images: Tensor) -> tuple[Predictions, Predictions]:
+        features = self.model.features(images)
+        many = self.model.many(features)
+        return many, Predictions(many.distances, self.model.one.logits([x.detach() for x in features]))
+
+
 class Learner:
     def __init__(
         self, model: Detector, recipe: Recipe, settings: TrainSettings, shares: Mapping[str, float], world: World
@@ -28,6 +42,7 @@ class Learner:
         self.model, self.recipe, self.clip, self.world = model.to(world.device), recipe, settings.clip, world
         self.device = device = world.device
         self.dtype = fast_dtype(device) if settings.amp else torch.float32
+        network = _SharedBoxes(model)
         self._start_training()
         self.optimizer = Optimizer(model, recipe, shares, self.dtype)
 
@@ -43,8 +58,8 @@ class Learner:
         self.losses = torch.zeros(2, 3, device=device)  # summed over the epoch's good steps
         self._mix = torch.tensor([[1 - recipe.one_weight], [recipe.one_weight]], device=device)
 
-        self.shared = DistributedDataParallel(model, broadcast_buffers=False) if world.size > 1 else None
-        self.network: Any = self.shared or model
+        self.shared = DistributedDataParallel(network, broadcast_buffers=False) if world.size > 1 else None
+        self.network: Any = self.shared or network
         if settings.compile:
             self.network = torch.compile(self.network, dynamic=False)
 
@@ -99,7 +114,8 @@ class Learner:
 
     def averaged(self) -> dict[str, Tensor]:
         """The model's state with the moving average in place of all that is trained."""
-        return self.model.state_dict() | self._named(self.average_weights, self.average_statistics)
+        state = self.model.state_dict() | self._named(self.average_weights, self.average_statistics)
+        return state | {f"one{key[4:]}": tensor for key, tensor in state.items() if key.startswith("many.boxes.")}
 
     def _named(self, weights: Tensor, statistics: Tensor | None = None) -> dict[str, Tensor]:
         named = dict(zip(self.optimizer.names, self.optimizer.layout.views(weights), strict=True))

@@ -18,6 +18,7 @@ from detector.data.loader import load_batches
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
+from detector.files import write
 from detector.inference.predictor import Predictor
 from detector.inference.torch_engine import TorchEngine
 from detector.loss.criterion import TERMS
@@ -130,7 +131,7 @@ class Trainer:
         )
         save_checkpoint(self.folder.last, weights)
         if best_row(self.history) is self.history[-1]:
-            save_checkpoint(self.folder.best, weights)
+            write(self.folder.best, self.folder.last.read_bytes())
         self.folder.write_progress(replace(self.setup.progress, tensors=self.learner.state(), history=self.history))
 
 

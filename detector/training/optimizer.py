@@ -14,7 +14,6 @@ from detector.training.flat import Layout
 from detector.training.recipe import Recipe
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # from "Muon: An optimizer for hidden layers" (Jordan, 2024)
-_ITERATIONS = 5
 _BETAS = 0.9, 0.99
 
 
@@ -22,15 +21,15 @@ class _Bucket(NamedTuple):
     """Neighbouring weights of one shape, which are orthogonalised together."""
 
     span: slice
-    count: int
+    members: int
     rows: int
     columns: int
 
     def of(self, flat: Tensor) -> Tensor:
-        return flat[self.span].view(self.count, -1)[:, : self.rows * self.columns].unflatten(1, (self.rows, -1))
+        return flat[self.span].view(self.members, -1)[:, : self.rows * self.columns].unflatten(1, (self.rows, -1))
 
 
-def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+def orthogonalise(matrices: Tensor, iterations: int, dtype: torch.dtype) -> Tensor:
     """Bring the singular values of [count, rows, columns] near to 1."""
     a, b, c = _NEWTON_SCHULZ
     tall = matrices.shape[1] > matrices.shape[2]
@@ -39,7 +38,7 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype == torch.float32 and x.shape[2] > 2 * x.shape[1]:
         # The same iteration on the small Gram matrix, at half the arithmetic. bf16 is too coarse for it.
         gram, product = x @ x.mT, None
-        for remaining in reversed(range(_ITERATIONS)):
+        for remaining in reversed(range(iterations)):
             factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
             factor.diagonal(dim1=1, dim2=2).add_(a)
             product = factor if product is None else factor @ product
@@ -47,7 +46,7 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
                 gram = factor @ gram @ factor
         x = x if product is None else product @ x
     else:
-        for _ in range(_ITERATIONS):
+        for _ in range(iterations):
             gram = x @ x.mT
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x
@@ -109,7 +108,7 @@ class Optimizer:
         gradient.lerp_(momentum, recipe.momentum)  # Nesterov's look ahead
         for bucket in self.buckets:
             matrices = bucket.of(update)
-            matrices.copy_(orthogonalise(matrices, self.dtype))
+            matrices.copy_(orthogonalise(matrices, recipe.iterations, self.dtype))
             if bucket.rows > bucket.columns:
                 matrices *= (bucket.rows / bucket.columns) ** 0.5
         gradient.add_(self.weights[self.hidden], alpha=recipe.weight_decay)

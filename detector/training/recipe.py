@@ -22,6 +22,7 @@ class Recipe:
     adam_lr: float
     weight_decay: float
     momentum: float
+    iterations: int  # of Muon's orthogonalisation
     warmup: float  # share of the steps
     decay: float  # share of the steps, at the end, over which the rate falls
     norm_momentum: float
@@ -56,14 +57,14 @@ class Recipe:
 def fit_recipe(settings: TrainSettings, images: int, imgsz: int, stride: int, world: int) -> Recipe:
     epochs, seen = settings.epochs, images * settings.epochs
     # A short run needs many small steps; a long one does better with fewer, steadier ones.
-    ideal = min(max(2 ** round(math.log2(max(seen, 1) / 400) / 2 + 0.5), 8), 64)
+    ideal = min(max(2 ** round(math.log2(seen / 150) / 2), 4), 64)
     batch = settings.batch or math.ceil(min(ideal, 16 * world, images) / world) * world
     if batch % world:
         raise UserError(f"--batch {batch} is shared by {world} processes. Use {math.ceil(batch / world) * world}.")
     accumulate = settings.accumulate or (max(min(ideal, images) // batch, 1) if seen > 200_000 else 1)
     steps_per_epoch = math.ceil(images / (batch * accumulate))
     steps = epochs * steps_per_epoch
-    lr = settings.lr or 0.01 * min(1.0, (2000 / steps) ** 0.25)
+    lr = settings.lr or 0.03 * min(1.0, (400 / steps) ** 0.3)
     mosaic_off = min(0.25, 15 / epochs) if settings.mosaic_off is None else settings.mosaic_off
     return Recipe(
         epochs=epochs,
@@ -75,6 +76,7 @@ def fit_recipe(settings: TrainSettings, images: int, imgsz: int, stride: int, wo
         # Weights then forget their past about five times in a run, however long it is.
         weight_decay=min(0.1, 5 / (lr * steps)) if settings.weight_decay is None else settings.weight_decay,
         momentum=0.9 if steps < 5000 else 0.95,
+        iterations=3 if batch * accumulate <= 4 else 5,  # five would be a fifth of so small a step
         warmup=min(0.05, 2000 / steps) if settings.warmup is None else settings.warmup,
         decay=0.6,
         norm_momentum=0.1 if steps < 5000 else 0.03,

@@ -21,7 +21,12 @@ def peer():
 
     model = DetectionModel("yolo26n.yaml", nc=CLASSES, verbose=False)
     model.args = get_cfg()
-    return model.init_criterion()
+    criterion = model.init_criterion()
+    # The peer fills an object's spare places with arbitrary cells whose metric is 0. We claim none, so remove them.
+    for head in (criterion.one2many, criterion.one2one):
+        pick = head.assigner.select_topk_candidates
+        head.assigner.select_topk_candidates = lambda metric, pick=pick, **rest: pick(metric, **rest) * (metric > 0)
+    return criterion
 
 
 def scene(seed, count):

@@ -41,7 +41,7 @@ def test_orthogonalising_is_the_polynomial_of_the_singular_values(shape):
     for _ in range(5):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
     wanted = (left * values[:, None] @ right).float()
-    torch.testing.assert_close(orthogonalise(matrices, torch.float32), wanted, rtol=0, atol=0.01)
+    torch.testing.assert_close(orthogonalise(matrices, 5, torch.float32), wanted, rtol=0, atol=0.01)
 
 
 def test_the_optimiser_agrees_with_torchs_muon_and_adam():
@@ -50,7 +50,7 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adam():
         torch.nn.Parameter(p.detach().clone().flatten(1) if p.ndim == 4 else p.detach().clone())
         for p in ours.parameters()
     ]
-    recipe = fit_recipe(TrainSettings(epochs=10), 100, 64, 32, 1)
+    recipe = fit_recipe(TrainSettings(epochs=10, batch=16, lr=0.01), 100, 64, 32, 1)
     optimizer = Optimizer(ours, recipe, {}, torch.float32)
     references = [
         torch.optim.Muon(theirs[0::2], recipe.lr, recipe.weight_decay, recipe.momentum),

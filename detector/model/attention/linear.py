@@ -1,11 +1,10 @@
 """Linear attention, from "Transformers are RNNs" (Katharopoulos, 2020). It forms no query-key pairs."""
 
-import torch
 from torch import Tensor, nn
 
 from detector.model.attention.base import Shape
 from detector.model.attention.mixer import SelfMixer
-from detector.model.layers import Count, Dropout, Site
+from detector.model.layers import Count, Dropout, Site, without_autocast
 
 
 class Linear(SelfMixer):
@@ -13,7 +12,7 @@ class Linear(SelfMixer):
         super().__init__(site.channels, heads, dropout)
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape) -> Tensor:
-        with torch.autocast(queries.device.type, enabled=False):
+        with without_autocast(queries):
             queries, keys = (nn.functional.elu(x.float()) + 1 for x in (queries, keys))
             # Means in place of the paper's sums: the ratio is the same, and stays within float16 when exported.
             memory = (keys / (shape[0] * shape[1])).transpose(2, 3) @ values.float()

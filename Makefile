@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev,peer,timm]"
+	touch $@
+
+# Each demo gets a folder of its own, so that a second one overwrites nothing.
+demo: OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+demo: install
+	$(BIN)/detector train --data demo --out $(OUT)
+	$(BIN)/detector predict --weights $(OUT)/best.onnx --out $(OUT)/predictions \
+		--source "$$($(BIN)/python -c 'from detector.data.demo import demo_folder; print(demo_folder())')/valid/000*.png"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q --numprocesses 2

@@ -1,0 +1,36 @@
+"""The peer's ONNX export and ours at 640 px and batch 1, timed in turn in ONNX Runtime."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from measure import PEER, SHARED, flags, measure, report
+
+import detector
+from detector.deploy.latency import measure_latency
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", type=Path, required=True, help="a YOLO26 .pt, which both systems export")
+    parser.add_argument("--weights", type=Path, required=True, help="our default model, with the same classes")
+    parser.add_argument("--data", type=Path, default=SHARED / "bccd", help="to calibrate INT8 on")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        theirs = shutil.copy(args.peer, folder / "peer.pt")
+        measure([*PEER, "export", *flags(weights=theirs, imgsz=640)], folder / "export.log")
+        ours = {
+            "yolo26": {"weights": theirs},
+            "default": {"weights": args.weights},
+            "default_int8": {"weights": args.weights, "precision": "int8", "data": args.data},
+        }
+        files = {"peer": folder / "peer.onnx"}
+        files |= {key: detector.export(out=folder / f"{key}.onnx", imgsz=640, **own).file for key, own in ours.items()}
+        times = dict(zip(files, measure_latency(list(files.values()), (640, 640), rounds=100), strict=True))
+    report({"ms": times, "speed_over_peer": {key: times["peer"] / ms for key, ms in times.items()}})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Files that a release wrote must open in every later one. Never rewrite the samples: add new ones beside them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detector
+from detector.ablation.runner import stored_scores
+from detector.ablation.study import Job
+from detector.checkpoint import read_tensors, write_tensors
+from detector.settings import TrainSettings
+from tests.support import ROOT, edit_json
+
+STORED = ROOT / "tests/stored/1"
+
+
+@pytest.mark.parametrize("name", ["run/last.safetensors", "model.onnx"])
+def test_weights_give_the_detections_they_gave(name):
+    (found,) = detector.load(STORED / name).predict(STORED / "data/valid/0001.png", conf=0)
+    wanted = json.loads((STORED / "detections.json").read_text())
+    assert [(one.category_id, one.name) for one in found.detections[:3]] == [
+        (w["category_id"], w["name"]) for w in wanted
+    ]
+    np.testing.assert_allclose([one.box for one in found.detections[:3]], [w["box"] for w in wanted], atol=0.05)
+    np.testing.assert_allclose([one.score for one in found.detections[:3]], [w["score"] for w in wanted], rtol=1e-3)
+
+
+def test_an_interrupted_run_resumes_and_its_config_trains():
+    before = (STORED / "run/metrics.jsonl").read_text()
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    assert detector.train(out="run", resume=True).epochs == 12
+    assert len(before.splitlines()) == 10 and Path("run/metrics.jsonl").read_text().startswith(before)
+    assert detector.train(config="run/config.yaml").epochs == 12
+
+
+def test_a_studys_result_is_read():
+    scores = stored_scores(Job("baseline", 0, TrainSettings(out=STORED / "study")))
+    assert len(scores) == 12 and scores["ap"] == json.loads((STORED / "study/result.json").read_text())["ap"]
+
+
+def test_newer_formats_are_refused(cli):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    for name, command in (
+        ("last", ["info", "--weights", "run/last.safetensors"]),
+        ("resume", ["train", "--resume", "--out", "run"]),
+    ):
+        tensors, header = read_tensors(Path(f"run/{name}.safetensors"), 1)
+        write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": 2})
+        assert cli(*command).refused(f"{name}.safetensors", "version 2", "Upgrade")
+    edit_json(Path("run/run.json"), lambda record: record.update(format=2))
+    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 2")
