@@ -6,7 +6,7 @@ import time
 import torch
 from measure import report
 
-from detector.hardware import keep_freed_memory
+from detector.hardware import tune_allocator
 from detector.model.attention import KINDS
 from detector.model.layers import Site
 from detector.model.spec import Scale
@@ -33,7 +33,7 @@ def cost(kind: str, side: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    keep_freed_memory()
+    tune_allocator()
     results = {}
     for kind in ("window", "linear", "deformable", "psa"):
         columns = dict(zip(("ms", "mb"), zip(*(cost(kind, side) for side in SIDES), strict=True), strict=True))

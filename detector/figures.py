@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def new_figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure  # half a second, which most commands can spare themselves
+    from matplotlib.figure import Figure  # slow to import, and most commands draw no figure
 
     return Figure((width, height), layout="constrained")
 

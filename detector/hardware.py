@@ -1,6 +1,8 @@
 """Choose a device, and what it can do natively."""
 
 import ctypes
+import functools
+import mmap
 import os
 import platform
 
@@ -39,10 +41,20 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the system, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_max, 0)
+@functools.cache
+def tune_allocator() -> None:
+    """Set glibc up for training on the CPU, for the rest of the process.
+
+    Left alone, it returns each step's activations to the system, only to fault them in again, 4 kB at a time.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, -1)
+    libc.mallopt(mmap_max, 0)
+    # Grow the heap once and ask for huge pages there. Until it is written, that range takes no memory.
+    libc.malloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(4 * 2**30)
+    if start := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -23,7 +22,6 @@ from detector.data.records import Dataset
 from detector.errors import check_format
 from detector.evaluation.validation import score_weights
 from detector.files import read_json, write_json
-from detector.hardware import keep_freed_memory
 from detector.settings import TrainSettings
 from detector.training.distributed import World
 from detector.training.folder import plain_settings
@@ -53,20 +51,19 @@ def train_and_score(settings: TrainSettings, dataset: Dataset) -> None:
 
 def estimate_seconds(setup: Setup, device: torch.device) -> float:
     """The time of one run, from a few real steps. This uses up the setup's model."""
-    keep_freed_memory()
     recipe, split = setup.record.recipe, setup.dataset.splits["train"]
     settings = setup.settings.model_copy(update={"compile": False})
     learner = Learner(setup.model, recipe, settings, {}, World(device))
     sampler = Sampler(split, ImageCache(split.images, recipe.sides[-1], 0), seed=0)
-    batch = make_batch(sampler, next(islice(recipe.requests(settings, 0, 0, 1), 1)))
-    seconds = []
-    for step in range(3):
-        started = time.perf_counter()
-        learner.step([batch], step)
-        int(learner.streak)  # waits for the device
-        seconds.append(time.perf_counter() - started)
-    work = sum((side / recipe.sides[0]) ** 2 for side in recipe.sides)
-    return min(seconds) * work * recipe.steps_per_epoch * recipe.accumulate
+    request, seconds = next(recipe.requests(settings, 0, 0, 1)), {}
+    for side in sorted(set(recipe.sides)):
+        batch = make_batch(sampler, request._replace(side=side))
+        for _ in range(2):  # the first step at each size also sets its kernels up
+            started = time.perf_counter()
+            learner.step([batch], 0)
+            int(learner.streak)  # waits for the device
+            seconds[side] = time.perf_counter() - started
+    return sum(seconds[side] for side in recipe.sides) * recipe.steps_per_epoch * recipe.accumulate
 
 
 def run_jobs(jobs: Sequence[Job], devices: Sequence[str], dataset: Dataset) -> Failed:

@@ -1,12 +1,11 @@
 """Paired comparisons with a baseline. All figures are fractions of AP, one for each seed."""
 
-import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 ALPHA = 0.05
 EFFECT = 0.005  # that `seeds_needed` would show
@@ -35,19 +34,21 @@ def compare(baseline: Sequence[float | None], variant: Sequence[float | None], c
         return Comparison(count, float(differences[0]) if count else None)
     tail = ALPHA / comparisons / 2
     delta, spread = float(differences.mean()), float(differences.std(ddof=1))
-    half = float(stats.t.isf(tail, count - 1)) * spread / math.sqrt(count)
+    half = _critical(tail, count - 1) * spread / math.sqrt(count)
     verdict = "better" if delta - half > 0 else "worse" if delta + half < 0 else "unclear"
-    unpaired = float(stats.t.isf(tail, 2 * count - 2)) * math.sqrt(pairs.var(0, ddof=1).sum() / count)
+    unpaired = _critical(tail, 2 * count - 2) * math.sqrt(pairs.var(0, ddof=1).sum() / count)
     needed = _seeds_needed(spread, tail) if verdict == "unclear" and spread else None
     return Comparison(count, delta, (delta - half, delta + half), verdict, needed, unpaired)
 
 
+def _critical(tail: float, freedom: int) -> float:
+    return float(special.stdtrit(freedom, 1 - tail))
+
+
 def _seeds_needed(spread: float, tail: float) -> int:
     """The fewest seeds whose interval would leave out zero with the chance `POWER`, if the true effect is `EFFECT`."""
-
-    def enough(seeds: int) -> bool:
-        return not stats.nct.sf(stats.t.isf(tail, seeds - 1), seeds - 1, EFFECT / spread * math.sqrt(seeds)) < POWER
-
     # The normal approximation is a few seeds short of the answer.
-    least = max(int(((stats.norm.isf(tail) + stats.norm.ppf(POWER)) * spread / EFFECT) ** 2), 2)
-    return least + bisect.bisect_left(range(least, least + 16), True, key=enough)
+    seeds = max(int(((special.ndtri(1 - tail) + special.ndtri(POWER)) * spread / EFFECT) ** 2), 2)
+    while special.nctdtr(seeds - 1, EFFECT / spread * math.sqrt(seeds), _critical(tail, seeds - 1)) > 1 - POWER:
+        seeds += 1
+    return seeds

@@ -35,9 +35,9 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
         pool.shutdown(cancel_futures=True)
     failed = [file for file, found in zip(files, probes, strict=True) if found is None]
     missing = {file for file in failed if not os.path.exists(file)}
-    findings.add("missing_image", "images are missing, and are left out with their boxes", sorted(missing))
+    findings.add("missing_image", "missing images, left out with their boxes", sorted(missing))
     unreadable = [file for file in failed if file not in missing]
-    findings.add("unreadable_image", "images are unreadable, and are left out with their boxes", unreadable)
+    findings.add("unreadable_image", "unreadable images, left out with their boxes", unreadable)
     if files and len(failed) == len(files):
         raise UserError(f"{split.source}: none of its images can be read, such as {failed[0]}. Restore them.")
 
@@ -58,7 +58,7 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
     if not viewer_frame:
         findings.add(
             "ambiguous_rotation",
-            "images have an EXIF rotation that their stated size cannot confirm; they are turned as viewers show them",
+            "images with an EXIF rotation that their stated size cannot confirm, turned as viewers show them",
             split.images.files[(orientation > 1) & as_shown & as_stored],
         )
     digests = np.array([found.digest for found in read], np.uint64)
@@ -81,17 +81,15 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     repeated = np.ones(len(keys), bool)
     repeated[np.unique(np.ascontiguousarray(keys).view("V56").ravel(), return_index=True)[1]] = False
     repeated &= ~empty & ~gone
-    report("empty_box", "boxes are empty, and are not trained on", empty)
-    report("outside_box", "boxes lie wholly outside their image, and are not trained on", gone)
-    report(
-        "clipped_box", "boxes reach outside their image, and are clipped", outside(objects.xywh, sizes) & ~gone & ~empty
-    )
-    report("duplicate_box", "boxes are duplicates of another, and are trained on once", repeated)
+    report("empty_box", "empty boxes, not trained on", empty)
+    report("outside_box", "boxes wholly outside their image, not trained on", gone)
+    report("clipped_box", "boxes partly outside their image, clipped", outside(objects.xywh, sizes) & ~gone & ~empty)
+    report("duplicate_box", "duplicate boxes, trained on once", repeated)
 
     # A mask's area may pass its box's by a pixel on each side, from rounding alone.
     credible = (objects.areas > 0) & (objects.areas <= (sides + 1).prod(1))
     if has_areas:
-        message = "boxes have an area that is missing, zero or larger than the box; the box's area is used"
+        message = "areas that are missing, zero or larger than their box, replaced by the box's area"
         report("area_replaced", message, ~credible & ~empty)
     areas = np.where(credible, objects.areas, sides.clip(0).prod(1))
     return replace(split, objects=replace(objects, areas=areas, usable=~(objects.crowd | empty | gone | repeated)))
@@ -108,11 +106,9 @@ def audit_overlap(split: Split, earlier: list[Split], findings: Findings) -> Non
     own = keys(split)
     for other in earlier:
         seen = set(keys(other))
-        same = "are also" if opened else "have the name and size of one"
-        message = f"images {same} in '{other.name}'; the same image in two splits flatters the scores"
+        same = "that are also" if opened else "with the name and size of one"
+        message = f"images {same} in '{other.name}' (one image in two splits flatters the scores)"
         findings.add("shared_image", message, split.images.files[np.array([key in seen for key in own], bool)])
     first = {key: position for position, key in reversed(list(enumerate(own)))}
     again = np.array([first[key] != position for position, key in enumerate(own)], bool)
-    findings.add(
-        "duplicate_image", "images are duplicates of another in the split, and are kept", split.images.files[again]
-    )
+    findings.add("duplicate_image", "duplicate images within the split, kept", split.images.files[again])

@@ -29,7 +29,7 @@ def read_coco(path: Path, name: str) -> Split:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, and searching millions of new records for them doubles the time."""
+    """Parsed JSON has no cycles, so searching millions of new records for them is wasted time."""
     enabled = gc.isenabled()
     gc.disable()
     try:

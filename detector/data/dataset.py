@@ -36,7 +36,7 @@ def open_dataset(
         if splits:
             known = {category.name for category in splits[0].categories}
             strangers = [category.name for category in split.categories if category.name not in known]
-            findings.add("unmatched_class", f"classes have no namesake in '{splits[0].name}'", strangers)
+            findings.add("unmatched_class", f"classes with no namesake in '{splits[0].name}'", strangers)
         splits.append(split)
         problems += findings.problems
     classes = _classes(splits)

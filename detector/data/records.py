@@ -23,7 +23,7 @@ class Problem:
     examples: list[str]
 
     def __str__(self) -> str:
-        return f"{self.split}: {self.count:,} {self.message} (such as {some(self.examples)})."
+        return f"{self.split}: {self.message}: {self.count:,}, such as {some(self.examples)}."
 
 
 @dataclass

@@ -63,7 +63,7 @@ def read_text_labels(files: list[Path], categories: list[Category], path: Path, 
                 rows.append((position, *_parse(line, labels, f"{label_file}, line {number}")))
     if files and len(unlabelled) == len(files):
         raise UserError(f"{path}: no image of '{findings.split}' has labels. Expected {_label_file(files[0])}.")
-    findings.add("no_label_file", "images have no label file, and count as background", unlabelled)
+    findings.add("no_label_file", "images with no label file, taken as background", unlabelled)
     table = np.array(rows, np.float64).reshape(-1, 6)
     crowd = np.zeros(len(table), bool)
     objects = Objects(table[:, 0].astype(int), table[:, 2:], table[:, 1].astype(int), crowd * np.nan, crowd, ~crowd)

@@ -1,7 +1,7 @@
 """Trace a detector into two ONNX graphs: the body, whose precision may be lowered, and a float32 tail that decodes.
 
-The TorchScript exporter is used because it takes seconds where the newer one takes most of a minute. Its weakness, a
-shape frozen into the trace, is what the check at other shapes is there to catch.
+Tracing takes a few seconds, and asks nothing special of a user's own layer. Its weakness, a shape frozen into the
+trace, is what the check at other shapes is there to catch.
 """
 
 import copy

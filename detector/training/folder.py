@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -108,6 +109,9 @@ class RunFolder:
 
     def check_settings(self, record: RunRecord, given: TrainSettings) -> None:
         asked = plain_settings(given)
+        kinds = {re.sub(r"^(cuda:)?\d+$", "cuda", str(values["device"])) for values in (asked, record.settings)}
+        if len(kinds - {"auto"}) < 2:  # another GPU of the machine is no change
+            asked["device"] = None
         changes = [
             f"--{key.replace('_', '-')} was {brief(record.settings[key])} and is now {brief(asked[key])}"
             for key in sorted(given.model_fields_set - FREE - BY_CONTENT)

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from detector.cells import Predictions, make_grid
 from detector.data.loader import Batch
-from detector.hardware import fast_dtype
+from detector.hardware import fast_dtype, tune_allocator
 from detector.loss.candidates import Targets
 from detector.loss.criterion import detection_loss
 from detector.model.graph import Detector
@@ -42,6 +42,8 @@ class Learner:
         self.model, self.recipe, self.clip, self.world = model.to(world.device), recipe, settings.clip, world
         self.device = device = world.device
         self.dtype = fast_dtype(device) if settings.amp else torch.float32
+        if device.type == "cpu":
+            tune_allocator()
         network = _SharedBoxes(model)
         self._start_training()
         self.optimizer = Optimizer(model, recipe, shares, self.dtype)

@@ -76,7 +76,7 @@ def fit_recipe(settings: TrainSettings, images: int, imgsz: int, stride: int, wo
         # Weights then forget their past about five times in a run, however long it is.
         weight_decay=min(0.1, 5 / (lr * steps)) if settings.weight_decay is None else settings.weight_decay,
         momentum=0.9 if steps < 5000 else 0.95,
-        iterations=3 if batch * accumulate <= 4 else 5,  # five would be a fifth of so small a step
+        iterations=3 if batch * accumulate <= 8 else 5,  # five would be a fifth of so small a step
         warmup=min(0.05, 2000 / steps) if settings.warmup is None else settings.warmup,
         decay=0.6,
         norm_momentum=0.1 if steps < 5000 else 0.03,

@@ -13,7 +13,7 @@ from detector.errors import RunError, UserError
 from detector.evaluation.scores import Scores
 from detector.evaluation.validation import score_weights
 from detector.files import claim_folder, sole_writer
-from detector.hardware import choose_device, keep_freed_memory
+from detector.hardware import choose_device
 from detector.settings import ExportSettings, TrainSettings
 from detector.training.distributed import World, join_world
 from detector.training.folder import RunFolder
@@ -48,7 +48,7 @@ def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
         if not settings.plugin and record.settings["plugin"]:
             # A run's folder may come from someone else, so it names the files and never runs them by itself.
             log.info(f"This run was started with --plugin {' '.join(record.settings['plugin'])}.")
-    device = choose_device(record.settings["device"] if record else settings.device)
+    device = choose_device(record.settings["device"] if record and settings.device == "auto" else settings.device)
 
     with join_world(device) as world, ExitStack() as held:
         # A new folder is made only once the settings and the data have passed.
@@ -91,7 +91,6 @@ def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
         f"{len(setup.dataset.classes)} classes, on {world.device}: {recipe.epochs} epochs, batch {recipe.batch}, "
         f"{recipe.sides[-1]} px. Writing to {folder.path}."
     )
-    keep_freed_memory()
     resume = f"Continue with `detector train --resume --out {folder.path}`."
     tuned, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
@@ -123,7 +122,7 @@ def _finish(trainer: Trainer) -> Trained:
         device = str(trainer.world.device)
         scores = score_weights(folder.best, dataset.splits["val"], dataset.classes, device=device, out=folder.path)
     if trainer.settings.export or (trainer.settings.export is None and scores):
-        from detector.deploy.export import export  # ONNX takes a second to import, which most timed runs never need
+        from detector.deploy.export import export  # a run that does not export need not import ONNX
 
         try:
             onnx = export(ExportSettings(weights=folder.best)).file

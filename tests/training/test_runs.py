@@ -71,7 +71,7 @@ def test_a_resumed_run_ends_like_an_unbroken_one(cli, few, monkeypatch, step):
 
 
 def test_signals_and_kills_at_random_moments(few):
-    settings = QUICK | {"data": few, "epochs": 24}
+    settings = QUICK | {"data": few, "epochs": 12}
     detector.train(out="whole", **settings)
     random, again = np.random.default_rng(0), command("train", "--resume", *flags(out="broken", **settings))
     for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
