@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev,peer,timm]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,peer,timm]"
 	touch $@
 
 # Each demo gets a folder of its own, so that a second one overwrites nothing.
