@@ -23,8 +23,9 @@ def generate(path: Path, images: int, boxes: int) -> None:
         file.write(f'{{"images": [{", ".join(map(json.dumps, listed))}], "annotations": [')
         for number, (x, y, w, h) in enumerate((4 + 230 * random.random((boxes, 4))).round(2)):
             file.write(
-                f'{"," * bool(number)}{{"segmentation": {outline}, "area": {0.6 * w * h}, "iscrowd": 0, "id": {number}, '
-                f'"image_id": {number * 7919 % images}, "bbox": [{x}, {y}, {w}, {h}], "category_id": {number % 80}}}'
+                f'{"," * bool(number)}{{"segmentation": {outline}, "area": {0.6 * w * h}, "iscrowd": 0, '
+                f'"id": {number}, "category_id": {number % 80}, '
+                f'"image_id": {number * 7919 % images}, "bbox": [{x}, {y}, {w}, {h}]}}'
             )
         file.write(f'], "categories": {json.dumps([{"id": i, "name": f"class {i}"} for i in range(80)])}}}')
 

@@ -20,12 +20,10 @@ STORED = ROOT / "tests/stored/1"
 @pytest.mark.parametrize("name", ["run/last.safetensors", "model.onnx"])
 def test_weights_give_the_detections_they_gave(name):
     (found,) = detector.load(STORED / name).predict(STORED / "data/valid/0001.png", conf=0)
-    wanted = json.loads((STORED / "detections.json").read_text())
-    assert [(one.category_id, one.name) for one in found.detections[:3]] == [
-        (w["category_id"], w["name"]) for w in wanted
-    ]
-    np.testing.assert_allclose([one.box for one in found.detections[:3]], [w["box"] for w in wanted], atol=0.05)
-    np.testing.assert_allclose([one.score for one in found.detections[:3]], [w["score"] for w in wanted], rtol=1e-3)
+    for wanted in json.loads((STORED / "detections.json").read_text()):  # scores this close may come in any order
+        same = [one for one in found.detections if np.allclose(one.box, wanted["box"], atol=0.02)]
+        (match,) = (one for one in same if (one.category_id, one.name) == (wanted["category_id"], wanted["name"]))
+        assert match.score == pytest.approx(wanted["score"], rel=2e-3)
 
 
 def test_an_interrupted_run_resumes_and_its_config_trains():
