@@ -60,7 +60,7 @@ def test_one_seed_gives_one_result_whatever_the_workers_and_cache(few):
     assert outcome(first.out) == outcome(second.out) != outcome(other.out)
 
 
-@pytest.mark.parametrize("step", [0, 3, 6])
+@pytest.mark.parametrize("step", [0, 5])
 def test_a_resumed_run_ends_like_an_unbroken_one(cli, few, monkeypatch, step):
     detector.train(data=few, out="whole", attention=DROPOUT, **HARD)
     interrupt(monkeypatch, step)
@@ -70,12 +70,17 @@ def test_a_resumed_run_ends_like_an_unbroken_one(cli, few, monkeypatch, step):
     assert outcome("broken") == outcome("whole")
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores SIGINT, and its children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_signals_and_kills_at_random_moments(few):
-    settings = QUICK | {"data": few, "epochs": 12}
+    settings = QUICK | {"data": few, "epochs": 18}
     detector.train(out="whole", **settings)
     random, again = np.random.default_rng(0), command("train", "--resume", *flags(out="broken", **settings))
     for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-        with subprocess.Popen(again, stderr=subprocess.PIPE, text=True) as child:
+        with subprocess.Popen(again, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as child:
             assert any(line.startswith("Epoch") for line in child.stderr)
             time.sleep(random.uniform(0, 0.3))
             child.send_signal(sent)

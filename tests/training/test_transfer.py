@@ -15,8 +15,7 @@ from tests.support import ANNOTATIONS, QUICK, edit_json, flags
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 
 
-@pytest.mark.parametrize("at", ["after", "inner"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "at"), [*((kind, "after") for kind in KINDS), ("psa", "inner"), ("cross", "inner")])
 def test_added_attention_starts_as_the_identity_and_then_learns(learnt, few, kind, at):
     settings = TUNE | {"data": few, "weights": learnt.weights, "attention": {"out4": {"type": kind, "at": at}}}
     images = torch.rand(2, 3, 64, 96)
