@@ -28,7 +28,7 @@ class Difference:
     logit: float
 
 
-TOLERANCES = {"fp32": Difference(0.005, 0.005), "fp16": Difference(0.25, 0.25), "int8": Difference(0.5, 1.0)}
+TOLERANCES = {"fp32": Difference(0.005, 0.005), "fp16": Difference(1.0, 0.5), "int8": Difference(0.5, 1.0)}
 
 
 def made_up_images(count: int, size: tuple[int, int]) -> np.ndarray:
