@@ -1,3 +1,3 @@
 # `--data demo` uses this unless --config names another file, so that it ends in minutes on a CPU.
 imgsz: 160
-epochs: 12
+epochs: 8
