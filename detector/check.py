@@ -8,7 +8,6 @@ import numpy as np
 
 from detector.boxes import Category, corners, letterbox
 from detector.data.dataset import open_dataset
-from detector.data.images import read_image
 from detector.data.records import Problem, Split
 from detector.drawing import draw_boxes, save_image, sheet
 from detector.files import claim_folder
@@ -68,9 +67,7 @@ def check(settings: CheckSettings) -> Checked:
 def _samples(split: Split, classes: list[Category]) -> np.ndarray:
     pictures = []
     for position in np.sort(np.random.default_rng(0).permutation(len(split))[:16]):
-        image, placement = letterbox(
-            read_image(split.images.files[position], split.images.turned[position]), (416, 416)
-        )
+        image, placement = letterbox(split.images.read(position), (416, 416))
         objects = split.objects.of(int(position))
         labels = objects.labels.tolist()
         captions = [classes[i].name + " (crowd)" * bool(crowd) for i, crowd in zip(labels, objects.crowd, strict=True)]

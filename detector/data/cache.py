@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from detector.boxes import fitted
-from detector.data.images import read_image
 from detector.data.records import Images
 
 RECENT = 32
@@ -22,7 +21,7 @@ class ImageCache:
     """
 
     def __init__(self, images: Images, side: int, budget: int, workers: int = 0) -> None:
-        self.files, self.turned, self.budget, self.workers = images.files, images.turned, budget, workers
+        self.images, self.budget, self.workers = images, budget, workers
         self.shapes = np.array([fitted(size, (side, side)) for size in images.sizes.tolist()]).reshape(-1, 2)
         self.starts = np.concatenate([[0], np.cumsum(self.shapes.prod(1) * 3)])
         self._allocate(budget)
@@ -54,4 +53,4 @@ class ImageCache:
         return self.recent[index]
 
     def _decode(self, index: int) -> np.ndarray:
-        return cv2.resize(read_image(self.files[index], self.turned[index]), self.shapes[index, ::-1].tolist())
+        return cv2.resize(self.images.read(index), self.shapes[index, ::-1].tolist())

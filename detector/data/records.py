@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from detector.boxes import Category, Id
+from detector.data.images import read_image
 from detector.errors import UserError, some, unknown
 
 
@@ -57,6 +58,10 @@ class Images:
             np.ones(count, bool),
             np.zeros(count, np.uint64),
         )
+
+    def read(self, position: int) -> np.ndarray:
+        """One image's pixels, the way up that its boxes describe."""
+        return read_image(self.files[position], self.turned[position])
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from detector.boxes import check_size, letterbox
-from detector.checkpoint import Checkpoint
+from detector.boxes import Category, check_size, letterbox
 from detector.data.dataset import open_for_training, open_split
-from detector.data.images import read_image
 from detector.data.records import Split
 from detector.deploy import graph
 from detector.deploy.latency import measure_latency
@@ -19,7 +18,10 @@ from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split
 from detector.evaluation.scores import score
 from detector.files import replacing
-from detector.inference.predictor import open_predictor
+from detector.inference.onnx_engine import OnnxEngine
+from detector.inference.predictor import Engine, Predictor
+from detector.inference.torch_engine import TorchEngine
+from detector.model.graph import Detector
 from detector.settings import ExportSettings, as_pair
 from detector.weights import open_weights
 
@@ -53,7 +55,7 @@ def export(settings: ExportSettings) -> Exported:
     model = checkpoint.model()
     size = as_pair(settings.imgsz, (checkpoint.imgsz, checkpoint.imgsz))
     check_size(size, model.stride)
-    calibration, scored, before = [], None, None
+    calibration, scored = [], None
     if settings.precision == "int8":
         dataset = open_for_training(str(settings.data))
         scored = dataset.splits["val"], dataset.classes
@@ -61,11 +63,11 @@ def export(settings: ExportSettings) -> Exported:
     elif settings.data is not None:
         scored = open_split(settings.data)
 
-    def ap(weights: str | Path) -> float | None:
-        return score(*scored, detect_split(open_predictor(weights, size, "cpu"), *scored)).ap if scored else None
+    def ap(engine: Engine) -> float | None:
+        return score(*scored, detect_split(Predictor(engine, size), *scored)).ap if scored else None
 
-    before = ap(settings.weights)
-    content, reference = _convert(checkpoint, size, settings, calibration)
+    before = ap(TorchEngine(model, checkpoint.classes, checkpoint.imgsz, torch.device("cpu")))
+    content, reference = _convert(model, checkpoint.classes, size, settings, calibration)
     batches = _trial_inputs(scored[0] if scored else None, size, model.stride, settings.dynamic)
     with replacing(out) as partial:
         partial.write_bytes(content)
@@ -74,7 +76,7 @@ def export(settings: ExportSettings) -> Exported:
         except RunError as failure:
             advice = " Try a higher --precision." if settings.precision != "fp32" else ""
             raise RunError(f"The export failed its check, so {out} was not written: {failure}.{advice}") from None
-        after = ap(partial)
+        after = ap(OnnxEngine(partial, "cpu"))
 
     latency, *float_latency = measure_latency([content, *filter(None, [reference])], size, rounds=10)
     if float_latency and latency >= float_latency[0]:
@@ -87,10 +89,13 @@ def export(settings: ExportSettings) -> Exported:
 
 
 def _convert(
-    checkpoint: Checkpoint, size: tuple[int, int], settings: ExportSettings, calibration: list[np.ndarray]
+    model: Detector,
+    classes: list[Category],
+    size: tuple[int, int],
+    settings: ExportSettings,
+    calibration: list[np.ndarray],
 ) -> tuple[bytes, bytes | None]:
     """The file, and for INT8 a float32 twin to time it against."""
-    model, classes = checkpoint.model(), checkpoint.classes
     body, tail = graph.trace(model, size, settings.dynamic, settings.raw)
     reference = None
     if settings.precision == "int8":
@@ -109,7 +114,7 @@ def _convert(
 
 def _letterboxed(split: Split, count: int, size: tuple[int, int]) -> list[np.ndarray]:
     chosen = np.random.default_rng(0).permutation(len(split))[:count]
-    return [letterbox(read_image(split.images.files[i], split.images.turned[i]), size)[0] for i in chosen]
+    return [letterbox(split.images.read(i), size)[0] for i in chosen]
 
 
 def _trial_inputs(split: Split | None, size: tuple[int, int], stride: int, dynamic: bool) -> list[np.ndarray]:

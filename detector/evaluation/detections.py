@@ -11,7 +11,6 @@ import numpy as np
 
 from detector.boxes import Category, Placement, letterbox
 from detector.console import progress_bar
-from detector.data.images import read_image
 from detector.data.records import Split, id_key
 from detector.errors import UserError, brief, some
 from detector.files import read_json, write
@@ -53,7 +52,7 @@ def detect_split(
     table = np.array([labels.get(name, -1) for name in own])
 
     def load(position: int) -> tuple[np.ndarray, Placement]:
-        return letterbox(read_image(split.images.files[position], split.images.turned[position]), predictor.imgsz)
+        return letterbox(split.images.read(position), predictor.imgsz)
 
     positions = range(len(split)) if positions is None else positions
     tables = [np.zeros((0, 7))]

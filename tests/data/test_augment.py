@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from detector.boxes import letterbox
-from detector.data import augment, cache
+from detector.data import augment, cache, records
 from detector.data.augment import Augmentation, Sampler
 from detector.data.cache import ImageCache
 from detector.data.dataset import open_dataset
@@ -71,8 +71,8 @@ def test_a_sample_depends_only_on_seed_epoch_and_index(split):
 
 
 def test_a_large_data_set_decodes_one_image_a_sample(split, monkeypatch):
-    decoded, read = [], cache.read_image
-    monkeypatch.setattr(cache, "read_image", lambda *call: decoded.append(call) or read(*call))
+    decoded, read = [], records.read_image
+    monkeypatch.setattr(records, "read_image", lambda *call: decoded.append(call) or read(*call))
     monkeypatch.setattr(cache, "RECENT", 3)
     monkeypatch.setattr(augment, "POOLED_ABOVE", 4)
     monkeypatch.setattr(augment, "POOL", 3)
