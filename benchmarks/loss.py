@@ -20,7 +20,7 @@ def run(system: str) -> None:
 
     from detector.cells import Predictions, make_grid
     from detector.loss.candidates import Targets
-    from detector.loss.criterion import detection_loss
+    from detector.loss.criterion import Balance, detection_loss
 
     torch.manual_seed(0)
     grid = make_grid((SIDE, SIDE), LEVELS, torch.device("cpu"))
@@ -37,7 +37,7 @@ def run(system: str) -> None:
         targets = Targets(torch.cat([centres - sides / 2, centres + sides / 2], 1), labels, images)
 
         def loss() -> torch.Tensor:
-            return detection_loss(Predictions(*heads[0]), Predictions(*heads[1]), targets, grid)
+            return detection_loss(Predictions(*heads[0]), Predictions(*heads[1]), targets, grid, Balance())
     else:
         import peer  # noqa: F401  (keeps the peer offline)
         from ultralytics.cfg import get_cfg

@@ -22,8 +22,13 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def assign(predictions: Predictions, candidates: Candidates, grid: Grid, top: int, single: bool) -> Assignment:
-    """Give each object its `top` best cells and settle conflicts; with `single`, then keep only its best."""
+def assign(
+    predictions: Predictions, candidates: Candidates, grid: Grid, power: float, top: int, single: bool
+) -> Assignment:
+    """Give each object its `top` best cells and settle conflicts; with `single`, then keep only its best.
+
+    A cell is as good as the root of its class score, times its overlap to the `power`.
+    """
     objects, cells = candidates.objects, candidates.cells
     if not len(cells):
         return Assignment(cells, objects, candidates.boxes.new_zeros(0))
@@ -32,7 +37,7 @@ def assign(predictions: Predictions, candidates: Candidates, grid: Grid, top: in
     boxes = grid.boxes(predictions.distances).flatten(0, 1).T.contiguous()
     overlap = ciou(_columns(candidates.boxes, objects), _columns(boxes, cells)).clamp(min=0).nan_to_num(0)
     logits = predictions.logits.flatten()[cells * predictions.logits.shape[2] + candidates.labels[objects]]
-    metric = (logits.float().sigmoid().sqrt() * overlap.square().pow(3)).nan_to_num(0)
+    metric = (logits.float().sigmoid().sqrt() * overlap.pow(power)).nan_to_num(0)
 
     # One sort ranks the pairs of every object: the bits of a float that is not negative order as an integer's do.
     order = (objects * 2**31 - metric.abs().view(torch.int32)).argsort(stable=True)

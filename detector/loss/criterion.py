@@ -1,5 +1,7 @@
 """The losses of both heads."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -9,21 +11,27 @@ from detector.loss.candidates import Candidates, Targets, find_candidates
 from detector.loss.overlap import ciou
 
 TERMS = ("box", "class", "l1")
-BOX_GAIN, CLASS_GAIN, L1_GAIN = 7.5, 0.5, 1.5
+BOX_GAIN, L1_GAIN = 7.5, 1.5
 
 
-def detection_loss(many: Predictions, one: Predictions, targets: Targets, grid: Grid) -> Tensor:
+class Balance(NamedTuple):
+    """How much the class counts against the box."""
+
+    class_gain: float = 2.0  # in the loss
+    overlap_power: float = 2.0  # in the choice of cells
+
+
+def detection_loss(many: Predictions, one: Predictions, targets: Targets, grid: Grid, balance: Balance) -> Tensor:
     """[2, 3]: the `TERMS` of the one-to-many head, then those of the one-to-one head."""
     candidates = find_candidates(targets, grid)
-    return torch.stack(
-        [
-            _terms(many, assign(many, candidates, grid, top=10, single=False), candidates, grid),
-            _terms(one, assign(one, candidates, grid, top=7, single=True), candidates, grid),
-        ]
-    )
+    terms = []
+    for head, top, single in ((many, 10, False), (one, 7, True)):
+        assignment = assign(head, candidates, grid, balance.overlap_power, top, single)
+        terms.append(_terms(head, assignment, candidates, grid, balance.class_gain))
+    return torch.stack(terms)
 
 
-def _terms(predictions: Predictions, assignment: Assignment, candidates: Candidates, grid: Grid) -> Tensor:
+def _terms(predictions: Predictions, assignment: Assignment, candidates: Candidates, grid: Grid, class_gain: float) -> Tensor:
     cells, objects, targets = assignment
     logits = predictions.logits.float()
     # Binary cross-entropy is softplus(x) - t * x, and t is 0 almost everywhere, so no dense target is needed.
@@ -36,4 +44,4 @@ def _terms(predictions: Predictions, assignment: Assignment, candidates: Candida
     box = (targets * (1 - ciou(found, wanted))).sum()
     error = (found - wanted).abs()
     l1 = (targets * (error[0::2] / grid.size[1] + error[1::2] / grid.size[0])).sum() / 4
-    return torch.stack([BOX_GAIN * box, CLASS_GAIN * classes, L1_GAIN * l1]) / targets.sum().clamp(min=1)
+    return torch.stack([BOX_GAIN * box, class_gain * classes, L1_GAIN * l1]) / targets.sum().clamp(min=1)

@@ -94,6 +94,6 @@ class Detector(nn.Module):
         return [maps[name] for name in self.architecture.spec.head]
 
     def forward(self, images: Tensor) -> tuple[Predictions, Predictions]:
-        """The one-to-many and the one-to-one predictions. Only the first trains the backbone and the neck."""
+        """The one-to-many and the one-to-one predictions."""
         features = self.features(images)
-        return self.many(features), self.one([x.detach() for x in features])
+        return self.many(features), self.one(features)

@@ -12,7 +12,7 @@ from detector.cells import Predictions, make_grid
 from detector.data.loader import Batch
 from detector.hardware import fast_dtype, tune_allocator
 from detector.loss.candidates import Targets
-from detector.loss.criterion import detection_loss
+from detector.loss.criterion import Balance, detection_loss
 from detector.model.graph import Detector
 from detector.settings import TrainSettings
 from detector.training.distributed import World
@@ -105,7 +105,8 @@ class Learner:
         with torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext():
             many, one = self.network(images)
         grid = make_grid((images.shape[2], images.shape[3]), self.model.levels, self.device)
-        return detection_loss(many, one, Targets(batch.boxes, batch.labels, batch.owners), grid)
+        balance = Balance(self.recipe.class_gain, self.recipe.overlap_power)
+        return detection_loss(many, one, Targets(batch.boxes, batch.labels, batch.owners), grid, balance)
 
     def end_epoch(self) -> Tensor:
         """Bring the ranks' BatchNorm statistics together, and hand over the epoch's summed losses."""

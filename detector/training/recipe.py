@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from detector.data.augment import Augmentation
 from detector.data.loader import Request
 from detector.errors import UserError
+from detector.loss.criterion import Balance
 from detector.settings import TrainSettings
 
 
@@ -28,6 +29,8 @@ class Recipe:
     norm_momentum: float
     ema_steps: float  # the length of the average
     one_weight: float  # of the one-to-one loss; the one-to-many loss has the rest
+    class_gain: float
+    overlap_power: float
     sides: list[int]  # of the input, for each epoch
     mosaic_epochs: int
     val_every: int
@@ -57,14 +60,14 @@ class Recipe:
 def fit_recipe(settings: TrainSettings, images: int, imgsz: int, stride: int, world: int) -> Recipe:
     epochs, seen = settings.epochs, images * settings.epochs
     # A short run needs many small steps; a long one does better with fewer, steadier ones.
-    ideal = min(max(2 ** round(math.log2(seen / 150) / 2), 4), 64)
+    ideal = min(max(2 ** round(math.log2(seen / 100) / 2), 4), 64)
     batch = settings.batch or math.ceil(min(ideal, 16 * world, images) / world) * world
     if batch % world:
         raise UserError(f"--batch {batch} is shared by {world} processes. Use {math.ceil(batch / world) * world}.")
     accumulate = settings.accumulate or (max(min(ideal, images) // batch, 1) if seen > 200_000 else 1)
     steps_per_epoch = math.ceil(images / (batch * accumulate))
     steps = epochs * steps_per_epoch
-    lr = settings.lr or 0.03 * min(1.0, (400 / steps) ** 0.3)
+    lr = settings.lr or 0.015 * min(1.0, (400 / steps) ** 0.25)
     mosaic_off = min(0.25, 15 / epochs) if settings.mosaic_off is None else settings.mosaic_off
     return Recipe(
         epochs=epochs,
@@ -72,16 +75,18 @@ def fit_recipe(settings: TrainSettings, images: int, imgsz: int, stride: int, wo
         accumulate=accumulate,
         steps_per_epoch=steps_per_epoch,
         lr=lr,
-        adam_lr=0.3 * lr,
+        adam_lr=lr * 2 / 3,
         # Weights then forget their past about five times in a run, however long it is.
         weight_decay=min(0.1, 5 / (lr * steps)) if settings.weight_decay is None else settings.weight_decay,
-        momentum=0.9 if steps < 5000 else 0.95,
+        momentum=0.85 if steps < 2000 else 0.9 if steps < 5000 else 0.95,
         iterations=3 if batch * accumulate <= 8 else 5,  # five would be a fifth of so small a step
         warmup=min(0.05, 2000 / steps) if settings.warmup is None else settings.warmup,
         decay=0.6,
         norm_momentum=0.1 if steps < 5000 else 0.03,
         ema_steps=min(max(0.03 * steps, 1), 10_000),
         one_weight=0.5,
+        class_gain=Balance().class_gain,
+        overlap_power=Balance().overlap_power,
         sides=[_side(epoch / epochs if settings.progressive else 1, imgsz, stride) for epoch in range(epochs)]
         if epochs > 2
         else [imgsz] * epochs,

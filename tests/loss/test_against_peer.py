@@ -7,7 +7,7 @@ from torchvision.ops import complete_box_iou_loss
 from detector.cells import Predictions, make_grid
 from detector.loss.assigner import assign
 from detector.loss.candidates import Targets, find_candidates
-from detector.loss.criterion import detection_loss
+from detector.loss.criterion import Balance, detection_loss
 from detector.loss.overlap import ciou
 
 SIZE, LEVELS, BATCH, CLASSES = (96, 160), (8, 16, 32), 3, 5
@@ -52,15 +52,17 @@ def peer_loss(criterion, predictions, targets):
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 0), (1, 1), (2, 5), (3, 20), (4, 40), (5, 80), (6, 80), (7, 200)])
 @pytest.mark.parametrize("head", [0, 1])
-def test_targets_losses_and_gradients_agree(peer, head, seed, count):
+@pytest.mark.parametrize("balance", [Balance(), Balance(class_gain=0.5, overlap_power=6)], ids=["ours", "theirs"])
+def test_targets_losses_and_gradients_agree(peer, balance, head, seed, count):
     predictions, targets = scene(seed, count)
     criterion, seen = (peer.one2many, peer.one2one)[head], []
+    criterion.hyp.cls, criterion.assigner.beta = balance
     with criterion.assigner.register_forward_hook(lambda *call: seen.append(call[2][2].clone())):
         theirs = peer_loss(criterion, predictions, targets)
-    ours = detection_loss(predictions, predictions, targets, GRID)[head]
+    ours = detection_loss(predictions, predictions, targets, GRID, balance)[head]
 
     candidates = find_candidates(targets, GRID)
-    cells, objects, soft = assign(predictions, candidates, GRID, top=(10, 7)[head], single=bool(head))
+    cells, objects, soft = assign(predictions, candidates, GRID, balance.overlap_power, (10, 7)[head], bool(head))
     dense = torch.zeros(BATCH * len(GRID.centres), CLASSES).index_put((cells, targets.labels[objects]), soft, True)
     torch.testing.assert_close(dense.view_as(seen[0]), seen[0].float(), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
