@@ -31,7 +31,9 @@ def detection_loss(many: Predictions, one: Predictions, targets: Targets, grid: 
     return torch.stack(terms)
 
 
-def _terms(predictions: Predictions, assignment: Assignment, candidates: Candidates, grid: Grid, class_gain: float) -> Tensor:
+def _terms(
+    predictions: Predictions, assignment: Assignment, candidates: Candidates, grid: Grid, class_gain: float
+) -> Tensor:
     cells, objects, targets = assignment
     logits = predictions.logits.float()
     # Binary cross-entropy is softplus(x) - t * x, and t is 0 almost everywhere, so no dense target is needed.
