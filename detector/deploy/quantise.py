@@ -2,7 +2,8 @@
 
 Quantising the convolutions alone makes a runtime convert and transpose around every one, which is slower than float32.
 So the activations, additions, joins and pools between them are quantised too, and whole chains stay in integers.
-Self-attention's products and the head's output layers stay in float.
+Self-attention's products and the head's output layers stay in float. So does the first convolution, as ONNX Runtime's
+integer kernel for three channels is the slower one.
 """
 
 import copy
@@ -16,6 +17,7 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
+from detector.deploy.tiling import tile_for_resize
 from detector.inference.onnx_engine import INPUT, as_input, open_session
 
 _INTEGER_OPS = ["Conv", "Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize", "GlobalAveragePool", "Relu"]
@@ -47,7 +49,7 @@ def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelPr
                 activation_type=QuantType.QUInt8, weight_type=QuantType.QInt8,
                 nodes_to_quantize=[node.name for node in nodes], extra_options={"TensorQuantOverrides": overrides},
             )  # fmt: skip
-            return onnx.load(path)
+            return tile_for_resize(onnx.load(path))
     finally:
         logging.disable(logging.NOTSET)
 
@@ -60,7 +62,8 @@ def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:
     for node in body.graph.node:
         operands = node.input[:1] if node.op_type == "Resize" else node.input
         chained = node.op_type in _INTEGER_OPS and all(name in integers for name in operands)
-        if (node.op_type == "Conv" or chained) and not outputs & set(node.output):
+        hidden = node.op_type == "Conv" and INPUT not in node.input
+        if (hidden or chained) and not outputs & set(node.output):
             nodes.append(node)
             integers.update(node.output)
     return nodes
@@ -69,13 +72,13 @@ def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:
 def _ranges(body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence[np.ndarray]) -> dict[str, Any]:
     # A pool or a resize keeps its input's scale, so it gets no range of its own.
     names = [node.output[0] for node in nodes if node.op_type not in ("MaxPool", "Resize")]
-    names += {node.input[0] for node in nodes if node.op_type == "Conv"} - {node.output[0] for node in nodes} - {INPUT}
+    names += {node.input[0] for node in nodes if node.op_type == "Conv"} - {node.output[0] for node in nodes}
     probe = copy.deepcopy(body)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = open_session(probe.SerializeToString())
     extremes = [[(-x.min(), x.max()) for x in session.run(names, {INPUT: as_input(image[None])})] for image in images]
     limits = np.quantile(np.array(extremes), _RANGE_QUANTILE, axis=0).clip(0)
-    ranges = {name: (-low, high) for name, (low, high) in zip(names, limits, strict=True)} | {INPUT: (0, 1)}
+    ranges = {name: (-low, high) for name, (low, high) in zip(names, limits, strict=True)}
     for node in nodes:
         if node.op_type == "Sigmoid":
             source, gate = node.input[0], node.output[0]
@@ -83,4 +86,18 @@ def _ranges(body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence
             readers = [other for other in body.graph.node if source in other.input and other is not node]
             if source in ranges and all(other.op_type == "Sigmoid" or gate in other.input for other in readers):
                 ranges[source] = (max(ranges[source][0], _SILU_FLOOR), ranges[source][1])
+    for group in _joined(nodes):
+        lows, highs = zip(*(ranges[name] for name in group & ranges.keys()), strict=True)
+        ranges |= dict.fromkeys(group & ranges.keys(), (min(lows), max(highs)))
     return ranges
+
+
+def _joined(nodes: list[onnx.NodeProto]) -> list[set[str]]:
+    """Groups of maps that are copied into each other. At one scale, a join need not convert them."""
+    groups: list[set[str]] = []
+    for node in nodes:
+        if node.op_type in ("Concat", "MaxPool", "Resize"):
+            group = {*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output}
+            touched = [other for other in groups if other & group]
+            groups = [other for other in groups if other not in touched] + [group.union(*touched)]
+    return groups

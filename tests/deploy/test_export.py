@@ -10,7 +10,7 @@ import torch
 import detector
 from detector.boxes import letterbox
 from detector.data.images import read_image
-from detector.deploy import graph
+from detector.deploy import graph, quantise
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
 from detector.model.attention import KINDS
@@ -65,6 +65,27 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
     assert cli("val", "--weights", "m.onnx", "--data", learnt.data, "--json").json["ap"] == done["ap_after"]
     kinds = [node.op_type for node in onnx.load("m.onnx").graph.node]
     assert "BatchNormalization" not in kinds and ("QuantizeLinear" in kinds) == (precision == "int8")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dynamic):
+    body, _ = graph.trace(liven(network(), 64), (64, 96), dynamic, raw=False)
+    images = made_up_images(2, (64, 96))
+    tiled = quantise.to_int8(body, images)
+    monkeypatch.setattr(quantise, "tile_for_resize", lambda model: model)
+    resized = quantise.to_int8(body, images)
+    assert [[node.op_type for node in m.graph.node].count("Resize") for m in (tiled, resized)] == [0, 2]
+    feed = {"images": as_input(made_up_images(3, (160, 32)) if dynamic else images[:1])}
+    outputs = (open_session(model.SerializeToString()).run(None, feed) for model in (tiled, resized))
+    for found, wanted in zip(*outputs, strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+    makers = {name: node for node in tiled.graph.node for name in node.output}
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tiled.graph.initializer}
+    joins = [[makers.get(name) for name in node.input] for node in tiled.graph.node if node.op_type == "Concat"]
+    joins = [parts for parts in joins if all(part and part.op_type == "DequantizeLinear" for part in parts)]
+    # A part that self-attention made in float is quantised at a scale of its own.
+    assert sum(len({float(constants[part.input[1]]) for part in parts}) > 1 for parts in joins) <= 2 < len(joins)
 
 
 def wrong_weight(model):
