@@ -1,5 +1,6 @@
 """Boxes, classes and letterboxing, in NumPy. Boxes are corners x0, y0, x1, y1 in pixels; sizes are (height, width)."""
 
+import unicodedata
 from typing import NamedTuple
 
 import cv2
@@ -18,6 +19,11 @@ class Category(NamedTuple):
 
     id: Id
     name: str
+
+
+def class_name(typed: str) -> str:
+    """Classes are matched by name, so spacing and Unicode composition, which nobody can see, must not part them."""
+    return " ".join(unicodedata.normalize("NFC", typed).split())
 
 
 class Placement(NamedTuple):

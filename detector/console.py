@@ -1,6 +1,7 @@
 """Messages and progress, on standard error. Markup is off, so that users' text stays text."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,10 +12,16 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 _log = logging.getLogger("detector")
 
 
+def printable(text: str) -> str:
+    """Spell out the control characters that a terminal would obey."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        stderr.print(f"{'Warning: ' if warning else ''}{record.getMessage()}", style="yellow" if warning else None)
+        text = printable(record.getMessage())
+        stderr.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 
 from detector.cli.arguments import parse_arguments
 from detector.cli.commands import COMMANDS, Output
-from detector.console import showing_messages, stderr
+from detector.console import printable, showing_messages, stderr
 from detector.errors import RunError, UserError
 from detector.settings import resolve
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (UserError, RunError, OSError) as error:
-        stderr.print(f"Error: {error}", style="red")
+        stderr.print(printable(f"Error: {error}"), style="red")
         bad_path = FileExistsError | FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
         return 2 if isinstance(error, UserError | bad_path) else 1
     except KeyboardInterrupt as stop:

@@ -1,5 +1,6 @@
 """Each command does its work and prints the result. The work is imported late, so that `--help` is instant."""
 
+import io
 import json
 import logging
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from rich.console import Console, RenderableType
 from detector import settings as s
 from detector.api import use_plugins
 from detector.cli import views
+from detector.console import printable
 from detector.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,8 @@ class Output:
 
     def __init__(self, file: TextIO, as_json: bool, silent: bool) -> None:
         self.file, self.as_json, self.silent = file, as_json, silent
+        if isinstance(file, io.TextIOWrapper):  # a pipe on Windows, for one, cannot encode every class's name
+            file.reconfigure(errors="backslashreplace")
         self.console = Console(file=file, markup=False, highlight=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = 200
@@ -32,7 +36,7 @@ class Output:
             print(json.dumps(asdict(record), default=str), file=self.file)
         else:
             for part in view(record):
-                self.console.print(part, soft_wrap=isinstance(part, str))
+                self.console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
         return 0
 
 
@@ -61,7 +65,7 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
         if output.as_json:
             print(json_line(prediction), file=output.file, flush=True)
         elif prediction.frame is None:
-            print(views.prediction(prediction), file=output.file)
+            print(printable(views.prediction(prediction)), file=output.file)
 
     use_plugins(settings)
     result = predict(settings, show)

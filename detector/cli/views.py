@@ -10,6 +10,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from detector.console import printable
+
 if TYPE_CHECKING:
     from detector.ablation.results import Report
     from detector.check import Checked
@@ -27,7 +29,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for number, header in enumerate(headers):
         table.add_column(Text(header), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row))
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in row))
     return table
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.boxes import Category, Id
+from detector.boxes import Category, Id, class_name
 from detector.data.records import Images, Objects, Split, id_key, id_order
 from detector.errors import UserError, brief, some
 from detector.files import read_json
@@ -106,6 +106,7 @@ def _categories(records: list[dict[str, Any]], used: set[Id | None], path: Path)
         children = (other for other in records if other is not record and other.get("supercategory") == name)
         if key not in used and record.get("supercategory") == "none" and any(children):
             continue
+        name = class_name(name)
         if found.setdefault(key, Category(_own_id(record["id"]), name)).name != name:
             raise UserError(
                 f"{path}: the category id {brief(key)} names both {brief(found[key].name)} and {brief(name)}. "

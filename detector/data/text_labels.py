@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from detector import limits
-from detector.boxes import Category, Id
+from detector.boxes import Category, Id, class_name
 from detector.data.images import SUFFIXES
 from detector.data.records import Findings, Images, Objects, Split, id_key
 from detector.errors import UserError, brief
@@ -24,7 +24,7 @@ def read_names(spec: dict[Any, Any], path: Path) -> list[Category]:
         key = id_key(number)
         if not isinstance(key, int) or type(name) not in (str, int):
             raise UserError(f"{path}: 'names' has {brief(number)}: {brief(name)}. Write a number and a quoted name.")
-        categories.append(Category(key, str(name)))
+        categories.append(Category(key, class_name(str(name))))
     if spec.get("nc", len(categories)) != len(categories):
         raise UserError(f"{path}: 'nc' is {brief(spec['nc'])}, but 'names' has {len(categories)}. Make them agree.")
     return sorted(categories)

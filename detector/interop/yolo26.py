@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from detector.boxes import Category
+from detector.boxes import Category, class_name
 from detector.checkpoint import Checkpoint
 from detector.errors import some
 from detector.interop.unpickle import Inert, not_yolo26, read_pickle, tensors_of
@@ -73,6 +73,7 @@ def load_yolo26(path: Path) -> Checkpoint:
     if not any(name.endswith("running_mean") for name in tensors):
         raise not_yolo26(path, "a fused model, whose BatchNorm layers are gone")
 
+    names = [class_name(name) for name in names]
     repeated = Counter(names)  # classes are matched by name, so each needs its own
     classes = [Category(i, name if repeated[name] == 1 else f"{name} ({i})") for i, name in enumerate(names)]
     tensors, spec = rename(tensors), read_spec("yolo26")

@@ -1,4 +1,5 @@
 import inspect
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import detector
-from tests.support import QUICK, ROOT, flags, run
+from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, run
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,9 @@ def test_a_wheel_trains_on_the_demo_with_its_own_configs(monkeypatch):
     assert "site" in run([sys.executable, "-c", "from detector.files import CONFIGS; print(CONFIGS)"]).stdout
     run(["site/bin/detector", "train", *flags(data="demo", epochs=1, imgsz=64, batch=64, val_every=0)])
     assert Path("runs/train/last.safetensors").exists()
+
+
+def test_a_name_neither_steers_the_terminal_nor_breaks_a_narrow_encoding(data):
+    edit_json(data / "valid" / ANNOTATIONS, lambda coco: coco["categories"][0].update(name="\x1b[2J猫"))
+    done = run(command("check", "--data", data, "--labels-only"), env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert r"\x1b[2J\u732b" in done.stdout and "\x1b" not in done.stdout + done.stderr

@@ -112,6 +112,15 @@ REWRITES = [
 ]
 
 
+@pytest.mark.parametrize("typed", [" café au lait ", "cafe\u0301 au lait", "café\xa0au\tlait\r\n"])
+def test_names_that_look_alike_are_one_class(few, data, typed):
+    for split, name in (("train", "café au lait"), ("valid", typed)):
+        edit_json(data / split / ANNOTATIONS, lambda coco, name=name: coco["categories"][0].update(name=name))
+    dataset, clean = open_for_training(str(data)), open_for_training(str(few))
+    assert [category.name for category in dataset.classes] == ["café au lait", *(c.name for c in clean.classes[1:])]
+    assert dataset.splits["val"].objects.labels.tolist() == clean.splits["val"].objects.labels.tolist()
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_rewritten_annotations(few, data, seed):
     random = np.random.default_rng(seed)
