@@ -77,7 +77,7 @@ class RecipeSettings(Settings):
     weight_decay: float | None = Field(default=None, ge=0, description="decoupled weight decay (default: fitted)")
     warmup: Fraction | None = Field(default=None, description="share of the run that warms up (default: fitted)")
     clip: PositiveFloat = Field(default=10.0, description="largest gradient norm")
-    loaded_lr: Fraction = Field(default=0.1, description="share of the learning rate that pretrained layers get")
+    loaded_lr: Fraction = Field(default=0.3, description="share of the learning rate that pretrained layers get")
     freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
     progressive: bool = Field(default=True, description="train on smaller images early on")
     mosaic: Fraction = Field(default=1.0, description="chance that a sample joins four images")
