@@ -42,7 +42,7 @@ def measure(command: list[Any], log: Path) -> Cost:
             time.sleep(0.25)
         seconds = time.perf_counter() - started
     if ended[1]:
-        sys.exit(f"{' '.join(map(str, command))} failed. See {log}.")
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text(errors='replace')[-8000:]}")
     return Cost(seconds, (ended[2].ru_maxrss * 1024 + workers) / 1e6, output.read_text())
 
 

@@ -1,5 +1,6 @@
 """One optimiser step, and all the state that it changes. No step reads anything back from the device."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -60,7 +61,10 @@ class Learner:
         self.losses = torch.zeros(2, 3, device=device)  # summed over the epoch's good steps
         self._mix = torch.tensor([[1 - recipe.one_weight], [recipe.one_weight]], device=device)
 
-        self.shared = DistributedDataParallel(network, broadcast_buffers=False) if world.size > 1 else None
+        with warnings.catch_warnings():
+            # Its successor, forward_sync_buffers, needs torch 2.13.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
+            self.shared = DistributedDataParallel(network, broadcast_buffers=False) if world.size > 1 else None
         self.network: Any = self.shared or network
         if settings.compile:
             self.network = torch.compile(self.network, dynamic=False)
