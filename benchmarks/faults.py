@@ -24,16 +24,21 @@ def kills(folder: Path) -> dict[str, Any]:
     train = [*OURS, "train", *COMMON, *flags(imgsz=64, batch=128, epochs=30, val_every=10), "--resume", "--out"]
     whole = measure([*train, folder / "whole"], folder / "log")
     moments, done, metrics = random.Random(0), [], folder / "broken/metrics.jsonl"
-    while len(done) < 20:
+
+    def epochs_done() -> int:
+        return len(metrics.read_text().splitlines()) if metrics.exists() else 0
+
+    for kill in range(20):
         with subprocess.Popen([*train, folder / "broken"], stderr=subprocess.PIPE, text=True, env=ENVIRONMENT) as child:
-            # The clock starts once the imports are over. Every other kill aims at the writing that ends an epoch.
-            saving = len(done) % 2
-            next(line for line in child.stderr or () if ("Epoch" if saving else "Writing to") in line)
+            # Each kill waits for its share of the run. Every other one aims at the writing that ends an epoch.
+            saving = kill % 2
+            cues = "Epoch" if saving else ("Epoch", "Training on", "Resuming")
+            next(line for line in child.stderr or () if line.startswith(cues) and epochs_done() >= kill * 1.4)
             time.sleep(moments.uniform(0, 0.1 if saving else whole.seconds / 20))
             child.kill()
         if child.returncode >= 0:
             sys.exit("The run ended before it could be killed.")
-        done.append(len(metrics.read_text().splitlines()) if metrics.exists() else 0)
+        done.append(epochs_done())
     measure([*train, folder / "broken"], folder / "log")
     names = ("last.safetensors", "best.safetensors")
     same = all((folder / "whole" / name).read_bytes() == (folder / "broken" / name).read_bytes() for name in names)
