@@ -67,12 +67,12 @@ def coco_ap(truth: Path, results: Path) -> float:
 
 def machine() -> dict[str, Any]:
     """Asked of another process: a child's peak memory starts from its parent's, so this one must stay small."""
-    script = """import json, torch
+    script = """import json, os, torch
 found = torch.cpu.get_capabilities()
 features = [f for f in ("avx2", "avx512_f", "avx512_bf16", "amx_bf16", "avx512_vnni", "avx_vnni") if found.get(f)]
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
 print(json.dumps({"processor": found.get("cpu_name"), "features": features, "threads": torch.get_num_threads(),
-                  "gpu": gpu, "torch": torch.__version__}))"""
+                  "held_to": os.environ.get("ONEDNN_MAX_CPU_ISA"), "gpu": gpu, "torch": torch.__version__}))"""
     return json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
 
 

@@ -53,7 +53,8 @@ def train(args: argparse.Namespace) -> None:
     import torch
 
     threads = torch.get_num_threads()
-    if args.device == "cpu" and not any(torch.cpu.get_capabilities().get(k) for k in ("avx512_bf16", "amx_bf16")):
+    native = any(torch.cpu.get_capabilities().get(k) for k in ("avx512_bf16", "amx_bf16"))
+    if args.device == "cpu" and not (native and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         torch.Tensor.bfloat16 = torch.Tensor.float  # spare the peer emulated bf16
 
     from ultralytics import YOLO

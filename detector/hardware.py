@@ -36,7 +36,9 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     features = torch.cpu.get_capabilities()
-    if device.type == "cpu" and (features.get("avx512_bf16") or features.get("amx_bf16")):
+    native = device.type == "cpu" and (features.get("avx512_bf16") or features.get("amx_bf16"))
+    # oneDNN alone says yes to any AVX-512. The processor alone knows nothing of ONEDNN_MAX_CPU_ISA.
+    if native and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return torch.bfloat16
     return torch.float32
 

@@ -103,13 +103,14 @@ class Recorder(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("native", [False, True])
-def test_bf16_is_used_only_where_it_is_native(monkeypatch, native):
+@pytest.mark.parametrize(("native", "allowed"), [(False, True), (True, False), (True, True)])
+def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, allowed):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native, "avx512_vnni": True})
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: allowed, raising=False)
     learner = make(attention={"p2": "linear", "p3": "window", "p4": "deformable", "mid4": "context"})
     with Recorder() as recorder:
         learner.step([batch()], 0)
-    assert (torch.bfloat16 in recorder.dtypes) == native
+    assert (torch.bfloat16 in recorder.dtypes) == (native and allowed)
     assert int(learner.optimizer.count) == 1
 
 
