@@ -52,9 +52,10 @@ def train(args: argparse.Namespace) -> None:
     """Train from scratch with no validation at all, and write each epoch's seconds to `epochs.json`."""
     import torch
 
+    from detector.hardware import fast_dtype
+
     threads = torch.get_num_threads()
-    native = any(torch.cpu.get_capabilities().get(k) for k in ("avx512_bf16", "amx_bf16"))
-    if args.device == "cpu" and not (native and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if args.device == "cpu" and fast_dtype(torch.device("cpu")) != torch.bfloat16:
         torch.Tensor.bfloat16 = torch.Tensor.float  # spare the peer emulated bf16
 
     from ultralytics import YOLO
