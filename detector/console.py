@@ -1,6 +1,7 @@
 """Messages and progress, on standard error. Markup is off, so that users' text stays text."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,11 @@ _log = logging.getLogger("detector")
 def printable(text: str) -> str:
     """Spell out the control characters that a terminal would obey."""
     return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def conf_text(conf: float) -> str:
+    """Rounded down, so that the detection at this score is kept when the text is given as `--conf`."""
+    return str(math.floor(1000 * conf) / 1000)
 
 
 class _Handler(logging.Handler):

@@ -1,6 +1,5 @@
 """Each command's result, laid out for a terminal."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from detector.console import printable
+from detector.console import conf_text, printable
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
@@ -48,7 +47,7 @@ def scores(result: "Scores") -> View:
         _table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
     ]
     if result.best_conf is not None:
-        view.append(f"The best F1 is {result.best_f1:.3f}, at --conf {math.floor(1000 * result.best_conf) / 1000}.")
+        view.append(f"The best F1 is {result.best_f1:.3f}, at --conf {conf_text(result.best_conf)}.")
     return view
 
 

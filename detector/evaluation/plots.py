@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.console import conf_text
 from detector.evaluation.matching import F1Curve
 from detector.evaluation.scores import Scores
 from detector.figures import literal, new_figure, save_figure
@@ -27,7 +28,7 @@ def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores,
     right.set(title="F1 over all objects", xlabel="--conf", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
     if scores.best_conf is not None:
         right.axvline(
-            scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {scores.best_conf:.3f}"
+            scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {conf_text(scores.best_conf)}"
         )
         right.legend()
     save_figure(figure, path)
@@ -36,7 +37,8 @@ def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores,
 def plot_confusion(matrix: np.ndarray, names: list[str], conf: float, path: Path) -> None:
     side = min(4 + 0.3 * len(matrix), 18)
     figure = new_figure(side + 1, side)
-    axes = figure.add_subplot(title=f"Confusion at --conf {conf:.3f} and IoU 0.5", xlabel="predicted", ylabel="true")
+    title = f"Confusion at --conf {conf_text(conf)} and IoU 0.5"
+    axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
     if len(matrix) <= 101:

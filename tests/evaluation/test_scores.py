@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import detector
+from detector.cli import views
 from tests.support import ANNOTATIONS, SHARED, coco_figures, edit_json, needs_shared
 
 
@@ -76,6 +77,16 @@ def test_f1_and_confusion_of_a_worked_example():
     scores = scored()
     assert (scores.best_conf, scores.best_f1) == (0.7, pytest.approx(2 / 3))
     assert json.loads(Path("out/scores.json").read_text())["confusion"] == [[2, 0, 0], [1, 0, 0], [0, 0, 0]]
+
+
+def test_the_conf_shown_keeps_the_detection_that_set_it(monkeypatch):
+    figures = []
+    monkeypatch.setattr("detector.evaluation.plots.save_figure", lambda figure, path: figures.append(figure))
+    write([(1, 1, [10, 10, 50, 50], 0)], [(1, 1, [10, 10, 50, 50], 0.4518)])
+    assert views.scores(scored())[-1] == "The best F1 is 1.000, at --conf 0.451."
+    curves, confusion = figures
+    assert curves.axes[1].get_legend().get_texts()[0].get_text() == "1.000 at 0.451"
+    assert confusion.axes[0].get_title() == "Confusion at --conf 0.451 and IoU 0.5"
 
 
 @pytest.mark.parametrize(
