@@ -49,7 +49,7 @@ def convert(data: Path, out: Path) -> None:
 
 
 def train(args: argparse.Namespace) -> None:
-    """Train from scratch with no validation at all, and write each epoch's seconds to `epochs.json`."""
+    """Train with no validation at all, and write each epoch's seconds to `epochs.json`."""
     import torch
 
     from detector.hardware import fast_dtype
@@ -76,7 +76,9 @@ def train(args: argparse.Namespace) -> None:
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - marks[-1])
 
-    model = YOLO("yolo26n.yaml")
+    # From scratch, MuSGD does far better in a short run. From trained weights, the optimizer is left on `auto`.
+    optimizer = {} if args.weights else {"optimizer": "MuSGD", "lr0": 0.01}
+    model = YOLO(args.weights or "yolo26n.yaml")
     model.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))
     model.add_callback("on_train_epoch_start", lambda _: marks.append(time.perf_counter()))
     model.add_callback("on_train_epoch_end", end_epoch)
@@ -89,8 +91,6 @@ def train(args: argparse.Namespace) -> None:
         seed=args.seed,
         device="0" if args.device == "cuda" else args.device,
         close_mosaic=args.close_mosaic,
-        optimizer="MuSGD",
-        lr0=0.01,
         nbs=16,
         cache="ram",
         val=False,
@@ -99,6 +99,7 @@ def train(args: argparse.Namespace) -> None:
         project=str(args.out.resolve().parent),
         name=args.out.name,
         exist_ok=True,
+        **optimizer,
     )
     (args.out / "epochs.json").write_text(json.dumps(seconds))
 
