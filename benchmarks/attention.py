@@ -6,10 +6,10 @@ import time
 import torch
 from measure import report
 
-from detector.hardware import tune_allocator
 from detector.model.attention import KINDS
 from detector.model.layers import Site
 from detector.model.spec import Scale
+from detector.runtime.hardware import tune_allocator
 
 SIDES = (32, 64, 128)
 

@@ -18,9 +18,9 @@ def run(system: str) -> None:
 
     import torch
 
-    from detector.cells import Predictions, make_grid
     from detector.loss.candidates import Targets
     from detector.loss.criterion import Balance, detection_loss
+    from detector.ops.anchors import Predictions, make_grid
 
     torch.manual_seed(0)
     grid = make_grid((SIDE, SIDE), LEVELS, torch.device("cpu"))

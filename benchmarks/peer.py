@@ -52,7 +52,7 @@ def train(args: argparse.Namespace) -> None:
     """Train with no validation at all, and write each epoch's seconds to `epochs.json`."""
     import torch
 
-    from detector.hardware import fast_dtype
+    from detector.runtime.hardware import fast_dtype
 
     threads = torch.get_num_threads()
     if args.device == "cpu" and fast_dtype(torch.device("cpu")) != torch.bfloat16:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from detector.schema import parse
-from detector.settings import (
+from detector.config.schema import parse
+from detector.config.settings import (
     AblateSettings,
     ExportSettings,
     PredictSettings,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from detector.deploy.export import Exported
     from detector.evaluation.scores import Scores
     from detector.inference.predictor import Predictor
-    from detector.training.run import Trained
+    from detector.training.train import Trained
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -63,9 +63,9 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
 @_keywords_of(TrainSettings)
 def train(settings: TrainSettings) -> "Trained":
     """Train a detector, score it and export it."""
-    from detector.training import run
+    from detector.training import train as work
 
-    return run.train(settings)
+    return work.train(settings)
 
 
 @_keywords_of(ValSettings)
@@ -87,9 +87,9 @@ def export(settings: ExportSettings) -> "Exported":
 @_keywords_of(AblateSettings)
 def ablate(settings: AblateSettings) -> "Report":
     """Train every variant of a study on every seed, and compare each with the baseline."""
-    from detector.ablation import run
+    from detector.ablation import ablate as work
 
-    return run.ablate(settings)
+    return work.ablate(settings)
 
 
 def load(

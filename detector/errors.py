@@ -1,4 +1,4 @@
-"""The errors that a user can mend, and the wording they share."""
+"""The errors that a user can fix, and the wording they share."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches

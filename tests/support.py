@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-from detector.boxes import Category
-from detector.checkpoint import Checkpoint, save_checkpoint
 from detector.model.builder import build
 from detector.model.spec import Architecture, change_attention, read_spec
+from detector.ops.categories import Category
+from detector.weights.checkpoint import Checkpoint, save_checkpoint
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "tiny.yaml"

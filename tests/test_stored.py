@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import detector
-from detector.ablation.runner import stored_scores
+from detector.ablation.executors import stored_scores
 from detector.ablation.study import Job
-from detector.checkpoint import read_tensors, write_tensors
-from detector.settings import TrainSettings
+from detector.config.settings import TrainSettings
+from detector.weights.checkpoint import read_tensors, write_tensors
 from tests.support import ROOT, edit_json
 
 STORED = ROOT / "tests/stored/1"

@@ -1,7 +1,7 @@
 """A study's two pictures, as PNG."""
 
 from detector.ablation.results import Report
-from detector.figures import literal, new_figure, render
+from detector.viz.figures import literal, new_figure, render
 
 _INKS = {"better": "#1a7f37", "worse": "#cf222e", "baseline": "black"}
 _UNCLEAR = "#57606a"

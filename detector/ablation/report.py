@@ -14,7 +14,7 @@ import jinja2
 from detector.ablation import wording
 from detector.ablation.plots import plot_intervals, plot_latency
 from detector.ablation.results import Report
-from detector.files import write
+from detector.runtime.files import write
 
 
 def write_report(report: Report) -> None:

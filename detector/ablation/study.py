@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from detector import __version__
+from detector.config.schema import Schema, parse
+from detector.config.settings import AblateSettings, TrainSettings, as_list
+from detector.config.yaml_files import read_yaml
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
-from detector.files import file_digest, find_config
 from detector.model.spec import change_attention, read_spec
-from detector.schema import Schema, parse
-from detector.settings import AblateSettings, TrainSettings, as_list
+from detector.runtime.files import file_digest, find_config
 from detector.training.folder import BY_CONTENT, FREE, RunFolder
-from detector.training.setup import Setup, prepare
-from detector.yaml_files import read_yaml
+from detector.training.prepare import Setup, prepare
 
 
 class Variant(Schema):

@@ -6,10 +6,10 @@ import os
 import sys
 import threading
 
-from detector.ablation.runner import train_and_score
+from detector.ablation.executors import train_and_score
+from detector.config.settings import TrainSettings, as_list
 from detector.data.dataset import open_for_training
 from detector.model.attention import load_plugins
-from detector.settings import TrainSettings, as_list
 
 
 def _end_with_study() -> None:

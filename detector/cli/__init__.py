@@ -10,9 +10,9 @@ from contextlib import redirect_stdout
 
 from detector.cli.arguments import parse_arguments
 from detector.cli.commands import COMMANDS, Output
-from detector.console import printable, showing_messages, stderr
+from detector.config.settings import resolve
 from detector.errors import RunError, UserError
-from detector.settings import resolve
+from detector.runtime.console import printable, showing_messages, stderr
 
 
 class _Terminated(KeyboardInterrupt):
@@ -21,7 +21,7 @@ class _Terminated(KeyboardInterrupt):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 for success, 2 for a user's mistake, 1 for other failures, and 128 plus a signal's number."""
-    leads, process = os.environ.get("RANK", "0") == "0", os.getpid()
+    is_main, process = os.environ.get("RANK", "0") == "0", os.getpid()
 
     def terminate(*_: object) -> None:
         if os.getpid() != process:  # a forked loader worker
@@ -31,9 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     earlier = signal.signal(signal.SIGTERM, terminate)
     try:
         name, given, as_json = parse_arguments(sys.argv[1:] if arguments is None else arguments)
-        command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not leads)
+        command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not is_main)
         # Whatever a library or a plugin prints must not reach the results.
-        level = logging.INFO if leads else logging.ERROR
+        level = logging.INFO if is_main else logging.ERROR
         with redirect_stdout(sys.stderr), showing_messages(level), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
             return command.run(resolve(command.settings, given), output)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TextIO
 
 from rich.console import Console, RenderableType
 
-from detector import settings as s
 from detector.api import use_plugins
 from detector.cli import views
-from detector.console import printable
-from detector.schema import Schema
+from detector.config import settings as s
+from detector.config.schema import Schema
+from detector.runtime.console import printable
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Output:
 
 def train(settings: s.TrainSettings, output: Output) -> int:
     """Train a detector, score it and export it."""
-    from detector.training.run import train
+    from detector.training.train import train
 
     use_plugins(settings)
     return output.show(train(settings), views.trained)
@@ -58,8 +58,8 @@ def val(settings: s.ValSettings, output: Output) -> int:
 
 def predict(settings: s.PredictSettings, output: Output) -> int:
     """Detect objects in images, video or a camera's frames."""
+    from detector.inference.predict import json_line, predict
     from detector.inference.predictor import Prediction
-    from detector.inference.run import json_line, predict
 
     def show(prediction: Prediction) -> None:
         if output.as_json:
@@ -71,7 +71,7 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
     result = predict(settings, show)
     failed = f" {len(result.failures):,} could not be read." if result.failures else ""
     log.info(f"Wrote the results for {result.frames:,} images or frames to {result.out}.{failed}")
-    return 130 if result.interrupted else 0 if not result.failures else 1 if result.frames else 2
+    return result.exit_status
 
 
 def export(settings: s.ExportSettings, output: Output) -> int:
@@ -84,7 +84,7 @@ def export(settings: s.ExportSettings, output: Output) -> int:
 
 def ablate(settings: s.AblateSettings, output: Output) -> int:
     """Say whether attention helps on your data, with error bars."""
-    from detector.ablation.run import ablate
+    from detector.ablation.ablate import ablate
 
     use_plugins(settings)
     report = ablate(settings)
@@ -94,7 +94,7 @@ def ablate(settings: s.AblateSettings, output: Output) -> int:
 
 def info(settings: s.InfoSettings, output: Output) -> int:
     """Show a model's nodes, attention and cost."""
-    from detector.info import info
+    from detector.cli.info import info
 
     use_plugins(settings)
     return output.show(info(settings), views.summary)
@@ -102,7 +102,7 @@ def info(settings: s.InfoSettings, output: Output) -> int:
 
 def check(settings: s.CheckSettings, output: Output) -> int:
     """Show what a data set holds, and what is wrong with it."""
-    from detector.check import check
+    from detector.data.check import check
 
     return output.show(check(settings), views.checked)
 

@@ -9,16 +9,16 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from detector.console import conf_text, printable
+from detector.runtime.console import conf_text, printable
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
-    from detector.check import Checked
+    from detector.data.check import Checked
     from detector.deploy.export import Exported
     from detector.evaluation.scores import Scores
     from detector.inference.predictor import Prediction
     from detector.model.summary import Summary
-    from detector.training.run import Trained
+    from detector.training.train import Trained
 
 View = list[RenderableType]
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.boxes import area, corners
-from detector.data.box_formats import outside
 from detector.data.images import OversizedImageError, Probe, UnreadableImageError, probe_image
+from detector.data.readers.box_formats import outside
 from detector.data.records import Findings, Split
 from detector.errors import UserError
+from detector.ops.boxes import area, xywh_to_xyxy
 
 
 def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: bool) -> Split:
@@ -63,7 +63,7 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
         )
     digests = np.array([found.digest for found in read], np.uint64)
     sizes = np.where(as_shown[:, None], shown, stored)
-    return replace(split, images=replace(split.images, sizes=sizes, turned=as_shown, digests=digests))
+    return replace(split, images=replace(split.images, sizes=sizes, apply_exif=as_shown, digests=digests))
 
 
 def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
@@ -75,7 +75,7 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
         findings.add(kind, message, split.images.files[objects.images[rows]])
 
     empty = sides.min(1) <= 0
-    visible = corners(objects.xywh).clip(0, np.tile(np.where(sizes > 0, sizes, np.inf)[:, ::-1], 2))
+    visible = xywh_to_xyxy(objects.xywh).clip(0, np.tile(np.where(sizes > 0, sizes, np.inf)[:, ::-1], 2))
     gone = ~empty & (area(visible) <= 0)
     keys = np.column_stack([objects.images, objects.labels, objects.crowd, objects.xywh + 0.0])
     repeated = np.ones(len(keys), bool)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from detector.boxes import GREY, area, corners
 from detector.data.cache import ImageCache
 from detector.data.records import Split
+from detector.ops.boxes import area, xywh_to_xyxy
+from detector.ops.letterbox import GREY
 
 # Past this many images the cache cannot hold them all. Mosaic partners then come from the sample's neighbours in the
 # epoch's order, which are decoded for their own samples anyway: one decode a sample in place of four.
@@ -36,7 +37,7 @@ class Sample(NamedTuple):
 class Sampler:
     def __init__(self, split: Split, cache: ImageCache, seed: int) -> None:
         objects = split.objects.take(split.objects.usable)
-        self.boxes = (corners(objects.xywh) / np.tile(split.images.sizes[objects.images, ::-1], 2)).clip(0, 1)
+        self.boxes = (xywh_to_xyxy(objects.xywh) / np.tile(split.images.sizes[objects.images, ::-1], 2)).clip(0, 1)
         self.labels = objects.labels
         self.starts = np.searchsorted(objects.images, np.arange(len(split) + 1))
         self.count, self.cache, self.seed = len(split), cache, seed

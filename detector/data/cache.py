@@ -7,8 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from detector.boxes import fitted
 from detector.data.records import Images
+from detector.ops.letterbox import fitted
 
 RECENT = 32
 

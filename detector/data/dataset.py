@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.boxes import Category, Id
-from detector.data import audit, box_formats, text_labels
-from detector.data.coco import read_coco
-from detector.data.layouts import CocoSource, Source, find_splits, split_name
-from detector.data.locate import locate_images
+from detector.data import audit
+from detector.data.readers import box_formats, yolo
+from detector.data.readers.coco import read_coco
+from detector.data.readers.layouts import CocoSource, Source, find_splits, split_name
+from detector.data.readers.locate import locate_images
 from detector.data.records import Dataset, Findings, Split, id_key, texts
 from detector.errors import UserError, some, unknown
+from detector.ops.categories import Category, Id
 
 log = logging.getLogger(__name__)
 
@@ -105,8 +106,8 @@ def _read(source: Source, findings: Findings, labels_only: bool) -> Split:
             split = replace(split, images=replace(split.images, files=files))
             split = audit.audit_images(split, findings, decode=True, viewer_frame=False)
     else:
-        paths = text_labels.list_images(source.spec, source.key, source.file)
-        split = text_labels.read_text_labels(paths, source.categories, source.file, findings)
+        paths = yolo.list_images(source.spec, source.key, source.file)
+        split = yolo.read_text_labels(paths, source.categories, source.file, findings)
         # Text labels are fractions, so even the labels alone need each image's header.
         split = audit.audit_images(split, findings, decode=not labels_only, viewer_frame=True)
         box_format = "cxcywh_fraction"

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from platformdirs import user_cache_path
 
-from detector.files import write_json
+from detector.runtime.files import write_json
 
 SHAPES = ("circle", "square", "triangle")
 SIDE = 160

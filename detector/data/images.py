@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from detector import limits
 from detector.errors import UserError
+from detector.runtime import limits
 
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".mpo", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -49,10 +49,10 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise UnreadableImageError(f"{path} cannot be read as an image: {reason}.") from None
 
 
-def read_image(path: str | Path, turned: bool = True) -> np.ndarray:
-    """With `turned`, apply the EXIF orientation, as viewers do. Transparency is dropped, as exports' clients do."""
+def read_image(path: str | Path, apply_exif: bool = True) -> np.ndarray:
+    """With `apply_exif`, apply the EXIF orientation, as viewers do. Transparency is dropped, as exports' clients do."""
     with _opened(path) as image:
-        if turned:
+        if apply_exif:
             ImageOps.exif_transpose(image, in_place=True)
         return _rgb(image)
 

@@ -27,14 +27,14 @@ class Batch(NamedTuple):
     images: Tensor  # [batch, side, side, 3], uint8 RGB
     boxes: Tensor  # [objects, 4], corners in pixels
     labels: Tensor  # [objects]
-    owners: Tensor  # [objects]: which image
+    batch_idx: Tensor  # [objects]: which image
 
 
 def make_batch(sampler: Sampler, request: Request) -> Batch:
     samples = [sampler.sample(request.epoch, index, request.side, request.augmentation) for index in request.indices]
     images, boxes, labels = zip(*samples, strict=True)
-    owners = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
-    return Batch(*map(torch.from_numpy, (np.stack(images), np.concatenate(boxes), np.concatenate(labels), owners)))
+    batch_idx = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
+    return Batch(*map(torch.from_numpy, (np.stack(images), np.concatenate(boxes), np.concatenate(labels), batch_idx)))
 
 
 class _Batches(Dataset[Batch | UserError]):

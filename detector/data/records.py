@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from detector.boxes import Category, Id
 from detector.data.images import read_image
 from detector.errors import UserError, some, unknown
+from detector.ops.categories import Category, Id
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Images:
     ids: np.ndarray  # of objects: the data set's own
     files: np.ndarray  # of text: as the annotations name them, then full paths once they are located
     sizes: np.ndarray  # [images, 2]: height, width; 0 where not yet known
-    turned: np.ndarray  # whether the EXIF orientation applies
+    apply_exif: np.ndarray  # whether the EXIF orientation applies
     digests: np.ndarray  # of each file's bytes; 0 where not read
 
     @classmethod
@@ -61,7 +61,7 @@ class Images:
 
     def read(self, position: int) -> np.ndarray:
         """One image's pixels, the way up that its boxes describe."""
-        return read_image(self.files[position], self.turned[position])
+        return read_image(self.files[position], self.apply_exif[position])
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Dataset:
         """Changes with any image, label or class, and not with where the data lies."""
         digest = hashlib.sha256(repr([tuple(category) for category in self.classes]).encode())
         for split in self.splits.values():
-            for column in (split.images.digests, split.images.turned, *vars(split.objects).values()):
+            for column in (split.images.digests, split.images.apply_exif, *vars(split.objects).values()):
                 digest.update(column.tobytes())
         return digest.hexdigest()
 

@@ -7,23 +7,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from detector.boxes import Category, check_size, letterbox
+from detector.config.settings import ExportSettings, as_pair
 from detector.data.dataset import open_for_training, open_split
 from detector.data.records import Split
-from detector.deploy import graph
+from detector.deploy import onnx_graph
 from detector.deploy.latency import measure_latency
 from detector.deploy.metadata import describe
 from detector.deploy.verify import TOLERANCES, Difference, made_up_images, verify
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split
 from detector.evaluation.scores import score
-from detector.files import replacing
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.predictor import Engine, Predictor
 from detector.inference.torch_engine import TorchEngine
-from detector.model.graph import Detector
-from detector.settings import ExportSettings, as_pair
-from detector.weights import open_weights
+from detector.model.detector import Detector
+from detector.ops.categories import Category
+from detector.ops.letterbox import check_size, letterbox
+from detector.runtime.files import replacing
+from detector.weights.loading import open_weights
 
 log = logging.getLogger(__name__)
 
@@ -96,18 +97,18 @@ def _convert(
     calibration: list[np.ndarray],
 ) -> tuple[bytes, bytes | None]:
     """The file, and for INT8 a float32 twin to time it against."""
-    body, tail = graph.trace(model, size, settings.dynamic, settings.raw)
+    body, tail = onnx_graph.trace(model, size, settings.dynamic, settings.raw)
     reference = None
     if settings.precision == "int8":
-        from detector.deploy.quantise import to_int8
+        from detector.deploy.int8 import to_int8
 
-        reference = graph.join(body, tail, len(classes), settings.raw).SerializeToString()
+        reference = onnx_graph.join(body, tail, len(classes), settings.raw).SerializeToString()
         body = to_int8(body, calibration)
     elif settings.precision == "fp16":
-        from detector.deploy.half import to_half
+        from detector.deploy.fp16 import to_half
 
         body = to_half(body)
-    joined = graph.join(body, tail, len(classes), settings.raw)
+    joined = onnx_graph.join(body, tail, len(classes), settings.raw)
     describe(joined, classes, size, model.stride, settings)
     return joined.SerializeToString(), reference
 

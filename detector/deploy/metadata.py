@@ -5,9 +5,10 @@ import json
 import onnx
 
 from detector import __version__
-from detector.boxes import GREY, Category
+from detector.config.settings import ExportSettings
 from detector.inference.onnx_engine import FORMAT
-from detector.settings import ExportSettings
+from detector.ops.categories import Category
+from detector.ops.letterbox import GREY
 
 
 def describe(

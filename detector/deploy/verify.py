@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 import torch
 
-from detector.boxes import MAX_DETECTIONS
-from detector.cells import make_grid
-from detector.deploy.graph import BOXES, LOGITS
+from detector.deploy.onnx_graph import BOXES, LOGITS
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT, as_input, best_rows, open_session
-from detector.model.graph import Detector
+from detector.model.detector import Detector
+from detector.ops.anchors import make_grid
+from detector.ops.boxes import MAX_DETECTIONS
 
 
 @dataclass(frozen=True)

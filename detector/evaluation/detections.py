@@ -4,17 +4,18 @@ import json
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from detector.boxes import Category, Placement, letterbox
-from detector.console import progress_bar
 from detector.data.records import Split, id_key
 from detector.errors import UserError, brief, some
-from detector.files import read_json, write
 from detector.inference.predictor import Predictor
+from detector.ops.categories import Category
+from detector.runtime.console import progress_bar
+from detector.runtime.files import read_json, write
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +52,16 @@ def detect_split(
         log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
     table = np.array([labels.get(name, -1) for name in own])
 
-    def load(position: int) -> tuple[np.ndarray, Placement]:
-        return letterbox(split.images.read(position), predictor.imgsz)
-
     positions = range(len(split)) if positions is None else positions
     tables = [np.zeros((0, 7))]
     with ThreadPoolExecutor() as pool, progress_bar("Validating", len(positions)) as advance:
-        for first in range(0, len(positions), batch):
-            chunk = positions[first : first + batch]
-            for position, rows in zip(chunk, predictor.rows(list(pool.map(load, chunk)), LOWEST_SCORE), strict=True):
-                rows[:, 2:4] -= rows[:, :2]
-                rows[:, 5] = table[rows[:, 5].astype(int)]
-                tables.append(np.insert(rows[rows[:, 5] >= 0], 0, position, axis=1))
-            advance(len(chunk))
+        chunks = (positions[first : first + batch] for first in range(0, len(positions), batch))
+        images = chain.from_iterable(zip(chunk, pool.map(split.images.read, chunk), strict=True) for chunk in chunks)
+        for position, _, rows in predictor.detect(images, LOWEST_SCORE, batch):
+            rows[:, 2:4] -= rows[:, :2]
+            rows[:, 5] = table[rows[:, 5].astype(int)]
+            tables.append(np.insert(rows[rows[:, 5] >= 0], 0, position, axis=1))
+            advance()
     return _from_table(np.concatenate(tables))
 
 

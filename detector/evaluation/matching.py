@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.boxes import area, corners, intersection, iou
 from detector.data.records import Objects, Split
 from detector.evaluation.detections import Detections
+from detector.ops.boxes import area, intersection, iou, xywh_to_xyxy
 
 OVERLAP = 0.5
 
@@ -29,7 +29,7 @@ def _by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, Detect
 
 def _match(objects: Objects, found: Detections, across_classes: bool) -> tuple[np.ndarray, np.ndarray]:
     """Best score first. Returns each detection's object or -1, and whether it counts: one in a crowd does not."""
-    boxes, truth = corners(found.xywh), corners(objects.xywh)
+    boxes, truth = xywh_to_xyxy(found.xywh), xywh_to_xyxy(objects.xywh)
     overlap, same = iou(boxes, truth) * ~objects.crowd, found.labels[:, None] == objects.labels
     matches, free = np.full(len(boxes), -1), np.ones(len(truth), bool)
     for allowed in (same, ~same)[: 1 + across_classes]:  # a confusion is only what no right detection explains

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.console import conf_text
 from detector.evaluation.matching import F1Curve
 from detector.evaluation.scores import Scores
-from detector.figures import literal, new_figure, save_figure
+from detector.runtime.console import conf_text
+from detector.viz.figures import literal, new_figure, save_figure
 
 
 def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores, path: Path) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from detector.boxes import Category, Id
 from detector.data.records import Split, id_order
 from detector.evaluation.detections import Detections
+from detector.ops.categories import Category, Id
 
 
 @dataclass(frozen=True)

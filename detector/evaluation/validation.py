@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from detector.boxes import Category
+from detector.config.settings import ValSettings
 from detector.data.dataset import open_split
 from detector.data.records import Split
 from detector.errors import UserError
@@ -12,9 +12,9 @@ from detector.evaluation.detections import Detections, detect_split, read_result
 from detector.evaluation.matching import confusion_matrix, f1_curve
 from detector.evaluation.plots import plot_confusion, plot_precision_recall
 from detector.evaluation.scores import Scores, evaluate, summarise
-from detector.files import write_json
 from detector.inference.predictor import open_predictor
-from detector.settings import ValSettings
+from detector.ops.categories import Category
+from detector.runtime.files import write_json
 
 
 def validate(settings: ValSettings) -> Scores:

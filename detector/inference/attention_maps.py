@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detector.boxes import Placement, letterbox
 from detector.errors import UserError
-from detector.figures import new_figure, save_figure
 from detector.inference.predictor import Predictor
 from detector.inference.torch_engine import TorchEngine
 from detector.model.attention.base import Explanation
-from detector.model.graph import Detector
+from detector.model.detector import Detector
+from detector.ops.letterbox import Placement, letterbox
+from detector.viz.figures import new_figure, save_figure
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from detector.boxes import MAX_DETECTIONS, Category
 from detector.errors import UserError, check_format
+from detector.ops.boxes import MAX_DETECTIONS
+from detector.ops.categories import Category
 
 FORMAT = 1
 INPUT, OUTPUT = "images", "output0"

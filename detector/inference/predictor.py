@@ -1,21 +1,23 @@
 """From images to detections in their own pixels, whatever runs the network."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from detector.boxes import Category, Id, Placement, check_size, letterbox
+from detector.config.settings import as_pair
 from detector.data.images import read_image
 from detector.errors import UserError
-from detector.files import existing
-from detector.settings import as_pair
+from detector.ops.categories import Category, Id
+from detector.ops.letterbox import check_size, letterbox
+from detector.runtime.files import existing
 
 ImageLike = str | Path | np.ndarray
+T = TypeVar("T")
 
 
 class Engine(Protocol):
@@ -25,11 +27,13 @@ class Engine(Protocol):
     fixed: bool  # whether it takes no other size
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """From uint8 RGB [batch, height, width, 3] to [batch, rows, 6]: corners, score and class, best first."""
+        """From uint8 RGB [batch, height, width, 3] to [batch, rows, 6]: xyxy, score and class, best first."""
 
 
 @dataclass(frozen=True)
 class Detection:
+    """One object that the model found."""
+
     box: tuple[float, float, float, float]  # x0, y0, x1, y1 in the image's pixels
     score: float
     category_id: Id
@@ -38,6 +42,8 @@ class Detection:
 
 @dataclass(frozen=True)
 class Prediction:
+    """What the model found in one image or frame, best first."""
+
     file: str | None
     width: int
     height: int
@@ -59,37 +65,44 @@ class Predictor:
             )
 
     def predict(self, images: ImageLike | Iterable[ImageLike], conf: float = 0.25, batch: int = 8) -> list[Prediction]:
-        """Detect objects in image files, or in uint8 RGB arrays of [height, width, 3]."""
+        """Detect objects in images.
+
+        Args:
+            images: One image or several. Each is a file's path, or a uint8 RGB array of [height, width, 3].
+            conf: The lowest score to keep.
+            batch: How many images go through the network at once.
+
+        Returns:
+            One `Prediction` for each image, in order.
+        """
         if not 0 <= conf <= 1 or batch < 1:
             raise UserError(f"conf must be from 0 to 1 and batch at least 1, not {conf} and {batch}.")
         single = isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4)
-        waiting = iter([images] if single else images)  # type: ignore[arg-type]
-        predictions = []
-        while chunk := list(islice(waiting, batch)):
-            pixels = [_pixels(image) for image in chunk]
-            found = self.rows([letterbox(image, self.imgsz) for image in pixels], conf)
-            for source, image, rows in zip(chunk, pixels, found, strict=True):
-                predictions.append(self.record(None if isinstance(source, np.ndarray) else str(source), image, rows))
-        return predictions
+        listed: Iterable[Any] = [images] if single else images  # type: ignore[assignment]
+        named = ((None if isinstance(image, np.ndarray) else str(image), _pixels(image)) for image in listed)
+        return [self.record(file, size, rows) for file, size, rows in self.detect(named, conf, batch)]
 
-    def rows(self, framed: Sequence[tuple[np.ndarray, Placement]], conf: float) -> list[np.ndarray]:
-        """For each letterboxed image, [detections, 6] in its own pixels."""
-        results = []
-        for rows, (_, placement) in zip(self.engine(np.stack([image for image, _ in framed])), framed, strict=True):
-            kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
-            kept[:, :4] = placement.to_image(kept[:, :4])
-            kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so corners can cross
-            results.append(kept)
-        return results
+    def detect(
+        self, images: Iterable[tuple[T, np.ndarray]], conf: float, batch: int
+    ) -> Iterator[tuple[T, tuple[int, int], np.ndarray]]:
+        """From (key, image) pairs to each one's key, height and width, and [detections, 6] in its own pixels."""
+        # Letterboxing copies each image as it arrives, so its source is free to refill the same buffer.
+        framed = ((key, *letterbox(image, self.imgsz)) for key, image in images)
+        while chunk := list(islice(framed, batch)):
+            keys, inputs, placements = zip(*chunk, strict=True)
+            for key, placement, rows in zip(keys, placements, self.engine(np.stack(inputs)), strict=True):
+                kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
+                kept[:, :4] = placement.to_image(kept[:, :4])
+                kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
+                yield key, placement.size, kept
 
-    def record(self, file: str | None, image: np.ndarray, rows: np.ndarray, frame: int | None = None) -> Prediction:
+    def record(self, file: str | None, size: tuple[int, int], rows: np.ndarray, frame: int | None = None) -> Prediction:
+        boxes, scores, labels = rows[:, :4].round(2).tolist(), rows[:, 4].tolist(), rows[:, 5].astype(int)
         detections = [
-            Detection((x0, y0, x1, y1), score, *self.classes[int(label)])
-            for (x0, y0, x1, y1), (score, label) in zip(
-                rows[:, :4].round(2).tolist(), rows[:, 4:].tolist(), strict=True
-            )
+            Detection(tuple(box), score, *self.classes[label])
+            for box, score, label in zip(boxes, scores, labels, strict=True)
         ]
-        return Prediction(file, image.shape[1], image.shape[0], detections, frame)
+        return Prediction(file, size[1], size[0], detections, frame)
 
 
 def _pixels(image: object) -> np.ndarray:
@@ -108,9 +121,9 @@ def open_predictor(
 
         return Predictor(OnnxEngine(existing(weights, "The weights file"), str(device)), imgsz)
 
-    from detector.hardware import choose_device
     from detector.inference.torch_engine import TorchEngine
-    from detector.weights import open_weights
+    from detector.runtime.hardware import choose_device
+    from detector.weights.loading import open_weights
 
     checkpoint = open_weights(weights)
     return Predictor(

@@ -11,7 +11,7 @@ import numpy as np
 
 from detector.data.images import SUFFIXES, UnreadableImageError, read_image
 from detector.errors import UserError
-from detector.files import existing
+from detector.runtime.files import existing
 
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"})
 

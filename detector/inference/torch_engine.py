@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detector.boxes import Category
 from detector.model.deployed import Deployed, best_rows
-from detector.model.graph import Detector
+from detector.model.detector import Detector
+from detector.ops.categories import Category
 
 
 class TorchEngine:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from detector.cells import Grid, Predictions
 from detector.loss.candidates import Candidates
-from detector.loss.overlap import ciou
+from detector.loss.iou import ciou
+from detector.ops.anchors import Grid, Predictions
 
 
 class Assignment(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from detector.cells import Grid
+from detector.ops.anchors import Grid
 
 
 class Targets(NamedTuple):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from detector.cells import Grid, Predictions, decode
 from detector.loss.assigner import Assignment, assign
 from detector.loss.candidates import Candidates, Targets, find_candidates
-from detector.loss.overlap import ciou
+from detector.loss.iou import ciou
+from detector.ops.anchors import Grid, Predictions, decode
 
 TERMS = ("box", "class", "l1")
 BOX_GAIN, L1_GAIN = 7.5, 1.5

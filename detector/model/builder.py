@@ -11,15 +11,15 @@ import torch
 from pydantic import ConfigDict, Field
 from torch import nn
 
+from detector.config.schema import Schema, options_of, parse
 from detector.errors import UserError, brief, unknown
 from detector.model.attention import KINDS
 from detector.model.backbone import TimmBackbone
 from detector.model.blocks import BLOCKS, Block
-from detector.model.graph import Detector, Node, Slot, Wiring
+from detector.model.detector import Detector, Node, Slot, Wiring
 from detector.model.head import Branch
 from detector.model.layers import Site
 from detector.model.spec import Architecture, Entry, Scale
-from detector.schema import Schema, options_of, parse
 
 
 class _NodeEntry(Schema):

@@ -5,10 +5,10 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from detector.boxes import MAX_DETECTIONS
-from detector.cells import make_grid
-from detector.model.graph import Detector
+from detector.model.detector import Detector
 from detector.model.layers import Conv
+from detector.ops.anchors import make_grid
+from detector.ops.boxes import MAX_DETECTIONS
 
 
 class Deployed(nn.Module):

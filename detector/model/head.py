@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from detector.cells import Predictions
 from detector.model.layers import Conv, without_autocast
+from detector.ops.anchors import Predictions
 
 
 class Branch(nn.Module):

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from detector.config.schema import Schema, parse
+from detector.config.yaml_files import read_yaml
 from detector.errors import UserError, brief, unknown
-from detector.files import find_config
-from detector.schema import Schema, parse
-from detector.yaml_files import read_yaml
+from detector.runtime.files import find_config
 
 Entry = dict[str, Any]
 

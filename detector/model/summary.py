@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from detector.model.deployed import Deployed
-from detector.model.graph import Detector
+from detector.model.detector import Detector
 
 log = logging.getLogger(__name__)
 

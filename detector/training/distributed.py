@@ -22,7 +22,7 @@ class World:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the one process that writes."""
         return self.rank == 0
 
@@ -37,12 +37,12 @@ class World:
             dist.all_gather_object(values, value)
         return values
 
-    def on_leader(self, work: Callable[[], T]) -> T:
+    def on_main(self, work: Callable[[], T]) -> T:
         """Do something once. Every rank gets its result or its error, so none is left waiting."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
-        if self.leads:
+        if self.is_main:
             try:
                 outcome = [work()]
             except (UserError, RunError, OSError) as error:

@@ -10,13 +10,13 @@ from typing import Any
 
 from torch import Tensor
 
-from detector.checkpoint import read_tensors, write_tensors
+from detector.config.recipe import Recipe
+from detector.config.settings import TrainSettings, as_list
+from detector.config.yaml_files import dump_yaml
 from detector.errors import UserError, brief, check_format
-from detector.files import read_json, write, write_json
 from detector.model.spec import Architecture
-from detector.settings import TrainSettings, as_list
-from detector.training.recipe import Recipe
-from detector.yaml_files import dump_yaml
+from detector.runtime.files import read_json, write, write_json
+from detector.weights.checkpoint import read_tensors, write_tensors
 
 FORMAT = 1
 # These change where a run lies or how fast it goes, and never its result.

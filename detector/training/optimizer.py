@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from detector.config.recipe import Recipe
 from detector.training.flat import Layout
-from detector.training.recipe import Recipe
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # from "Muon: An optimizer for hidden layers" (Jordan, 2024)
 _BETAS = 0.9, 0.99

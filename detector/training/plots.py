@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from detector.boxes import Category
 from detector.data.loader import Batch
-from detector.drawing import draw_boxes, save_image, sheet
-from detector.figures import new_figure, save_figure
 from detector.loss.criterion import TERMS
+from detector.ops.categories import Category
 from detector.training.folder import Metrics
+from detector.viz.drawing import draw_boxes, save_image, sheet
+from detector.viz.figures import new_figure, save_figure
 
 
 def draw_batch(batch: Batch, classes: Sequence[Category], path: Path) -> None:
     pictures = []
     for number, image in enumerate(batch.images[:16]):
-        own = batch.owners == number
+        own = batch.batch_idx == number
         labels = batch.labels[own].tolist()
         pictures.append(draw_boxes(image.numpy(), batch.boxes[own].numpy(), labels, [classes[i].name for i in labels]))
     save_image(path, sheet(pictures))

@@ -7,9 +7,9 @@ import pytest
 
 import detector
 from detector.ablation.study import check_variant, read_study
+from detector.config.settings import AblateSettings
 from detector.data.dataset import open_for_training
 from detector.model.attention import KINDS
-from detector.settings import AblateSettings
 from tests.support import ANNOTATIONS, command, edit_json, flags
 
 PLUGIN = """

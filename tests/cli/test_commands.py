@@ -81,7 +81,7 @@ def test_a_wheel_trains_on_the_demo_with_its_own_configs(monkeypatch):
     modules = {path.relative_to(ROOT) for path in ROOT.glob("detector/**/*.*") if path.suffix != ".pyc"}
     assert all(Path("site", path).exists() for path in modules)
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
-    assert "site" in run([sys.executable, "-c", "from detector.files import CONFIGS; print(CONFIGS)"]).stdout
+    assert "site" in run([sys.executable, "-c", "from detector.runtime.files import CONFIGS; print(CONFIGS)"]).stdout
     run(["site/bin/detector", "train", *flags(data="demo", epochs=1, imgsz=64, batch=64, val_every=0)])
     assert Path("runs/train/last.safetensors").exists()
 

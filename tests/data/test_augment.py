@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detector.boxes import letterbox
 from detector.data import augment, cache, records
 from detector.data.augment import Augmentation, Sampler
 from detector.data.cache import ImageCache
 from detector.data.dataset import open_dataset
+from detector.ops.letterbox import letterbox
 
 EVERYTHING = Augmentation(mosaic=0.7, zoom=0.5, shift=0.2, hue=0.02, saturation=0.3, brightness=0.3, flip=0.5)
 

@@ -24,7 +24,7 @@ def content(data):
             own = split.objects.of(position)
             names = [dataset.classes[label].name for label in own.labels]
             rows = zip(names, own.xywh.round(3).tolist(), own.areas.round(1), own.crowd, own.usable, strict=True)
-            found[name][hash(read_image(file, split.images.turned[position]).tobytes())] = sorted(rows)
+            found[name][hash(read_image(file, split.images.apply_exif[position]).tobytes())] = sorted(rows)
     return found
 
 
@@ -237,7 +237,7 @@ def test_exif_rotation_follows_the_stated_size(orientation, stated, turns, ambig
     Path("labels.json").write_text(json.dumps({"images": [image], "categories": [{"id": 1, "name": "a"}]}))
     dataset = open_dataset("labels.json")
     images = dataset.splits["all"].images
-    assert np.array_equal(read_image("a.png", images.turned[0]), np.rot90(pixels, turns))
+    assert np.array_equal(read_image("a.png", images.apply_exif[0]), np.rot90(pixels, turns))
     assert tuple(images.sizes[0]) == np.rot90(pixels, turns).shape[:2]
     assert [problem.kind for problem in dataset.problems] == ["ambiguous_rotation"] * ambiguous
 

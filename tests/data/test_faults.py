@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from detector import UserError, limits
+from detector import UserError
+from detector.config.yaml_files import dump_yaml, read_yaml
 from detector.data.dataset import open_dataset
 from detector.model.builder import build
 from detector.model.spec import Architecture, read_spec
-from detector.yaml_files import dump_yaml, read_yaml
+from detector.runtime import limits
 from tests.support import ANNOTATIONS, edit_json, run
 
 

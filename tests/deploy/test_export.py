@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import detector
-from detector.boxes import letterbox
 from detector.data.images import read_image
-from detector.deploy import graph, quantise
+from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
 from detector.model.attention import KINDS
 from detector.model.deployed import all_cells
+from detector.ops.letterbox import letterbox
 from tests.support import ROOT, liven, network, run, save
 
 
@@ -69,11 +69,11 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dynamic):
-    body, _ = graph.trace(liven(network(), 64), (64, 96), dynamic, raw=False)
+    body, _ = onnx_graph.trace(liven(network(), 64), (64, 96), dynamic, raw=False)
     images = made_up_images(2, (64, 96))
-    tiled = quantise.to_int8(body, images)
-    monkeypatch.setattr(quantise, "tile_for_resize", lambda model: model)
-    resized = quantise.to_int8(body, images)
+    tiled = int8.to_int8(body, images)
+    monkeypatch.setattr(int8, "tile_for_resize", lambda model: model)
+    resized = int8.to_int8(body, images)
     assert [[node.op_type for node in m.graph.node].count("Resize") for m in (tiled, resized)] == [0, 2]
     feed = {"images": as_input(made_up_images(3, (160, 32)) if dynamic else images[:1])}
     outputs = (open_session(model.SerializeToString()).run(None, feed) for model in (tiled, resized))
@@ -104,8 +104,8 @@ def baked_batch(model):
 
 @pytest.mark.parametrize("damage", [wrong_weight, worst_first, baked_batch])
 def test_the_check_catches_a_damaged_export(cli, learnt, monkeypatch, damage):
-    join = graph.join
-    monkeypatch.setattr(graph, "join", lambda *call: (model := join(*call), damage(model))[0])
+    join = onnx_graph.join
+    monkeypatch.setattr(onnx_graph, "join", lambda *call: (model := join(*call), damage(model))[0])
     Path("m.onnx").write_bytes(b"the older file")
     failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--dynamic")
     assert failed.status == 1 and "failed its check" in failed.err

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import detector
-from detector.boxes import corners, iou, letterbox
 from detector.inference import sources
 from detector.model.attention import KINDS
+from detector.ops.boxes import iou, xywh_to_xyxy
+from detector.ops.letterbox import letterbox
 from tests.support import ANNOTATIONS, liven, network, save
 
 
@@ -36,7 +37,8 @@ def test_boxes_are_in_the_images_own_pixels(learnt):
     (found,) = detector.load(learnt.weights).predict(wide)
     assert (found.width, found.height) == (540, 480)
     assert (
-        iou(np.array([found.detections[0].box]), (corners(np.array(truth)) + np.array([20, 0, 20, 0])) * 3).max() > 0.7
+        iou(np.array([found.detections[0].box]), (xywh_to_xyxy(np.array(truth)) + np.array([20, 0, 20, 0])) * 3).max()
+        > 0.7
     )
 
 

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 import detector
-from detector.checkpoint import load_checkpoint
+from detector.weights.checkpoint import load_checkpoint
 from tests.support import ANNOTATIONS, edit_json, flags, run
 
 # Each rank records its own final state. With STOP set, both stop before that step.
 SCRIPT = """
 import os, sys, torch
 from detector.cli import main
-from detector.training.learner import Learner
+from detector.training.step import Learner
 step, end_epoch = Learner.step, Learner.end_epoch
 def stopping(self, batches, number):
     if str(number) == os.environ.get("STOP"):

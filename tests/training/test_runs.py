@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import detector
-from detector.checkpoint import load_checkpoint
 from detector.data.demo import generate
-from detector.files import sole_writer
+from detector.runtime.files import sole_writer
 from detector.training.folder import RunFolder
-from detector.training.learner import Learner
+from detector.training.step import Learner
+from detector.weights.checkpoint import load_checkpoint
 from tests.support import ANNOTATIONS, QUICK, TINY, command, edit_json, flags
 
 # Dropout, accumulation and changing sizes all have state that a resumed run must get right.

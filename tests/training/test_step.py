@@ -4,15 +4,15 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from detector.config.recipe import fit_recipe
+from detector.config.settings import TrainSettings
 from detector.data.loader import Batch
-from detector.hardware import fast_dtype
 from detector.model.attention import KINDS
-from detector.settings import TrainSettings
-from detector.training import learner as learner_module
+from detector.runtime.hardware import fast_dtype
+from detector.training import step as learner_module
 from detector.training.distributed import World
-from detector.training.learner import Learner
 from detector.training.optimizer import Optimizer, orthogonalise
-from detector.training.recipe import fit_recipe
+from detector.training.step import Learner
 from tests.support import network
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from detector.errors import UserError
-from detector.files import existing
 from detector.model.attention.area import Area
 from detector.model.attention.base import Attention
 from detector.model.attention.c2psa import C2PSA
@@ -20,6 +19,7 @@ from detector.model.attention.linear import Linear
 from detector.model.attention.psa import PSA
 from detector.model.attention.se import SE
 from detector.model.attention.window import Window
+from detector.runtime.files import existing
 
 KINDS: dict[str, type[Attention]] = {
     "se": SE,

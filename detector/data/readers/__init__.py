@@ -1,0 +1,1 @@
+"""Find a data set's splits, and read each format of labels."""

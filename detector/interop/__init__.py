@@ -1,1 +1,0 @@
-"""Read Ultralytics YOLO26 weights, without Ultralytics and without running anything from the file."""

@@ -1,0 +1,99 @@
+"""The assembled network. `builder.build` makes one."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from detector.model.attention.base import Attention
+from detector.model.blocks import Block, untouched
+from detector.model.head import Branch
+from detector.model.spec import Architecture
+from detector.ops.anchors import Predictions
+
+
+class Slot(nn.Module):
+    """Holds one attention layer under its kind's name, so that no other kind's weights can load into it."""
+
+    def __init__(self, kind: str, layer: Attention, channels: int, gated: bool) -> None:
+        super().__init__()
+        self.kind = kind
+        self.add_module(f"as_{kind}", layer)
+        self.gate = nn.Parameter(torch.zeros(channels)) if gated else None
+
+    @property
+    def layer(self) -> Attention:
+        return getattr(self, f"as_{self.kind}")
+
+    def forward(self, x: Tensor, source: Tensor | None) -> Tensor:
+        y = self.layer(x, x if source is None else source)
+        return y if self.gate is None else x + self.gate.view(1, -1, 1, 1).to(x.dtype) * (y - x)
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """A node's place in the graph."""
+
+    name: str
+    type: str
+    inputs: tuple[str, ...]  # none: it reads the image, or the backbone
+    stride: int
+    inner: bool = False  # whether its attention runs inside its units
+    source: str | None = None  # the node that its attention reads keys from
+
+
+class Node(nn.Module):
+    def __init__(self, wiring: Wiring, block: Block, slots: Sequence[Slot]) -> None:
+        super().__init__()
+        self.wiring, self.block = wiring, block
+        self.attention = nn.ModuleList(slots)
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [slot for slot in self.attention if isinstance(slot, Slot)]
+
+    def forward(self, x: Tensor, source: Tensor | None) -> Tensor:
+        if self.wiring.inner:
+            return self.block(x, lambda number, y: self.attention[number](y, source))
+        x = self.block(x, untouched)
+        return self.attention[0](x, source) if self.attention else x
+
+
+class Detector(nn.Module):
+    """Takes RGB images in 0 to 1, as [batch, 3, height, width]."""
+
+    def __init__(
+        self, architecture: Architecture, backbone: nn.Module | None, nodes: Sequence[Node], branch: Branch
+    ) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.backbone = backbone
+        self.nodes = nn.ModuleDict({node.wiring.name: node for node in nodes})
+        self.many = branch  # learns from many cells an object, and is dropped for deployment
+        self.one = copy.deepcopy(branch)  # learns from one cell an object, so it needs no NMS
+        strides = {node.wiring.name: node.wiring.stride for node in nodes}
+        self.levels = tuple(strides[name] for name in architecture.spec.head)
+        self.stride = max(strides.values())
+
+    @property
+    def named_nodes(self) -> dict[str, Node]:
+        return {name: node for name, node in self.nodes.items() if isinstance(node, Node)}
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The maps that the head reads."""
+        taps = self.backbone(images) if self.backbone is not None else {}
+        maps: dict[str, Tensor] = {}
+        for name, node in self.named_nodes.items():
+            wiring = node.wiring
+            start = taps[wiring.stride] if wiring.type == "backbone" else images
+            inputs = [maps[other] for other in wiring.inputs] or [start]
+            x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
+            maps[name] = node(x, maps[wiring.source] if wiring.source else None)
+        return [maps[name] for name in self.architecture.spec.head]
+
+    def forward(self, images: Tensor) -> tuple[Predictions, Predictions]:
+        """The one-to-many and the one-to-one predictions."""
+        features = self.features(images)
+        return self.many(features), self.one(features)

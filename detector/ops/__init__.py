@@ -1,0 +1,1 @@
+"""Boxes, letterboxing and anchors. Only `anchors` imports torch."""

@@ -1,0 +1,58 @@
+"""Fit an image to the network's input. Boxes are xyxy in pixels; sizes are (height, width)."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from detector.errors import UserError
+
+GREY = 114
+
+
+class Placement(NamedTuple):
+    """Where an image of `size` lies in its letterbox."""
+
+    size: tuple[int, int]
+    scaled: tuple[int, int]
+    left: int
+    top: int
+
+    def _map(self) -> tuple[np.ndarray, np.ndarray]:
+        gain = [self.scaled[1] / self.size[1], self.scaled[0] / self.size[0]]
+        return np.array(gain * 2), np.array([self.left, self.top] * 2)
+
+    def to_input(self, boxes: np.ndarray) -> np.ndarray:
+        gain, offset = self._map()
+        return boxes * gain + offset
+
+    def to_image(self, boxes: np.ndarray) -> np.ndarray:
+        gain, offset = self._map()
+        return np.clip((boxes - offset) / gain, 0, self.size[::-1] * 2)
+
+
+def fitted(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int]:
+    """The largest size of the same shape that fits the frame."""
+    gain = min(frame[0] / size[0], frame[1] / size[1])
+    return max(round(size[0] * gain), 1), max(round(size[1] * gain), 1)
+
+
+def letterbox(image: np.ndarray, frame: tuple[int, int]) -> tuple[np.ndarray, Placement]:
+    """Scale an image to fit the frame, and centre it on grey."""
+    size = image.shape[0], image.shape[1]
+    height, width = fitted(size, frame)
+    top, left = (frame[0] - height) // 2, (frame[1] - width) // 2
+    canvas = np.full((*frame, 3), GREY, np.uint8)
+    canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height))
+    return canvas, Placement(size, (height, width), left, top)
+
+
+def check_size(size: tuple[int, int], stride: int, least: int = 1) -> None:
+    """Refuse an input size that the network's stride does not divide, or that is under `least` strides."""
+    for side in size:
+        if side % stride or side < least * stride:
+            nearest = sorted({max(side // stride + step, least) * stride for step in (0, 1)})
+            raise UserError(
+                f"--imgsz {side} does not fit the model's stride: it must be a multiple of {stride}, "
+                f"and at least {least * stride}. Use {' or '.join(map(str, nearest))}."
+            )

@@ -1,0 +1,1 @@
+"""Files, the console, the hardware and the limits on input."""

@@ -1,0 +1,123 @@
+"""Files that are written whole or not at all, folders with one writer, and the shipped configs."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from detector.errors import UserError, unknown
+from detector.runtime import limits
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds the configs inside the package; a checkout holds them beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{os.getpid()}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write(path, json.dumps(value, indent=1) + "\n")
+
+
+def existing(path: str | Path, what: str) -> Path:
+    """Return the path, or refuse it with the nearest name in its folder."""
+    path = Path(path).expanduser()
+    if os.path.exists(path):
+        return path
+    siblings = os.listdir(path.parent)[:5000] if os.path.isdir(path.parent) else []
+    nearest = get_close_matches(path.name, siblings, n=1)
+    guess = f" Did you mean {path.parent / nearest[0]}?" if nearest else " Check the path."
+    raise UserError(f"{what} {path} does not exist.{guess}")
+
+
+def read_bounded(path: Path, limit: int, what: str) -> bytes:
+    path = existing(path, what)
+    if not path.is_file():
+        raise UserError(f"{what} {path} is not a file.")
+    if (size := path.stat().st_size) > limit:
+        raise UserError(f"{what} {path} has {size:,} bytes, past the limit of {limit:,}. Split it or trim it.")
+    return path.read_bytes()
+
+
+def read_json(path: Path, what: str, **options: Any) -> Any:
+    try:
+        return json.loads(read_bounded(path, limits.ANNOTATION_BYTES, what), **options)
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be read as JSON. Export it again.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}. Fix it there, or export it again.") from None
+
+
+def find_config(name: str | Path, kind: str, near: Path = Path()) -> Path:
+    """Resolve a path, or the name of a file shipped in `configs/<kind>`."""
+    shipped = {path.stem: path for path in sorted((CONFIGS / kind).glob("*.yaml"))}
+    if str(name) in shipped:
+        return shipped[str(name)]
+    path = near / Path(name).expanduser()
+    if os.path.isfile(path):
+        return path
+    if Path(name).name == str(name) and Path(name).stem in shipped and path.suffix == ".yaml":
+        return shipped[Path(name).stem]
+    if path.suffix:
+        existing(path, "The file")
+    raise UserError(f"There is no file {path}, and it is an {unknown(f'name in configs/{kind}', str(name), shipped)}")
+
+
+def claim_folder(first: Path) -> Path:
+    """Create the first free one of `first`, `first2`, `first3` and so on."""
+    for number in itertools.count(1):
+        folder = first.with_name(f"{first.name}{number if number > 1 else ''}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold a folder against other processes. The system lets go of it if this one is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another process is writing to {folder}. Wait for it, or choose another --out.") from None
+    try:
+        for left in folder.glob(".partial-*"):
+            left.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

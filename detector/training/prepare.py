@@ -1,0 +1,114 @@
+"""Turn settings into a run that is ready to start. Every refusal comes from here, before anything is written."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from detector.config.recipe import fit_recipe
+from detector.config.schema import parse
+from detector.config.settings import TrainSettings
+from detector.data.dataset import open_for_training
+from detector.data.records import Dataset
+from detector.errors import UserError
+from detector.model.builder import build
+from detector.model.detector import Detector
+from detector.model.summary import warn_of_cost
+from detector.ops.letterbox import check_size
+from detector.runtime.files import file_digest
+from detector.training.folder import FREE, Progress, RunFolder, RunRecord, plain_settings
+from detector.weights import transfer
+from detector.weights.checkpoint import Checkpoint
+from detector.weights.loading import DEFAULT_IMGSZ, choose_architecture, open_weights
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: TrainSettings
+    record: RunRecord
+    dataset: Dataset
+    model: Detector
+    progress: Progress
+
+
+def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None = None) -> Setup:
+    """A new run."""
+    if settings.data is None:
+        raise UserError("--data is required: a data set's folder, a data YAML, an annotation file, or `demo`.")
+    start = open_weights(settings.weights) if settings.weights else None
+    architecture = choose_architecture(settings, start)
+    name = str(settings.model or settings.weights or "default")
+    imgsz = settings.imgsz or (start.imgsz if start else DEFAULT_IMGSZ)
+    # The model's mistakes show in a moment, and checking a large data set takes minutes.
+    check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several cells
+
+    dataset = dataset or open_for_training(settings.data)
+    backbone = architecture.spec.backbone
+    download = (
+        backbone is not None and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone)
+    )
+    model = build(architecture, len(dataset.classes), settings.seed, download, name)
+    loaded = {key for key in model.state_dict() if download and key.startswith("backbone.")}
+    if start:
+        done = transfer.transfer(model, dataset.classes, start)
+        transfer.report(done, start, dataset.classes)
+        loaded.update(done.loaded)
+    if settings.freeze and not loaded:
+        raise UserError("--freeze would hold random weights fixed. Add --weights, or leave it out.")
+    transfer.freeze(model, settings.freeze)
+    warn_of_cost(model, (imgsz, imgsz))
+
+    recipe = fit_recipe(settings, len(dataset.splits["train"]), imgsz, model.stride, processes)
+    if settings.patience and not recipe.val_every:
+        raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")
+    fitted = {key: getattr(recipe, key) for key in ("batch", "accumulate", "lr", "weight_decay", "warmup", "val_every")}
+    fitted |= {"imgsz": imgsz, "scale": architecture.scale}
+    digest = file_digest(start.source) if start and start.source else None
+    record = RunRecord(
+        plain_settings(settings) | fitted, architecture, recipe, dataset.fingerprint(), digest, processes
+    )
+    parameters = dict(model.named_parameters())
+    shares = {key: settings.loaded_lr for key in parameters if key in loaded}
+    frozen = [key for key, parameter in parameters.items() if not parameter.requires_grad]
+    return Setup(settings.model_copy(update=fitted), record, dataset, model, Progress({}, [], shares, frozen))
+
+
+def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dataset: Dataset | None = None) -> Setup:
+    """The run in a folder, from its last checkpoint, or afresh if it has none."""
+    record = folder.read_record()
+    if record is None:
+        if folder.holds_run():
+            raise UserError(f"{folder.path} has weights but no run.json, so it cannot resume. Use another --out.")
+        return prepare(given, processes, dataset)
+    folder.check_settings(record, given)
+    asked = {key: getattr(given, key) for key in given.model_fields_set & (FREE | {"data", "weights"})}
+    settings = parse(
+        TrainSettings, record.settings | {k: v for k, v in asked.items() if v is not None}, str(folder.path)
+    )
+    _check_start(given, settings, record, folder)
+    if processes != record.processes:
+        raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {processes}")
+    dataset = dataset or open_for_training(str(settings.data))
+    if dataset.fingerprint() != record.data:
+        raise folder.refuse_change(f"--data {settings.data} has other images, labels or classes than it started with")
+    if not folder.has_progress():
+        return prepare(settings, processes, dataset)
+    progress = folder.read_progress()
+    model = build(record.architecture, len(dataset.classes), name=str(folder.path))
+    for key in progress.frozen:
+        model.get_parameter(key).requires_grad_(False)
+    return Setup(settings, record, dataset, model, progress)
+
+
+def _check_start(given: TrainSettings, settings: TrainSettings, record: RunRecord, folder: RunFolder) -> None:
+    """Refuse other weights or another network. Files that the run began from need not still exist."""
+    if given.weights is not None:
+        path = Path(given.weights).expanduser()
+        if not os.path.isfile(path) or file_digest(path) != record.weights:
+            raise folder.refuse_change(f"--weights {given.weights} is not the file that it started from")
+    named = [key for key in ("model", "attention", "scale") if getattr(given, key)]
+    if named:
+        changed = settings.model_copy(update={key: getattr(given, key) for key in named})
+        base = Checkpoint(record.architecture, [], 0, {}) if given.model is None else None
+        asked = choose_architecture(changed, base)
+        if (asked.spec, asked.scale) != (record.architecture.spec, record.architecture.scale):
+            raise folder.refuse_change(f"{' with '.join(f'--{key}' for key in named)} describes another network")

@@ -1,0 +1,131 @@
+"""`detector train`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from detector.config.settings import ExportSettings, TrainSettings
+from detector.data.records import Dataset
+from detector.errors import RunError, UserError
+from detector.evaluation.scores import Scores
+from detector.evaluation.validation import score_weights
+from detector.runtime.files import claim_folder, sole_writer
+from detector.runtime.hardware import choose_device
+from detector.training.distributed import World, join_world
+from detector.training.folder import RunFolder
+from detector.training.plots import plot_curves
+from detector.training.prepare import Setup, prepare, prepare_resumed
+from detector.training.trainer import Trainer, best_row
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    out: Path
+    last: Path
+    best: Path
+    epochs: int  # that were run, which early stopping may cut short
+    best_epoch: int
+    scores: Scores | None  # of `best`; None without validation
+    onnx: Path | None
+
+
+def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
+    """`dataset` is `settings.data`, for a caller that has opened it already."""
+    if settings.resume and settings.out is None:
+        raise UserError("--resume needs --out, the folder of the run to continue.")
+    named = RunFolder(Path(settings.out).expanduser()) if settings.out is not None else None
+    if named and named.path.exists() and not named.path.is_dir():
+        raise UserError(f"--out {named.path} is a file. Name a folder.")
+    record = named.read_record() if named and settings.resume else None
+    if named and record:
+        named.check_settings(record, settings)
+        if not settings.plugin and record.settings["plugin"]:
+            # A run's folder may come from someone else, so it names the files and never runs them by itself.
+            log.info(f"This run was started with --plugin {' '.join(record.settings['plugin'])}.")
+    device = choose_device(record.settings["device"] if record and settings.device == "auto" else settings.device)
+
+    with join_world(device) as world, ExitStack() as held:
+        # A new folder is made only once the settings and the data have passed.
+        locked = world.on_main(lambda: bool(named and named.path.exists() and _hold(named, settings.resume, held)))
+        if named and settings.resume:
+            setup = prepare_resumed(settings, named, world.size, dataset)
+        else:
+            setup = prepare(settings, world.size, dataset)
+        if len(set(world.gather((len(setup.progress.history), setup.record.data)))) > 1:
+            raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
+        folder = world.on_main(lambda: _begin(setup, named, locked, held))
+        with _running(setup, folder, world):
+            trainer = Trainer(setup, folder, world)
+            trainer.run()
+            return world.on_main(lambda: _finish(trainer))
+
+
+def _hold(folder: RunFolder, resume: bool, held: ExitStack) -> bool:
+    held.enter_context(sole_writer(folder.path))
+    if folder.holds_run() and not resume:
+        raise UserError(f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out.")
+    return True
+
+
+def _begin(setup: Setup, named: RunFolder | None, locked: bool, held: ExitStack) -> RunFolder:
+    folder = named or RunFolder(claim_folder(Path("runs/train")))
+    if not locked:
+        _hold(folder, False, held)
+    if not setup.progress.history:
+        folder.write_record(setup.record)
+    return folder
+
+
+@contextmanager
+def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
+    """Set the process up for speed, and turn the ways that a run can be cut short into advice."""
+    recipe, done = setup.record.recipe, len(setup.progress.history)
+    log.info(
+        f"{f'Resuming after epoch {done}' if done else 'Training'} on {len(setup.dataset.splits['train']):,} images of "
+        f"{len(setup.dataset.classes)} classes, on {world.device}: {recipe.epochs} epochs, batch {recipe.batch}, "
+        f"{recipe.sides[-1]} px. Writing to {folder.path}."
+    )
+    resume = f"Continue with `detector train --resume --out {folder.path}`."
+    tuned, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        with torch.random.fork_rng(devices=[world.device] if world.device.type == "cuda" else []):
+            yield
+    except KeyboardInterrupt:
+        log.warning(f"Stopped. {resume}")
+        raise
+    except OSError as error:
+        raise RunError(
+            f"{error}. The last good checkpoint is kept. Fix that, such as by freeing space. {resume}"
+        ) from None
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
+            raise
+        raise RunError(
+            f"Out of memory on {world.device}. Lower --batch (now {recipe.batch}; --accumulate makes up for it), "
+            f"--imgsz (now {recipe.sides[-1]}), --scale or --cache, or keep dense attention at stride 32."
+        ) from None
+    finally:
+        torch.backends.cudnn.benchmark = tuned
+
+
+def _finish(trainer: Trainer) -> Trained:
+    folder, dataset, history = trainer.folder, trainer.setup.dataset, trainer.history
+    plot_curves(history, folder.path / "curves.png")
+    scores = onnx = None
+    if trainer.recipe.val_every:
+        device = str(trainer.world.device)
+        scores = score_weights(folder.best, dataset.splits["val"], dataset.classes, device=device, out=folder.path)
+    if trainer.settings.export or (trainer.settings.export is None and scores):
+        from detector.deploy.export import export  # a run that does not export need not import ONNX
+
+        try:
+            onnx = export(ExportSettings(weights=folder.best)).file
+        except (UserError, RunError) as error:
+            log.warning(f"The run is complete, but has no ONNX file: {error}")
+    return Trained(folder.path, folder.last, folder.best, len(history), best_row(history)["epoch"], scores, onnx)

@@ -1,0 +1,1 @@
+"""Drawing on images, and figures."""

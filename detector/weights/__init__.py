@@ -1,0 +1,1 @@
+"""Weights files: ours and Ultralytics', and transfer from them."""

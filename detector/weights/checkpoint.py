@@ -1,0 +1,87 @@
+"""Weights files: safetensors, with the architecture, the classes and the image size in their metadata."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from detector.config.schema import Schema, parse
+from detector.errors import UserError, check_format, some
+from detector.model.builder import build
+from detector.model.detector import Detector
+from detector.model.spec import Architecture
+from detector.ops.categories import Category
+from detector.runtime.files import write
+
+FORMAT = 1
+
+
+class _Header(Schema):
+    format: int
+    architecture: Architecture
+    classes: list[tuple[int | str, str]]
+    imgsz: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    architecture: Architecture
+    classes: list[Category]
+    imgsz: int
+    tensors: Mapping[str, Tensor]
+    source: Path | None = None
+
+    def model(self) -> Detector:
+        model = build(self.architecture, len(self.classes), name=str(self.source))
+        wanted = model.state_dict()
+        wrong = wanted.keys() ^ self.tensors.keys()
+        wrong = wrong or {name for name, tensor in wanted.items() if tensor.shape != self.tensors[name].shape}
+        if wrong:
+            raise UserError(
+                f"{self.source}: its tensors do not fit the network that it describes: {some(sorted(wrong))}. "
+                "The file is damaged, or a plugin has changed since it was trained."
+            )
+        model.load_state_dict(self.tensors)
+        return model.eval()
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    header = {
+        "format": FORMAT,
+        "architecture": checkpoint.architecture.model_dump(mode="json"),
+        "classes": checkpoint.classes,
+        "imgsz": checkpoint.imgsz,
+    }
+    write_tensors(path, checkpoint.tensors, header)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    tensors, stored = read_tensors(path, FORMAT)
+    if "architecture" not in stored:
+        raise UserError(f"{path} holds a run's resume state, not weights. Use last.safetensors or best.safetensors.")
+    header = parse(_Header, stored, str(path))
+    return Checkpoint(header.architecture, [Category(*pair) for pair in header.classes], header.imgsz, tensors, path)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    dense = {
+        name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()
+    }
+    # One key, because safetensors orders several at random, and equal weights should make equal files.
+    write(path, safetensors.torch.save(dense, {"detector": json.dumps(header)}))
+
+
+def read_tensors(path: Path, supported: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get("detector", "{}"))
+            check_format(header.get("format") if isinstance(header, dict) else None, supported, path)
+            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise UserError(f"{path} is cut off, or is not a safetensors file ({error}). Copy it again.") from None

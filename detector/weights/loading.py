@@ -1,0 +1,37 @@
+"""Open weights of either origin, and choose the architecture that a command's settings describe."""
+
+from pathlib import Path
+
+from detector.config.settings import ModelSettings
+from detector.errors import UserError
+from detector.model.spec import Architecture, change_attention, read_spec, same_attention
+from detector.runtime.files import existing
+from detector.weights.checkpoint import Checkpoint, load_checkpoint
+from detector.weights.ultralytics import load_yolo26
+
+DEFAULT_IMGSZ = 640
+
+
+def open_weights(path: str | Path) -> Checkpoint:
+    path = existing(path, "The weights file")
+    if path.is_file() and path.suffix.lower() == ".safetensors":
+        return load_checkpoint(path)
+    if path.is_file() and path.suffix.lower() == ".pt":
+        return load_yolo26(path)
+    hint = " An ONNX file serves only val and predict." if path.suffix.lower() == ".onnx" else ""
+    raise UserError(f"{path} is not a weights file. Pass a run's best.safetensors, or a YOLO26 .pt.{hint}")
+
+
+def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Architecture:
+    """Attention that trained weights do not already have is gated, so that it starts as the identity."""
+    spec = start.architecture.spec if start and settings.model is None else read_spec(settings.model or "default")
+    spec = change_attention(spec, dict(settings.attention), "--attention")  # type: ignore[arg-type]
+    usual = "n" if "n" in spec.scales else next(iter(spec.scales), "n")
+    scale = settings.scale or (start.architecture.scale if start else usual)
+    if start is None:
+        pretrained = spec.backbone is not None and spec.backbone.pretrained
+        gated = [node for node in spec.attention if pretrained and spec.nodes[node].get("type") == "backbone"]
+    else:
+        stored = start.architecture
+        gated = [node for node in spec.attention if node in stored.gated or not same_attention(spec, stored.spec, node)]
+    return Architecture(spec=spec, scale=scale, gated=gated)

@@ -1,0 +1,110 @@
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import detector
+from detector.config.settings import TrainSettings
+from detector.model.attention import KINDS
+from detector.model.deployed import all_cells
+from detector.training.prepare import prepare
+from detector.weights.checkpoint import load_checkpoint
+from tests.support import ANNOTATIONS, QUICK, edit_json, flags
+
+TUNE = {key: value for key, value in QUICK.items() if key != "model"}
+
+
+@pytest.mark.parametrize(("kind", "at"), [*((kind, "after") for kind in KINDS), ("psa", "inner"), ("cross", "inner")])
+def test_added_attention_starts_as_the_identity_and_then_learns(learnt, few, kind, at):
+    settings = TUNE | {"data": few, "weights": learnt.weights, "attention": {"out4": {"type": kind, "at": at}}}
+    images = torch.rand(2, 3, 64, 96)
+    before = all_cells(load_checkpoint(learnt.weights).model(), images)
+    torch.testing.assert_close(
+        all_cells(prepare(TrainSettings(**settings)).model.eval(), images), before, rtol=0, atol=1e-4
+    )
+    trained = load_checkpoint(detector.train(**settings | {"epochs": 1}).last)
+    assert trained.architecture.gated == ["out4"]
+    model = trained.model()
+    with_it = all_cells(model, images)
+    model.nodes["out4"].slots[0].gate.data.zero_()
+    assert (all_cells(model, images) - with_it).abs().max() > 1e-4
+
+
+def test_classes_keep_their_rows_by_name(learnt, data):
+    names = ["triangle", "blob", "circle"]
+    for split in ("train", "valid"):
+        edit_json(
+            data / split / ANNOTATIONS,
+            lambda coco: [c.update(name=n) for c, n in zip(coco["categories"], names, strict=True)],
+        )
+    own, old = (
+        prepare(TrainSettings(data=data, weights=learnt.weights)).model.state_dict(),
+        load_checkpoint(learnt.weights).tensors,
+    )
+    for name in ("one.classes.0.4.weight", "many.classes.2.4.bias"):
+        assert torch.equal(own[name][[0, 2]], old[name][[2, 0]])
+        assert not torch.equal(own[name][1], old[name][1])
+
+
+def test_the_report_and_a_poor_match(cli, learnt, few):
+    start = ["train", *flags(data=few, weights=learnt.weights, **TUNE | {"epochs": 1})]
+    changed = cli(*start, "--attention", "p3=none", "out3=eca").err
+    assert "New: attention on out3. Left out: attention on p3." in changed and "poor match" not in changed
+    assert "poor match" in cli(*start, "--model", "default").err
+
+
+def test_frozen_nodes_end_as_they_began(learnt, few):
+    run = detector.train(data=few, weights=learnt.weights, freeze=["backbone", "out3"], attention=["p2=eca"], **TUNE)
+    old, new = load_checkpoint(learnt.weights).tensors, load_checkpoint(run.last).tensors
+    moving = ("many.", "one.", "nodes.mid4.", "nodes.out3_down.", "nodes.out4", "nodes.out5.")
+    for name in old:
+        if not name.startswith(moving):
+            assert torch.equal(old[name], new[name]), name
+        elif name.endswith("running_mean"):
+            assert not torch.equal(old[name], new[name]), name
+    assert new["nodes.p2.attention.0.gate"].any()
+
+
+def test_freeze_mistakes(cli, learnt, few):
+    assert cli("train", "--data", few, "--weights", learnt.weights, "--freeze", "p33").refused("Did you mean 'p3'")
+    assert cli("train", "--data", few, "--freeze", "p3").refused("--weights")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the download, and lists each one that is asked for."""
+    import timm
+
+    create, asked = timm.create_model, []
+
+    def create_model(name, pretrained=False, **options):
+        asked.extend([name] * pretrained)
+        return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", create_model)
+    return asked
+
+
+def test_a_timm_backbone_trains_exports_and_loads_with_no_download(hub, few):
+    run = detector.train(data=few, **QUICK | {"model": "resnet18", "epochs": 1, "freeze": "backbone"})
+    assert detector.export(weights=run.last, dynamic=True).error.logit < 1e-3
+    checkpoint = load_checkpoint(run.last)
+    assert hub == ["resnet18.a1_in1k"] and checkpoint.architecture.gated == ["p3", "p4", "p5"]
+    backbone, images = checkpoint.model().backbone, torch.rand(1, 3, 64, 64)
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    torch.testing.assert_close(backbone(images)[8], backbone.model((images - mean) / std)[1])
+
+
+def test_timm_mistakes(cli, few, monkeypatch):
+    import timm.models._builder
+
+    def offline(*_, **__):
+        raise OSError("no route")
+
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", offline)
+    assert cli("train", "--data", few, "--model", "resnet18").refused("could not be downloaded", "pretrained: false")
+    Path("typo.yaml").write_text("base: resnet18\nbackbone: {timm: resnet188}")
+    assert cli("info", "--model", "typo.yaml").refused("resnet18")
+    monkeypatch.setitem(sys.modules, "timm", None)
+    assert cli("info", "--model", "resnet18").refused("pip install timm")
