@@ -32,7 +32,8 @@ def generate(path: Path, images: int, boxes: int) -> None:
 
 def watch_workers(path: Path) -> None:
     """Print the workers' private memory at each tenth of an epoch. Every record points at one small picture."""
-    from detector.data.augment import Augmentation, Sampler
+    from detector.config.recipe import Augmentation
+    from detector.data.augment import Sampler
     from detector.data.cache import ImageCache
     from detector.data.dataset import open_split
     from detector.data.loader import Request, load_batches
@@ -42,7 +43,8 @@ def watch_workers(path: Path) -> None:
     cv2.imwrite(str(picture := path.with_suffix(".jpg")), np.zeros((24, 32, 3), np.uint8))
     split = replace(split, images=replace(split.images, files=texts([str(picture)] * len(split))))
     sampler = Sampler(split, ImageCache(split.images, SIDE, 2**26, workers=2), seed=0)
-    requests = [Request(0, range(i, i + 64), SIDE, Augmentation(mosaic=1)) for i in range(0, len(split), 64)]
+    mosaic = Augmentation(zoom=0, shift=0, hue=0, saturation=0, brightness=0, flip=0)
+    requests = [Request(0, range(i, i + 64), SIDE, mosaic) for i in range(0, len(split), 64)]
     samples = []
     for number, _ in enumerate(load_batches(sampler, requests, workers=2, pin=False), 1):
         if number % (len(requests) // 10) == 0:

@@ -18,26 +18,31 @@ def run(system: str) -> None:
 
     import torch
 
+    from detector.config.recipe import Losses
     from detector.loss.candidates import Targets
-    from detector.loss.criterion import Balance, detection_loss
-    from detector.ops.anchors import Predictions, make_grid
+    from detector.loss.criterion import Criterion
+    from detector.ops.anchors import Predictions
 
     torch.manual_seed(0)
-    grid = make_grid((SIDE, SIDE), LEVELS, torch.device("cpu"))
-    count, cells = BATCH * BOXES, len(grid.centres)
+    count, anchors = BATCH * BOXES, sum((SIDE // stride) ** 2 for stride in LEVELS)
     sides = 8 * 32 ** torch.rand(count, 1) * 2 ** (torch.rand(count, 2) - 0.5)  # log-uniform, about 8 to 256 px
     centres = sides / 2 + torch.rand(count, 2) * (SIDE - sides)
     labels, images = torch.randint(CLASSES, (count,)), torch.arange(count) // BOXES
     layout = (lambda x: x) if system == "ours" else (lambda x: x.mT.contiguous())  # each as its own head gives them
     heads = [
-        [layout(x).requires_grad_() for x in (4 * torch.rand(BATCH, cells, 4), torch.randn(BATCH, cells, CLASSES) - 4)]
+        [
+            layout(x).requires_grad_()
+            for x in (4 * torch.rand(BATCH, anchors, 4), torch.randn(BATCH, anchors, CLASSES) - 4)
+        ]
         for _ in range(2)
     ]
     if system == "ours":
         targets = Targets(torch.cat([centres - sides / 2, centres + sides / 2], 1), labels, images)
+        ours = Criterion(Losses(), LEVELS)
 
         def loss() -> torch.Tensor:
-            return detection_loss(Predictions(*heads[0]), Predictions(*heads[1]), targets, grid, Balance())
+            losses = ours([Predictions(*head) for head in heads], targets, (SIDE, SIDE))
+            return torch.stack([loss.value for loss in losses.values()])
     else:
         import peer  # noqa: F401  (keeps the peer offline)
         from ultralytics.cfg import get_cfg

@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from detector.config.schema import parse
+from detector.config.schema import S
 from detector.config.settings import (
     AblateSettings,
     ExportSettings,
@@ -27,34 +27,30 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-S = TypeVar("S", bound=Settings)
 
 
-def use_plugins(settings: Settings) -> None:
-    if settings.plugin:  # the table of kinds imports torch
+def settle(schema: type[S], given: Mapping[str, Any]) -> S:
+    """Validate a call's settings, and run the plugins that they name."""
+    settings = resolve(schema, given)
+    if isinstance(settings, Settings) and settings.plugin:  # the table of kinds imports torch
         from detector.model.attention import load_plugins
 
         load_plugins(as_list(settings.plugin))
+    return settings
 
 
 def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
-    """Give a function the fields of its settings as keywords, for type checkers too."""
+    """Give a function the fields of its settings as keywords, for type checkers and for `help` too."""
 
     def decorate(work: Callable[[S], R]) -> Callable[P, R]:
         @functools.wraps(work)
         def call(**keywords: Any) -> R:
-            settings = resolve(cast(type[S], schema), keywords)
-            use_plugins(settings)
-            return work(settings)
+            return work(settle(cast(type[S], schema), keywords))
 
-        call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=field.annotation).replace(
-                    default=inspect.Parameter.empty if field.is_required() else field.default
-                )
-                for name, field in cast(type[S], schema).model_fields.items()
-            ]
-        )
+        fields = cast(type[S], schema).model_fields
+        arguments = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
+        call.__doc__ = f"{work.__doc__}\n\nArgs:{arguments}"
+        call.__signature__ = inspect.signature(schema).replace(return_annotation=work.__annotations__["return"])  # type: ignore[attr-defined]
         return cast(Callable[P, R], call)
 
     return decorate
@@ -99,10 +95,16 @@ def load(
     device: str | int = "auto",
     plugin: Sequence[str | Path] | str | Path = (),
 ) -> "Predictor":
-    """Open our `.safetensors` or `.onnx`, or a YOLO26 `.pt`, for prediction."""
+    """Open weights for prediction.
+
+    Args:
+        weights: Our `.safetensors` or `.onnx`, or an Ultralytics `.pt`.
+        imgsz: One side, or a height and a width. The default is the size stored with the weights.
+        device: auto, cpu, mps, cuda, or a GPU's number.
+        plugin: Python files that register the kinds of attention that the weights use.
+    """
     from detector.inference.predictor import open_predictor
 
     given = {"weights": weights, "imgsz": imgsz, "device": device, "plugin": plugin, "source": []}
-    settings = parse(PredictSettings, given, "Settings")
-    use_plugins(settings)
+    settings = settle(PredictSettings, given)
     return open_predictor(settings.weights, settings.imgsz, settings.device)

@@ -32,8 +32,9 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     return f"unknown {what} {brief(name)}.{guess} Choose from: {some(valid, 24) or 'nothing'}."
 
 
-def check_format(found: object, supported: int, source: object) -> None:
-    """Refuse a stored file whose format version this release cannot read."""
+def check_format(header: object, supported: int, source: object) -> int:
+    """Refuse a stored file whose format version this release cannot read. Takes the version out of `header`."""
+    found = header.pop("format", None) if isinstance(header, dict) else None
     if not isinstance(found, int) or found < 1:
         raise UserError(f"{source} has no valid format version, so it is damaged or was not written by detector.")
     if found > supported:
@@ -41,3 +42,4 @@ def check_format(found: object, supported: int, source: object) -> None:
             f"{source} has format version {found}, newer than the {supported} that this release reads. "
             "Upgrade detector to open it."
         )
+    return found

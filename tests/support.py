@@ -46,7 +46,20 @@ def liven(model, size=64):
         for name, buffer in model.named_buffers():
             if name.endswith("running_var"):
                 buffer += 0.01  # or a deep random network is chaotic, and magnifies rounding
+    if hasattr(model, "head"):  # ours, and not Ultralytics'
+        model.head.share_boxes()
     return model.eval()
+
+
+def all_anchors_of(model, images):
+    """A plain statement of decoding, on the unfolded network: [batch, anchors, 4 + classes]."""
+    maps, rows = model.head.one2one(model.features(images)), []
+    for stride, distances, logits in zip(model.levels, maps, maps[len(model.levels) :], strict=False):
+        y, x = torch.meshgrid(*(torch.arange(side) + 0.5 for side in logits.shape[2:]), indexing="ij")
+        left, top, right, bottom = distances.unbind(1)
+        boxes = stride * torch.stack([x - left, y - top, x + right, y + bottom], 1)
+        rows.append(torch.cat([boxes, logits.sigmoid()], 1).flatten(2).mT)
+    return torch.cat(rows, 1).detach()
 
 
 def save(model, path, imgsz=64):

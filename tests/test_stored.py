@@ -48,5 +48,5 @@ def test_newer_formats_are_refused(cli):
         tensors, header = read_tensors(Path(f"run/{name}.safetensors"), 1)
         write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": 2})
         assert cli(*command).refused(f"{name}.safetensors", "version 2", "Upgrade")
-    edit_json(Path("run/run.json"), lambda record: record.update(format=2))
-    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 2")
+    edit_json(Path("run/run.json"), lambda record: record.update(format=3))
+    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 3")

@@ -27,21 +27,18 @@ log = logging.getLogger(__name__)
 
 def ablate(settings: AblateSettings) -> Report:
     variants, out = read_study(settings.study), Path(settings.out).expanduser()
-    if settings.data is None:
-        raise UserError("--data is required: a data set's folder, a data YAML, an annotation file, or `demo`.")
     if RunFolder(out).holds_run():
         raise UserError(f"{out} holds a training run. Give the study another --out.")
     if (earlier := out / "report.json").exists():
-        stored = read_json(earlier, "The report")
-        check_format(stored.get("format") if isinstance(stored, dict) else None, FORMAT, earlier)
+        check_format(read_json(earlier, "The report"), FORMAT, earlier)
     devices = _devices(str(settings.device))
     # Runs are keyed by the kind of device, so that a study may resume on fewer GPUs, or on others.
     settings = settings.model_copy(update={"device": torch.device(devices[0]).type})
-    dataset = open_for_training(str(settings.data))
+    dataset = open_for_training(settings.require_data())
 
     setups = {name: check_variant(name, variant, settings, dataset) for name, variant in variants.items()}
     first = next(iter(setups.values())).record
-    size = first.recipe.sides[-1], first.recipe.sides[-1]
+    size = first.settings["imgsz"], first.settings["imgsz"]
     jobs = {name: plan(name, setup, settings.seeds, out) for name, setup in setups.items()}
     costs = {name: summarise(setup.model, size) for name, setup in setups.items()}
     waiting = [own[seed] for seed in range(settings.seeds) for own in jobs.values() if not stored_scores(own[seed])]

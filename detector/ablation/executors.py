@@ -15,7 +15,7 @@ import torch
 
 from detector.ablation.results import FORMAT
 from detector.ablation.study import Job
-from detector.config.settings import TrainSettings
+from detector.config.settings import Hardware, TrainSettings
 from detector.data.augment import Sampler
 from detector.data.cache import ImageCache
 from detector.data.loader import make_batch
@@ -23,10 +23,11 @@ from detector.data.records import Dataset
 from detector.errors import check_format
 from detector.evaluation.validation import score_weights
 from detector.runtime.files import read_json, write_json
+from detector.training.batches import requests
 from detector.training.distributed import World
 from detector.training.folder import plain_settings
 from detector.training.prepare import Setup
-from detector.training.step import Learner
+from detector.training.step import Step
 from detector.training.train import train
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def stored_scores(job: Job) -> dict[str, float] | None:
     if not path.exists():
         return None
     result = read_json(path, "The run's result")
-    check_format(result.pop("format", None), FORMAT, path)
+    check_format(result, FORMAT, path)
     return result
 
 
@@ -52,18 +53,17 @@ def train_and_score(settings: TrainSettings, dataset: Dataset) -> None:
 def estimate_seconds(setup: Setup, device: torch.device) -> float:
     """The time of one run, from a few real steps. This uses up the setup's model."""
     recipe, split = setup.record.recipe, setup.dataset.splits["train"]
-    settings = setup.settings.model_copy(update={"compile": False})
-    learner = Learner(setup.model, recipe, settings, {}, World(device))
-    sampler = Sampler(split, ImageCache(split.images, recipe.sides[-1], 0), seed=0)
-    request, seconds = next(recipe.requests(settings, 0, 0, 1)), {}
-    for side in sorted(set(recipe.sides)):
+    step = Step(setup.model, recipe, {}, World(device), Hardware(amp=setup.settings.amp))
+    sampler = Sampler(split, ImageCache(split.images, recipe.imgsz_schedule[-1], 0), seed=0)
+    request, seconds = next(requests(recipe, 0)), {}
+    for side in sorted(set(recipe.imgsz_schedule)):
         batch = make_batch(sampler, request._replace(side=side))
         for _ in range(2):  # the first step at each size also sets its kernels up
             started = time.perf_counter()
-            learner.step([batch], 0)
-            int(learner.streak)  # waits for the device
+            step([batch], 0)
+            int(step.streak)  # waits for the device
             seconds[side] = time.perf_counter() - started
-    return sum(seconds[side] for side in recipe.sides) * recipe.steps_per_epoch * recipe.accumulate
+    return sum(seconds[side] for side in recipe.imgsz_schedule) * recipe.steps_per_epoch * recipe.accumulate
 
 
 def run_jobs(jobs: Sequence[Job], devices: Sequence[str], dataset: Dataset) -> Failed:

@@ -6,7 +6,7 @@ from detector.ablation.results import Report, VariantResult
 
 HEADERS = [
     "variant",
-    "AP",
+    "mAP50-95",
     "difference",
     "95% interval",
     "verdict",

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from detector.api import settle
 from detector.cli.arguments import parse_arguments
 from detector.cli.commands import COMMANDS, Output
-from detector.config.settings import resolve
 from detector.errors import RunError, UserError
 from detector.runtime.console import printable, showing_messages, stderr
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         level = logging.INFO if is_main else logging.ERROR
         with redirect_stdout(sys.stderr), showing_messages(level), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
-            return command.run(resolve(command.settings, given), output)
+            return command.run(settle(command.settings, given), output)
     except BrokenPipeError:  # as in `detector predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

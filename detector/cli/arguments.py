@@ -4,13 +4,17 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from detector import __version__
 from detector.cli.commands import COMMANDS
+from detector.config.recipe import Augmentation, Losses, Optimization, Schedule
+from detector.config.settings import Hardware
 from detector.errors import UserError, unknown
 
 _FIRST = ("study", "data", "weights", "source", "model", "scale", "attention", "out", "epochs", "imgsz", "batch")
+_TOPICS = (Schedule, Optimization, Losses, Augmentation, Hardware)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,10 +28,12 @@ def parse_arguments(arguments: Sequence[str]) -> tuple[str, dict[str, Any], bool
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
-        own = commands.add_parser(name, help=command.run.__doc__, description=command.run.__doc__, allow_abbrev=False)
-        fields = command.settings.model_fields
-        for key in sorted(fields, key=lambda key: _FIRST.index(key) if key in _FIRST else len(_FIRST)):
-            own.add_argument(_flag(key), default=argparse.SUPPRESS, **_options(fields[key]))
+        about = command.settings.__doc__
+        own = commands.add_parser(name, help=about, description=about, usage="%(prog)s [options]", allow_abbrev=False)
+        for title, keys in _by_topic(command.settings).items():
+            group, fields = own.add_argument_group(title), command.settings.model_fields
+            for key in keys:
+                group.add_argument(_flag(key), default=argparse.SUPPRESS, **_options(fields[key]))
         own.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
     if arguments and not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
         raise UserError(unknown("command", arguments[0], COMMANDS))
@@ -44,6 +50,15 @@ def parse_arguments(arguments: Sequence[str]) -> tuple[str, dict[str, Any], bool
         if field.is_required() and key not in given and "config" not in given:
             raise UserError(f"{_flag(key)} is required: {field.description}.")
     return name, given, as_json
+
+
+def _by_topic(settings: type[BaseModel]) -> dict[str, list[str]]:
+    """The few flags that matter first, then the rest of the command's own, then the recipe's."""
+    topics = {topic.__name__.lower(): topic.model_fields for topic in _TOPICS if issubclass(settings, topic)}
+    groups = {"main options": [key for key in _FIRST if key in settings.model_fields], "more options": []}
+    for key in (key for key in settings.model_fields if key not in _FIRST):
+        groups.setdefault(next((title for title in topics if key in topics[title]), "more options"), []).append(key)
+    return groups
 
 
 def _flag(key: str) -> str:

@@ -3,13 +3,13 @@
 import io
 import json
 import logging
+import pkgutil
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple, TextIO
 
 from rich.console import Console, RenderableType
 
-from detector.api import use_plugins
 from detector.cli import views
 from detector.config import settings as s
 from detector.config.schema import Schema
@@ -40,24 +40,12 @@ class Output:
         return 0
 
 
-def train(settings: s.TrainSettings, output: Output) -> int:
-    """Train a detector, score it and export it."""
-    from detector.training.train import train
-
-    use_plugins(settings)
-    return output.show(train(settings), views.trained)
-
-
-def val(settings: s.ValSettings, output: Output) -> int:
-    """Give the COCO scores of weights, an ONNX file or a results list."""
-    from detector.evaluation.validation import validate
-
-    use_plugins(settings)
-    return output.show(validate(settings), views.scores)
+def _showing(work: str, view: Callable[[Any], views.View]) -> Callable[[Any, Output], int]:
+    """A command that calls `module:function` and shows the record that it returns."""
+    return lambda settings, output: output.show(pkgutil.resolve_name(f"detector.{work}")(settings), view)
 
 
 def predict(settings: s.PredictSettings, output: Output) -> int:
-    """Detect objects in images, video or a camera's frames."""
     from detector.inference.predict import json_line, predict
     from detector.inference.predictor import Prediction
 
@@ -67,44 +55,18 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
         elif prediction.frame is None:
             print(printable(views.prediction(prediction)), file=output.file)
 
-    use_plugins(settings)
     result = predict(settings, show)
     failed = f" {len(result.failures):,} could not be read." if result.failures else ""
     log.info(f"Wrote the results for {result.frames:,} images or frames to {result.out}.{failed}")
     return result.exit_status
 
 
-def export(settings: s.ExportSettings, output: Output) -> int:
-    """Write an ONNX file, and check it against the model."""
-    from detector.deploy.export import export
-
-    use_plugins(settings)
-    return output.show(export(settings), views.exported)
-
-
 def ablate(settings: s.AblateSettings, output: Output) -> int:
-    """Say whether attention helps on your data, with error bars."""
     from detector.ablation.ablate import ablate
 
-    use_plugins(settings)
     report = ablate(settings)
     output.show(report, views.study)
     return 1 if report.failures else 0
-
-
-def info(settings: s.InfoSettings, output: Output) -> int:
-    """Show a model's nodes, attention and cost."""
-    from detector.cli.info import info
-
-    use_plugins(settings)
-    return output.show(info(settings), views.summary)
-
-
-def check(settings: s.CheckSettings, output: Output) -> int:
-    """Show what a data set holds, and what is wrong with it."""
-    from detector.data.check import check
-
-    return output.show(check(settings), views.checked)
 
 
 class Command(NamedTuple):
@@ -113,11 +75,11 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "train": Command(s.TrainSettings, train),
-    "val": Command(s.ValSettings, val),
+    "train": Command(s.TrainSettings, _showing("training.train:train", views.trained)),
+    "val": Command(s.ValSettings, _showing("evaluation.validation:validate", views.scores)),
     "predict": Command(s.PredictSettings, predict),
-    "export": Command(s.ExportSettings, export),
+    "export": Command(s.ExportSettings, _showing("deploy.export:export", views.exported)),
     "ablate": Command(s.AblateSettings, ablate),
-    "info": Command(s.InfoSettings, info),
-    "check": Command(s.CheckSettings, check),
+    "info": Command(s.InfoSettings, _showing("cli.info:info", views.summary)),
+    "check": Command(s.CheckSettings, _showing("data.check:check", views.checked)),
 }

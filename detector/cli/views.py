@@ -42,8 +42,8 @@ def scores(result: "Scores") -> View:
         (row.name, row.boxes, *map(_points, (row.ap, row.ap50, row.ap75, row.ar100))) for row in result.per_class
     ]
     view: View = [
-        _table(["class", "boxes", "AP", "AP50", "AP75", "AR100"], per_class),
-        _table(["AP", "AP50", "AP75", "AP small", "AP medium", "AP large"], [figures[:6]]),
+        _table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100"], per_class),
+        _table(["mAP50-95", "mAP50", "mAP75", "small", "medium", "large"], [figures[:6]]),
         _table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
     ]
     if result.best_conf is not None:
@@ -70,23 +70,17 @@ def exported(result: "Exported") -> View:
         f"{result.tolerance.box:g}) and logits by {result.error.logit:.2g} (limit {result.tolerance.logit:g}).",
     ]
     if result.ap_before is not None and result.ap_after is not None:
-        view.append(f"AP is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file.")
+        view.append(
+            f"mAP50-95 is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file."
+        )
     return view
 
 
 def summary(result: "Summary") -> View:
-    rows = [
-        (
-            n.name,
-            n.type,
-            n.stride,
-            n.channels,
-            f"{n.attention or ''}{' (inner)' * (n.at == 'inner')}",
-            n.tokens,
-            n.pairs or "",
-        )
-        for n in result.nodes
-    ]
+    rows = []
+    for node in result.nodes:
+        attention = f"{node.attention} (inner)" if node.at == "inner" else node.attention or ""
+        rows.append((node.name, node.type, node.stride, node.channels, attention, node.tokens, node.pairs or ""))
     return [
         _table(["node", "type", "stride", "channels", "attention", "tokens", "pairs"], rows),
         f"{result.parameters:,} parameters in training and {result.deployed_parameters:,} deployed; "

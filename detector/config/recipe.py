@@ -1,101 +1,134 @@
-"""The one default recipe, fitted to the length of the run. docs/speed.md gives the reasons."""
+"""Every hyperparameter, with its default and its reason. Each is also a flag and a key of a config file.
+
+None stands for a value that `fit_recipe` fits to the length of the run. docs/training.md has the longer reasons.
+"""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Annotated
 
-from detector.config.settings import TrainSettings
-from detector.data.augment import Augmentation
-from detector.data.loader import Request
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from detector.config.schema import Schema
 from detector.errors import UserError
-from detector.loss.criterion import Balance
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+TopK = Annotated[int, Field(gt=0, le=1000)]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """A run stores this, so that it resumes unchanged under a release with other defaults."""
+class Schedule(Schema):
+    epochs: PositiveInt = Field(default=100, description="passes over the training images")
+    batch: PositiveInt | None = Field(default=None, description="images a batch, over all processes (default: fitted)")
+    accumulate: PositiveInt | None = Field(default=None, description="batches an optimiser step (default: fitted)")
+    # Early epochs learn coarse features, which small images teach as well, at a third of the cost.
+    progressive: bool = Field(default=True, description="train on smaller images early on")
+    progressive_start: Fraction = Field(default=0.6, description="the first image size, as a share of --imgsz")
 
-    epochs: int
-    batch: int  # over all processes
+
+class Optimization(Schema):
+    lr: PositiveFloat | None = Field(default=None, description="Muon's peak learning rate (default: fitted)")
+    adam_lr: PositiveFloat | None = Field(default=None, description="that of biases and outputs (default: 2/3 of --lr)")
+    # Pretrained layers are near a good solution already, and new ones are not.
+    loaded_lr: Fraction = Field(default=0.3, description="share of the learning rate that pretrained layers get")
+    warmup: Fraction | None = Field(default=None, description="share of the run that warms up (default: fitted)")
+    # Most of a short run's accuracy comes while the rate falls, so the fall is long.
+    cooldown: Fraction = Field(default=0.6, description="last share of the run, over which the rate falls to 0")
+    weight_decay: float | None = Field(default=None, ge=0, description="decoupled weight decay (default: fitted)")
+    momentum: Momentum | None = Field(default=None, description="Muon's momentum (default: fitted)")
+    muon_iterations: TopK | None = Field(default=None, description="of Newton-Schulz (default: fitted)")
+    # The usual 0.999 would still be warming up when a run of a few hundred steps ends.
+    adam_betas: tuple[Momentum, Momentum] = Field(default=(0.9, 0.99), description="Adam's two decay rates")
+    # Both optimisers ignore the gradient's scale, so this only keeps one odd batch out of their momentum.
+    clip: PositiveFloat = Field(default=10.0, description="largest gradient norm")
+    bn_momentum: Fraction | None = Field(default=None, description="BatchNorm's momentum (default: fitted)")
+    ema_steps: float | None = Field(default=None, ge=1, description="steps that the EMA spans (default: fitted)")
+
+
+class Losses(Schema):
+    # The box gains, alpha and both top-k are YOLO26's. A short run learns classes last, so they count four times as
+    # much as there in the loss, and IoU counts less (2, not 6) in the choice of anchors.
+    box_gain: NonNegativeFloat = Field(default=7.5, description="weight of the CIoU loss")
+    class_gain: NonNegativeFloat = Field(default=2.0, description="weight of the class loss")
+    l1_gain: NonNegativeFloat = Field(default=1.5, description="weight of the L1 loss on a box's sides")
+    one2one_weight: Fraction = Field(default=0.5, description="share of the one2one loss; one2many has the rest")
+    tal_alpha: NonNegativeFloat = Field(default=0.5, description="power of the class score in task-aligned assignment")
+    tal_beta: NonNegativeFloat = Field(default=2.0, description="power of the IoU there")
+    tal_topk: TopK = Field(default=10, description="anchors that an object gets in the one2many branch")
+    one2one_topk: TopK = Field(default=7, description="anchors that it claims in the one2one branch, to keep one")
+
+
+class Augmentation(Schema):
+    # As in Ultralytics, but with milder colour, which a short run has no time to learn to ignore.
+    mosaic: Fraction = Field(default=1.0, description="chance that a sample joins four images")
+    mosaic_off: Fraction | None = Field(default=None, description="last share of epochs without it (default: fitted)")
+    zoom: float = Field(default=0.5, ge=0, lt=1, description="images are scaled by 1 plus or minus up to this")
+    shift: float = Field(default=0.1, ge=0, le=0.5, description="largest shift, as a share of the side")
+    hue: float = Field(default=0.015, ge=0, le=0.5, description="largest turn of hue, as a share of the circle")
+    saturation: Fraction = Field(default=0.5, description="saturation is scaled by 1 plus or minus up to this")
+    brightness: Fraction = Field(default=0.3, description="brightness is scaled by 1 plus or minus up to this")
+    flip: Fraction = Field(default=0.5, description="chance of a left-right flip")
+
+
+class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
+    """As the user gave them."""
+
+
+class Recipe(Hyperparameters):
+    """With nothing left to fit. A run stores this, so that it resumes unchanged under a release with other defaults."""
+
+    batch: int
     accumulate: int
-    steps_per_epoch: int  # of the optimiser
-    lr: float  # Muon's
+    lr: float
     adam_lr: float
+    warmup: float
     weight_decay: float
     momentum: float
-    iterations: int  # of Muon's orthogonalisation
-    warmup: float  # share of the steps
-    decay: float  # share of the steps, at the end, over which the rate falls
-    norm_momentum: float
-    ema_steps: float  # the length of the average
-    one_weight: float  # of the one-to-one loss; the one-to-many loss has the rest
-    class_gain: float
-    overlap_power: float
-    sides: list[int]  # of the input, for each epoch
+    muon_iterations: int
+    bn_momentum: float
+    ema_steps: float
+    steps_per_epoch: PositiveInt  # of the optimiser
+    imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
-    val_every: int
 
     @property
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
-    def rate(self, step: int) -> float:
+    def lr_factor(self, step: int) -> float:
         """The share of the peak rates at a step: up, flat, then straight down to nothing."""
-        return min(1.0, (step + 1) / max(self.warmup * self.steps, 1), (self.steps - step) / (self.decay * self.steps))
-
-    def requests(self, settings: TrainSettings, first_epoch: int, rank: int, world: int) -> Iterator[Request]:
-        """One process's share of every batch. The last batch of an epoch wraps round, so all have one size."""
-        share = self.batch // world
-        for epoch in range(first_epoch, self.epochs):
-            mosaic = settings.mosaic if epoch < self.mosaic_epochs else 0.0
-            augmentation = Augmentation(
-                mosaic, settings.zoom, settings.shift, settings.hue, settings.saturation, settings.brightness,
-                settings.flip,
-            )  # fmt: skip
-            for number in range(self.steps_per_epoch * self.accumulate):
-                first = number * self.batch + rank * share
-                yield Request(epoch, range(first, first + share), self.sides[epoch], augmentation)
+        rising = (step + 1) / max(self.warmup * self.steps, 1)
+        return min(1.0, rising, (self.steps - step) / max(self.cooldown * self.steps, 1e-9))
 
 
-def fit_recipe(settings: TrainSettings, images: int, imgsz: int, stride: int, world: int) -> Recipe:
-    epochs, seen = settings.epochs, images * settings.epochs
+def fit_recipe(given: Hyperparameters, images: int, imgsz: int, stride: int, world: int) -> Recipe:
+    epochs, seen = given.epochs, images * given.epochs
     # A short run needs many small steps; a long one does better with fewer, steadier ones.
     ideal = min(max(2 ** round(math.log2(seen / 100) / 2), 4), 64)
-    batch = settings.batch or math.ceil(min(ideal, 16 * world, images) / world) * world
+    batch = given.batch or math.ceil(min(ideal, 16 * world, images) / world) * world
     if batch % world:
         raise UserError(f"--batch {batch} is shared by {world} processes. Use {math.ceil(batch / world) * world}.")
-    accumulate = settings.accumulate or (max(min(ideal, images) // batch, 1) if seen > 200_000 else 1)
+    accumulate = given.accumulate or (max(min(ideal, images) // batch, 1) if seen > 200_000 else 1)
     steps_per_epoch = math.ceil(images / (batch * accumulate))
     steps = epochs * steps_per_epoch
-    lr = settings.lr or 0.015 * min(1.0, (400 / steps) ** 0.25)
-    mosaic_off = min(0.25, 15 / epochs) if settings.mosaic_off is None else settings.mosaic_off
-    return Recipe(
-        epochs=epochs,
-        batch=batch,
-        accumulate=accumulate,
-        steps_per_epoch=steps_per_epoch,
-        lr=lr,
-        adam_lr=lr * 2 / 3,
-        # Weights then forget their past about five times in a run, however long it is.
-        weight_decay=min(0.1, 5 / (lr * steps)) if settings.weight_decay is None else settings.weight_decay,
-        momentum=0.85 if steps < 2000 else 0.9 if steps < 5000 else 0.95,
-        iterations=3 if batch * accumulate <= 8 else 5,  # five would be a fifth of so small a step
-        warmup=min(0.05, 2000 / steps) if settings.warmup is None else settings.warmup,
-        decay=0.6,
-        norm_momentum=0.1 if steps < 5000 else 0.03,
-        ema_steps=min(max(0.03 * steps, 1), 10_000),
-        one_weight=0.5,
-        class_gain=Balance().class_gain,
-        overlap_power=Balance().overlap_power,
-        sides=[_side(epoch / epochs if settings.progressive else 1, imgsz, stride) for epoch in range(epochs)]
-        if epochs > 2
-        else [imgsz] * epochs,
-        mosaic_epochs=epochs - round(mosaic_off * epochs),
-        val_every=math.ceil(epochs / 10) if settings.val_every is None else settings.val_every,
-    )
+    lr = given.lr or 0.015 * min(1.0, (400 / steps) ** 0.25)
+    mosaic_off = min(0.25, 15 / epochs) if given.mosaic_off is None else given.mosaic_off
+    start = given.progressive_start if given.progressive and epochs > 2 else 1.0
+    fitted = {
+        "batch": batch, "accumulate": accumulate, "steps_per_epoch": steps_per_epoch, "lr": lr, "adam_lr": lr * 2 / 3,
+        "weight_decay": min(0.1, 5 / (lr * steps)),  # weights then forget their past about five times in any run
+        "momentum": 0.85 if steps < 2000 else 0.9 if steps < 5000 else 0.95,
+        "muon_iterations": 3 if batch * accumulate <= 8 else 5,  # five would be a fifth of so small a step
+        "warmup": min(0.05, 2000 / steps),
+        "bn_momentum": 0.1 if steps < 5000 else 0.03,  # the statistics must keep up with fast-changing weights
+        "ema_steps": min(max(0.03 * steps, 1), 10_000),
+        "imgsz_schedule": [_side(epoch / epochs, start, imgsz, stride) for epoch in range(epochs)],
+        "mosaic_epochs": epochs - round(mosaic_off * epochs),
+    }  # fmt: skip
+    chosen = {key: value for key, value in given if key in Hyperparameters.model_fields and value is not None}
+    return Recipe.model_validate(fitted | chosen)
 
 
-def _side(progress: float, imgsz: int, stride: int) -> int:
+def _side(progress: float, start: float, imgsz: int, stride: int) -> int:
     """Three sizes at most, so that a compiled network meets few shapes."""
-    share = 0.6 if progress < 0.35 else 0.8 if progress < 0.65 else 1.0
+    share = start if progress < 0.35 else (start + 1) / 2 if progress < 0.65 else 1.0
     return min(max(round(share * imgsz / stride), 4) * stride, imgsz)

@@ -4,25 +4,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from detector.config.recipe import Fraction, Hyperparameters
 from detector.config.schema import S, Schema, parse
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError
 from detector.runtime.files import find_config
 
 
-def _listed(value: object) -> object:
+def _listed(value: object) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _sides(value: object) -> object:
-    if value is None:
-        return None
-    sides = value.replace("x", ",").split(",") if isinstance(value, str) else _listed(value)
-    if not isinstance(sides, list | tuple) or len(sides) not in (1, 2) or isinstance(sides[0], bool):
+    sides = _listed(value)
+    if len(sides) == 1 and isinstance(sides[0], str):  # such as 480x640
+        sides = sides[0].replace("x", ",").split(",")
+    if len(sides) not in (1, 2) or isinstance(sides[0], bool):
         raise ValueError("give one side, or a height and a width")
-    return _sides(sides[0]) if len(sides) == 1 and sides[0] != value else (sides[0], sides[-1])
+    return None if value is None else (sides[0], sides[-1])
 
 
 def _changes(value: object) -> object:
@@ -37,7 +38,6 @@ def _changes(value: object) -> object:
 
 
 Location = str | Path
-Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(gt=0, le=16384)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
@@ -61,33 +61,12 @@ class ModelSettings(Settings):
 
 
 class InfoSettings(ModelSettings):
+    """Show a model's nodes, attention and cost."""
+
     imgsz: Size = Field(default=None, description="one side, or a height and a width (default: the weights', or 640)")
 
 
-class RecipeSettings(Settings):
-    """What `train` and `ablate` share. None stands for a value that is fitted to the run."""
-
-    data: Location | None = Field(default=None, description=_DATA)
-    config: Location | None = Field(default=None, description="a YAML file of these settings; flags win over it")
-    epochs: PositiveInt = Field(default=100, description="passes over the training images")
-    imgsz: Side | None = Field(default=None, description="side of the square input (default: the weights', or 640)")
-    batch: PositiveInt | None = Field(default=None, description="images a batch, over all processes (default: fitted)")
-    accumulate: PositiveInt | None = Field(default=None, description="batches an optimiser step (default: fitted)")
-    lr: PositiveFloat | None = Field(default=None, description="Muon's peak learning rate (default: fitted)")
-    weight_decay: float | None = Field(default=None, ge=0, description="decoupled weight decay (default: fitted)")
-    warmup: Fraction | None = Field(default=None, description="share of the run that warms up (default: fitted)")
-    clip: PositiveFloat = Field(default=10.0, description="largest gradient norm")
-    loaded_lr: Fraction = Field(default=0.3, description="share of the learning rate that pretrained layers get")
-    freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
-    progressive: bool = Field(default=True, description="train on smaller images early on")
-    mosaic: Fraction = Field(default=1.0, description="chance that a sample joins four images")
-    mosaic_off: Fraction | None = Field(default=None, description="last share of epochs without it (default: fitted)")
-    zoom: float = Field(default=0.5, ge=0, lt=1, description="images are scaled by 1 plus or minus up to this")
-    shift: float = Field(default=0.1, ge=0, le=0.5, description="largest shift, as a share of the side")
-    hue: float = Field(default=0.015, ge=0, le=0.5, description="largest turn of hue, as a share of the circle")
-    saturation: Fraction = Field(default=0.5, description="saturation is scaled by 1 plus or minus up to this")
-    brightness: Fraction = Field(default=0.3, description="brightness is scaled by 1 plus or minus up to this")
-    flip: Fraction = Field(default=0.5, description="chance of a left-right flip")
+class Hardware(Schema):
     device: str | int = Field(default="auto", description=_DEVICE)
     amp: bool = Field(default=True, description="mixed precision, where the hardware has it natively")
     compile: bool = Field(default=False, description="compile the network with torch.compile")
@@ -95,16 +74,34 @@ class RecipeSettings(Settings):
     cache: float = Field(default=2.0, ge=0, description="GiB of memory for decoded images")
 
 
-class TrainSettings(ModelSettings, RecipeSettings):
+class RunSettings(Hardware, Hyperparameters, Settings):
+    """What `train` and `ablate` share."""
+
+    data: Location | None = Field(default=None, description=_DATA)
+    config: Location | None = Field(default=None, description="a YAML file of these settings; flags win over it")
+    imgsz: Side | None = Field(default=None, description="side of the square input (default: the weights', or 640)")
+    freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
+
+    def require_data(self) -> str:
+        if self.data is None:
+            raise UserError(f"--data is required: {_DATA}.")
+        return str(self.data)
+
+
+class TrainSettings(ModelSettings, RunSettings):
+    """Train a detector, score it and export it."""
+
     seed: int = Field(default=0, ge=0, lt=2**32, description="fixes the first weights and every batch")
     out: Location | None = Field(default=None, description="the run's folder (default: runs/train, runs/train2, ...)")
     resume: bool = Field(default=False, description="continue the run in --out")
     val_every: NonNegativeInt | None = Field(default=None, description="epochs between validations; 0 for never")
-    patience: NonNegativeInt = Field(default=0, description="stop after this many epochs with no better AP; 0: never")
+    patience: NonNegativeInt = Field(default=0, description="stop after this many epochs with no better mAP; 0: never")
     export: bool | None = Field(default=None, description="end with best.onnx (default: yes, unless --val-every 0)")
 
 
-class AblateSettings(RecipeSettings):
+class AblateSettings(RunSettings):
+    """Say whether attention helps on your data, with error bars."""
+
     study: Location = Field(description="a study YAML or a shipped name")
     out: Location = Field(description="the study's folder; finished runs in it are reused")
     seeds: PositiveInt = Field(default=5, description="runs of each variant")
@@ -114,6 +111,8 @@ class AblateSettings(RecipeSettings):
 
 
 class ValSettings(Settings):
+    """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
+
     data: Location = Field(description=_DATA)
     weights: Location | None = Field(default=None, description="our .safetensors or .onnx, or a YOLO26 .pt")
     predictions: Location | None = Field(default=None, description="a COCO results list, in place of --weights")
@@ -126,6 +125,8 @@ class ValSettings(Settings):
 
 
 class PredictSettings(Settings):
+    """Detect objects in images, video or a camera's frames."""
+
     weights: Location = Field(description="our .safetensors or .onnx, or a YOLO26 .pt")
     source: Locations = Field(description="images, videos, folders, patterns, or a camera's number")
     conf: Fraction = Field(default=0.25, description="lowest score to keep")
@@ -140,6 +141,8 @@ class PredictSettings(Settings):
 
 
 class ExportSettings(Settings):
+    """Write an ONNX file, and check it against the model."""
+
     weights: Location = Field(description="our .safetensors or a YOLO26 .pt")
     out: Location | None = Field(default=None, description="the .onnx file to write (default: beside the weights)")
     imgsz: Size = Field(default=None, description=_SIZE)
@@ -150,6 +153,8 @@ class ExportSettings(Settings):
 
 
 class CheckSettings(Schema):
+    """Show what a data set holds, and what is wrong with it."""
+
     data: Location = Field(description=_DATA)
     labels_only: bool = Field(default=False, description="check the annotations alone")
     out: Location | None = Field(default=None, description="where to draw samples (default: runs/check, ...)")

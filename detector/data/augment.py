@@ -1,12 +1,12 @@
 """Make training samples. A sample depends on the seed, the epoch and its index, and on nothing else."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from detector.config.recipe import Augmentation
 from detector.data.cache import ImageCache
 from detector.data.records import Split
 from detector.ops.boxes import area, xywh_to_xyxy
@@ -17,20 +17,9 @@ from detector.ops.letterbox import GREY
 POOLED_ABOVE, POOL = 2000, 16
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    mosaic: float = 0.0
-    zoom: float = 0.0
-    shift: float = 0.0
-    hue: float = 0.0
-    saturation: float = 0.0
-    brightness: float = 0.0
-    flip: float = 0.0
-
-
 class Sample(NamedTuple):
     image: np.ndarray  # [side, side, 3], RGB
-    boxes: np.ndarray  # [objects, 4], corners in pixels
+    boxes: np.ndarray  # [objects, 4], xyxy in pixels
     labels: np.ndarray
 
 

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from detector.data.augment import Augmentation, Sampler
+from detector.config.recipe import Augmentation
+from detector.data.augment import Sampler
 from detector.errors import UserError
 
 
@@ -25,7 +26,7 @@ class Request(NamedTuple):
 
 class Batch(NamedTuple):
     images: Tensor  # [batch, side, side, 3], uint8 RGB
-    boxes: Tensor  # [objects, 4], corners in pixels
+    boxes: Tensor  # [objects, 4], xyxy in pixels
     labels: Tensor  # [objects]
     batch_idx: Tensor  # [objects]: which image
 

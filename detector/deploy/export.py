@@ -83,7 +83,9 @@ def export(settings: ExportSettings) -> Exported:
     if float_latency and latency >= float_latency[0]:
         log.warning(f"INT8 is no faster on this machine: {latency:.1f} ms against {float_latency[0]:.1f} ms in fp32.")
     if before is not None and after is not None and before - after > NOTABLE_LOSS[settings.precision]:
-        log.warning(f"This file loses {100 * (before - after):.1f} AP, which is more than {settings.precision} should.")
+        log.warning(
+            f"This file loses {100 * (before - after):.1f} mAP, which is more than {settings.precision} should."
+        )
     shapes = list(dict.fromkeys((len(images), 3, *images.shape[1:3]) for images in batches))
     tolerance = TOLERANCES[settings.precision]
     return Exported(out, settings.precision, size, len(content), latency, shapes, error, tolerance, before, after)
@@ -96,7 +98,7 @@ def _convert(
     settings: ExportSettings,
     calibration: list[np.ndarray],
 ) -> tuple[bytes, bytes | None]:
-    """The file, and for INT8 a float32 twin to time it against."""
+    """The file, and for INT8 a float32 one to time it against."""
     body, tail = onnx_graph.trace(model, size, settings.dynamic, settings.raw)
     reference = None
     if settings.precision == "int8":
@@ -123,6 +125,6 @@ def _trial_inputs(split: Split | None, size: tuple[int, int], stride: int, dynam
         return np.stack(_letterboxed(split, count, shape) * count)[:count] if split else made_up_images(count, shape)
 
     batches = list(images(4 if split else 2, size)[:, None])
-    if dynamic:  # another batch with fewer cells than rows, then sides that are odd at the last stride
+    if dynamic:  # another batch with fewer anchors than rows, then sides that are odd at the last stride
         batches += [images(3, (3 * stride, 2 * stride)), images(1, (11 * stride, 23 * stride))]
     return batches

@@ -1,19 +1,17 @@
 """The body in float16."""
 
-import warnings
-
 import onnx
 from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
+
+from detector.runtime.console import quiet
 
 
 def to_half(body: onnx.ModelProto) -> onnx.ModelProto:
     """The inputs and outputs stay float32."""
     blocked = [kind for kind in DEFAULT_OP_BLOCK_LIST if kind != "Resize"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # one for each weight that is too small for float16
-        half = OnnxModel(
-            convert_float_to_float16(body, keep_io_types=True, op_block_list=blocked, max_finite_val=65504)
-        )
+    with quiet():  # it warns of each weight that is too small for float16
+        converted = convert_float_to_float16(body, keep_io_types=True, op_block_list=blocked, max_finite_val=65504)
+    half = OnnxModel(converted)
     half.topological_sort(is_deterministic=True)
     return half.model

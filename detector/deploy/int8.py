@@ -7,7 +7,6 @@ integer kernel for three channels is the slower one.
 """
 
 import copy
-import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 from detector.deploy.int8_upsample import tile_for_resize
 from detector.inference.onnx_engine import INPUT, as_input, open_session
+from detector.runtime.console import quiet
 
 _INTEGER_OPS = ["Conv", "Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize", "GlobalAveragePool", "Relu"]
 _SILU_FLOOR = -7.0  # SiLU is within 0.007 of zero below this, so the levels are better spent above it
@@ -38,20 +38,16 @@ def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray]) -> onnx.ModelPr
     nodes = _integer_nodes(body)
     ranges = _ranges(body, nodes, images)
     overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
-    logging.disable(logging.WARNING)  # the quantiser gives advice through the root logger
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "int8.onnx"
-            quantize_static(
-                copy.deepcopy(body), path, _Reader(images[:1]), QuantFormat.QDQ, _INTEGER_OPS, per_channel=True,
-                # Without VNNI, x86 adds pairs of 8-bit products in 16 bits. Weights of 7 bits cannot overflow that.
-                reduce_range=True,
-                activation_type=QuantType.QUInt8, weight_type=QuantType.QInt8,
-                nodes_to_quantize=[node.name for node in nodes], extra_options={"TensorQuantOverrides": overrides},
-            )  # fmt: skip
-            return tile_for_resize(onnx.load(path))
-    finally:
-        logging.disable(logging.NOTSET)
+    with quiet(), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "int8.onnx"
+        quantize_static(
+            copy.deepcopy(body), path, _Reader(images[:1]), QuantFormat.QDQ, _INTEGER_OPS, per_channel=True,
+            # Without VNNI, x86 adds pairs of 8-bit products in 16 bits. Weights of 7 bits cannot overflow that.
+            reduce_range=True,
+            activation_type=QuantType.QUInt8, weight_type=QuantType.QInt8,
+            nodes_to_quantize=[node.name for node in nodes], extra_options={"TensorQuantOverrides": overrides},
+        )  # fmt: skip
+        return tile_for_resize(onnx.load(path))
 
 
 def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:

@@ -1,4 +1,4 @@
-"""Upsample integer maps by copying whole cells.
+"""Upsample integer maps by copying whole pixels.
 
 ONNX Runtime keeps integer maps with their channels last, where its Resize moves one byte at a time. Tile copies runs,
 and the transposes around it cancel against the runtime's own.
@@ -6,6 +6,7 @@ and the transposes around it cancel against the runtime's own.
 
 import numpy as np
 import onnx
+import onnxscript.optimizer
 from onnx import helper, numpy_helper
 
 _DOUBLING = {"mode": b"nearest", "nearest_mode": b"floor", "coordinate_transformation_mode": b"asymmetric"}
@@ -21,11 +22,8 @@ def tile_for_resize(model: onnx.ModelProto) -> onnx.ModelProto:
     def doubles(node: onnx.NodeProto) -> bool:
         settings = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
         nearest = node.op_type == "Resize" and all(settings.get(key) == value for key, value in _DOUBLING.items())
-        return (
-            nearest
-            and node.input[2] in constants
-            and [*numpy_helper.to_array(constants[node.input[2]])] == [1, 1, 2, 2]
-        )
+        scales = constants.get(node.input[2]) if nearest else None
+        return scales is not None and [*numpy_helper.to_array(scales)] == [1, 1, 2, 2]
 
     nodes = []
     for node in graph.node:
@@ -37,13 +35,8 @@ def tile_for_resize(model: onnx.ModelProto) -> onnx.ModelProto:
             nodes.append(node)
     graph.initializer.extend(numpy_helper.from_array(np.array(value), name) for name, value in _CONSTANTS.items())
 
-    wanted, kept = {value.name for value in graph.output}, []
-    for node in reversed(nodes):
-        if wanted.intersection(node.output):
-            wanted.update(node.input)
-            kept.append(node)
-    tensors = [tensor for tensor in graph.initializer if tensor.name in wanted]
-    graph.CopyFrom(helper.make_graph(kept[::-1], graph.name, graph.input, graph.output, tensors))
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+    onnxscript.optimizer.remove_unused_nodes(model)
     return model
 
 

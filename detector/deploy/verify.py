@@ -8,12 +8,14 @@ import cv2
 import numpy as np
 import onnx
 import torch
+from torch import Tensor
 
 from detector.deploy.onnx_graph import BOXES, LOGITS
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT, as_input, best_rows, open_session
 from detector.model.detector import Detector
-from detector.ops.anchors import make_grid
+from detector.model.postprocess import all_anchors, boxes_and_logits
+from detector.ops.anchors import make_anchors
 from detector.ops.boxes import MAX_DETECTIONS
 
 
@@ -21,7 +23,7 @@ from detector.ops.boxes import MAX_DETECTIONS
 class Difference:
     """Absolute up to a value of 8, and in proportion above that.
 
-    For fp32 and fp16 it is the largest of any cell. For int8 it is the mean of the model's 100 surest cells an image.
+    For fp32 and fp16 it is the largest at any anchor. For int8 it is the mean at the model's top 100 anchors an image.
     """
 
     box: float  # of a box's side, in strides
@@ -37,9 +39,8 @@ def made_up_images(count: int, size: tuple[int, int]) -> np.ndarray:
     images = []
     for _ in range(count):
         image = cv2.resize(random.integers(60, 200, (6, 6, 3), np.uint8), size[::-1])
-        for x, y, radius, *colour in random.integers(
-            0, [size[1], size[0], min(size) // 5 + 1, 256, 256, 256], (8, 6)
-        ).tolist():
+        limits = [size[1], size[0], min(size) // 5 + 1, 256, 256, 256]
+        for x, y, radius, *colour in random.integers(0, limits, (8, 6)).tolist():
             cv2.circle(image, (x, y), radius, colour, cv2.FILLED)
         images.append(image)
     return np.stack(images)
@@ -59,10 +60,10 @@ def verify(path: Path, model: Detector, batches: Sequence[np.ndarray], precision
 
     differences = []
     for feed, (output, boxes, logits) in zip(feeds, results, strict=True):
-        boxes, logits = boxes.transpose(0, 2, 1), logits.transpose(0, 2, 1)
+        boxes, logits = torch.from_numpy(boxes), torch.from_numpy(logits)
         differences.append(_difference(model, feed[INPUT], boxes, logits, precision))
-        cells = np.concatenate([boxes, torch.from_numpy(logits).sigmoid().numpy()], axis=2)
-        if not (_equal(output, cells) if raw else len(output) == len(cells) and all(map(_selects, output, cells))):
+        rows = all_anchors(boxes, logits).numpy()
+        if not (_equal(output, rows) if raw else len(output) == len(rows) and all(map(_selects, output, rows))):
             raise RunError(f"at {list(feed[INPUT].shape)}, its output is not made of its own best boxes and scores")
     found = Difference(*(np.max if precision != "int8" else np.mean)(differences, axis=0).tolist())
     limit = TOLERANCES[precision]
@@ -74,41 +75,37 @@ def verify(path: Path, model: Detector, batches: Sequence[np.ndarray], precision
     return found
 
 
-def _difference(
-    model: Detector, images: np.ndarray, boxes: np.ndarray, logits: np.ndarray, precision: str
-) -> list[float]:
-    with torch.no_grad():
-        wanted = model.one(model.features(torch.from_numpy(images)))
-    grid = make_grid(images.shape[2:], model.levels, torch.device("cpu"))
-    if boxes.shape != wanted.distances.shape or logits.shape != wanted.logits.shape:
-        raise RunError(
-            f"at {list(images.shape)}, it gives {list(logits.shape)} scores, not {list(wanted.logits.shape)}"
-        )
-    box = (torch.from_numpy(boxes) - grid.boxes(wanted.distances)).abs() / grid.strides
-    box /= (wanted.distances.abs() / 8).clamp(min=1)
-    logit = (torch.from_numpy(logits) - wanted.logits).abs() / (wanted.logits.abs() / 8).clamp(min=1)
+@torch.no_grad()
+def _difference(model: Detector, images: np.ndarray, boxes: Tensor, logits: Tensor, precision: str) -> list[float]:
+    """The reference is not folded, so a fault in folding shows too."""
+    maps = model.head.one2one(model.features(torch.from_numpy(images)))
+    wanted_boxes, wanted_logits = boxes_and_logits(maps, model.levels)
+    if boxes.shape != wanted_boxes.shape or logits.shape != wanted_logits.shape:
+        raise RunError(f"at {[*images.shape]}, it gives {[*logits.shape]} scores, not {[*wanted_logits.shape]}")
+    anchors = make_anchors(images.shape[2:], model.levels, boxes.device)
+    distances = (wanted_boxes - anchors.points.repeat(2, 1)).abs() / anchors.strides
+    box = (boxes - wanted_boxes).abs() / anchors.strides / (distances / 8).clamp(min=1)
+    logit = (logits - wanted_logits).abs() / (wanted_logits.abs() / 8).clamp(min=1)
     if precision != "int8":
         return [float(box.max()), float(logit.max())]
-    tops, labels = wanted.logits.max(2, keepdim=True)
-    surest = tops.topk(min(100, tops.shape[1]), dim=1).indices
-    return [float(errors.take_along_dim(surest, 1).mean()) for errors in (box, logit.gather(2, labels))]
+    tops, labels = wanted_logits.max(1, keepdim=True)
+    top_indices = tops.topk(min(100, tops.shape[2])).indices
+    return [float(errors.take_along_dim(top_indices, 2).mean()) for errors in (box, logit.gather(1, labels))]
 
 
 def _equal(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-3)
 
 
-def _selects(rows: np.ndarray, cells: np.ndarray) -> bool:
-    """Whether the rows have the best scores, each with the box and class of a cell that has it. Ties may reorder."""
-    wanted = best_rows(cells)[:, 4]
+def _selects(rows: np.ndarray, anchors: np.ndarray) -> bool:
+    """Whether the rows have the best scores, each with the box and class of an anchor that has it. Ties may reorder."""
+    wanted = best_rows(anchors)[:, 4]
     if rows.shape != (MAX_DETECTIONS, 6) or not _equal(rows[:, 4], np.pad(wanted, (0, MAX_DETECTIONS - len(wanted)))):
         return False
     for row in rows[rows[:, 4] > 0]:
-        same_box = cells[np.abs(cells[:, 0] - row[0]) <= 0.02]
+        same_box = anchors[np.abs(anchors[:, 0] - row[0]) <= 0.02]
         same_box = same_box[np.isclose(same_box[:, :4], row[:4], atol=0.02).all(1)]
-        if (
-            row[5] not in range(cells.shape[1] - 4)
-            or not np.isclose(same_box[:, 4 + int(row[5])], row[4], 1e-2, 1e-6).any()
-        ):
+        known = row[5] in range(anchors.shape[1] - 4)
+        if not (known and np.isclose(same_box[:, 4 + int(row[5])], row[4], 1e-2, 1e-6).any()):
             return False
     return True

@@ -45,7 +45,7 @@ class AttentionMaps:
     def __init__(self, predictor: Predictor, detection: int, point: tuple[float, float] | None) -> None:
         assert isinstance(predictor.engine, TorchEngine)
         self.engine, self.imgsz, self.detection, self.point = predictor.engine, predictor.imgsz, detection, point
-        if not self.engine.model.network.architecture.spec.attention:
+        if not self.engine.model.architecture.spec.attention:
             raise UserError("--attention-maps: this model has no attention. Leave the flag out.")
 
     def __call__(self, image: np.ndarray, rows: np.ndarray, picture: Path) -> None:
@@ -63,7 +63,7 @@ class AttentionMaps:
             x, y = width / 2, height / 2
         framed, placement = letterbox(image, self.imgsz)
         point = tuple(placement.to_input(np.array([x, y, x, y]))[:2])
-        for name, found in explain(self.engine.model.network, self.engine.inputs(framed[None]), point).items():
+        for name, found in explain(self.engine.model, self.engine.inputs(framed[None]), point).items():
             if found.maps is not None or found.gates is not None:
                 _draw(framed, placement, point, name, found, picture.with_name(f"{picture.stem}.{name}.png"))
 

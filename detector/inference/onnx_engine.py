@@ -28,14 +28,14 @@ def as_input(images: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / 255
 
 
-def best_rows(cells: np.ndarray) -> np.ndarray:
-    """The top-k that a `--raw` file leaves out: from one image's [cells, 4 + classes] to [up to 300, 6]."""
-    scores = cells[:, 4:].ravel()
+def best_rows(raw: np.ndarray) -> np.ndarray:
+    """The top-k of a `--raw` file, without torch: from one image's [anchors, 4 + classes] to [up to 300, 6]."""
+    scores = raw[:, 4:].ravel()
     count = min(MAX_DETECTIONS, len(scores))
     best = np.argpartition(-scores, count - 1)[:count]
     best = best[np.lexsort((best, -scores[best]))]
-    cell, label = np.divmod(best, cells.shape[1] - 4)
-    return np.column_stack([cells[cell, :4], scores[best], label])
+    anchor, label = np.divmod(best, raw.shape[1] - 4)
+    return np.column_stack([raw[anchor, :4], scores[best], label])
 
 
 class OnnxEngine:
@@ -54,7 +54,7 @@ class OnnxEngine:
         if "detector" not in metadata:
             raise UserError(f"{path} was not written by `detector export`, so its classes are unknown. Export it here.")
         header = json.loads(metadata["detector"])
-        check_format(header.get("format"), FORMAT, path)
+        check_format(header, FORMAT, path)
         self.classes = [Category(*pair) for pair in header["classes"]]
         self.size: tuple[int, int] = tuple(header["imgsz"])
         self.stride: int = header["stride"]
@@ -64,4 +64,4 @@ class OnnxEngine:
     def __call__(self, images: np.ndarray) -> np.ndarray:
         parts = np.split(images, len(images)) if self.fixed else [images]
         outputs = np.concatenate([self.session.run([OUTPUT], {INPUT: as_input(part)})[0] for part in parts])
-        return np.stack([best_rows(cells) for cells in outputs]) if self.raw else outputs
+        return np.stack([best_rows(raw) for raw in outputs]) if self.raw else outputs

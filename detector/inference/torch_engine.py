@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detector.model.deployed import Deployed, best_rows
 from detector.model.detector import Detector
+from detector.model.postprocess import boxes_and_logits, top_detections
 from detector.ops.categories import Category
 
 
@@ -15,7 +15,7 @@ class TorchEngine:
     fixed = False
 
     def __init__(self, model: Detector, classes: Sequence[Category], imgsz: int, device: torch.device) -> None:
-        self.model = Deployed(model).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model.deployed().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.classes, self.size, self.stride, self.device = list(classes), (imgsz, imgsz), model.stride, device
 
     def inputs(self, images: np.ndarray) -> Tensor:
@@ -23,4 +23,5 @@ class TorchEngine:
 
     @torch.inference_mode()
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return best_rows(self.model(self.inputs(images))).cpu().numpy()
+        maps = self.model(self.inputs(images))
+        return top_detections(*boxes_and_logits(maps, self.model.levels)).cpu().numpy()

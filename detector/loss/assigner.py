@@ -1,6 +1,6 @@
-"""Task-aligned assignment ("TOOD", Feng, 2021) on a flat list of candidate pairs.
+"""Task-aligned assignment (TAL, from "TOOD", Feng, 2021) on a flat list of candidate pairs.
 
-Memory grows with the pairs, not with images x objects x cells, and every shape is known on the host.
+Memory grows with the pairs, not with images x objects x anchors, and every shape is known on the host.
 """
 
 from typing import NamedTuple
@@ -10,54 +10,62 @@ from torch import Tensor
 
 from detector.loss.candidates import Candidates
 from detector.loss.iou import ciou
-from detector.ops.anchors import Grid, Predictions
 
 
 class Assignment(NamedTuple):
     """A fixed number of slots an object. An empty slot has the target 0."""
 
-    cells: Tensor  # counted across the batch
+    anchors: Tensor  # counted across the batch
     objects: Tensor
     targets: Tensor  # the soft class target, which also weighs the box losses
 
 
 @torch.no_grad()
 def assign(
-    predictions: Predictions, candidates: Candidates, grid: Grid, power: float, top: int, single: bool
+    boxes: Tensor, logits: Tensor, candidates: Candidates, alpha: float, beta: float, topk: int, one2one: bool
 ) -> Assignment:
-    """Give each object its `top` best cells and settle conflicts; with `single`, then keep only its best.
+    """Give each object its `topk` best anchors and settle conflicts; for `one2one`, then keep only its best.
 
-    A cell is as good as the root of its class score, times its overlap to the `power`.
+    `boxes` are xyxy, [4, batch x anchors], and `logits` are [batch x anchors, classes].
     """
-    objects, cells = candidates.objects, candidates.cells
-    if not len(cells):
-        return Assignment(cells, objects, candidates.boxes.new_zeros(0))
-    object_count, cell_count = len(candidates.labels), predictions.logits.shape[:2].numel()
+    objects, anchors = candidates.objects, candidates.anchors
+    if not len(anchors):
+        return Assignment(anchors, objects, candidates.boxes.new_zeros(0))
+    iou = ciou(_columns(candidates.boxes, objects), _columns(boxes, anchors)).clamp(min=0).nan_to_num(0)
+    scores = logits.flatten()[anchors * logits.shape[1] + candidates.labels[objects]].float().sigmoid()
+    metric = (scores.pow(alpha) * iou.pow(beta)).nan_to_num(0)
 
-    boxes = grid.boxes(predictions.distances).flatten(0, 1).T.contiguous()
-    overlap = ciou(_columns(candidates.boxes, objects), _columns(boxes, cells)).clamp(min=0).nan_to_num(0)
-    logits = predictions.logits.flatten()[cells * predictions.logits.shape[2] + candidates.labels[objects]]
-    metric = (logits.float().sigmoid().sqrt() * overlap.pow(power)).nan_to_num(0)
+    pairs, live = _top_pairs(metric, candidates, topk)
+    pairs, live = _settle_conflicts(pairs, live, iou, anchors, len(logits))
+    matched, metric, iou = objects[pairs], metric[pairs] * live, iou[pairs] * live
+    count = len(candidates.labels)
+    if one2one:
+        live &= _is_best(metric, matched, count)
+        metric, iou = metric * live, iou * live
+    # An object's best anchor gets its best IoU as the target, and the others get theirs in proportion.
+    best_iou, best_metric = (_largest(values, matched, count)[matched] for values in (iou, metric))
+    return Assignment(anchors[pairs], matched, metric * best_iou / (best_metric + 1e-9))
 
+
+def _top_pairs(metric: Tensor, candidates: Candidates, topk: int) -> tuple[Tensor, Tensor]:
+    """The pair in each of [objects x topk] slots, and whether the slot is really filled."""
     # One sort ranks the pairs of every object: the bits of a float that is not negative order as an integer's do.
-    order = (objects * 2**31 - metric.abs().view(torch.int32)).argsort(stable=True)
-    ranks = torch.arange(top, device=cells.device)
-    pairs = order[(candidates.starts[:, None] + ranks).clamp(max=len(cells) - 1).flatten()]
-    live = (ranks < candidates.counts[:, None]).flatten() & (metric[pairs] > 0)
+    order = (candidates.objects * 2**31 - metric.abs().view(torch.int32)).argsort(stable=True)
+    ranks = torch.arange(topk, device=metric.device)
+    pairs = order[(candidates.starts[:, None] + ranks).clamp(max=len(metric) - 1).flatten()]
+    return pairs, (ranks < candidates.counts[:, None]).flatten() & (metric[pairs] > 0)
 
-    # A cell claimed twice goes to the candidate that overlaps most, even one that did not claim it, in one slot.
-    claimed = cells[pairs]
-    claims = cells.new_zeros(cell_count).scatter_add_(0, claimed, live.long())
-    pairs = torch.where(claims[claimed] > 1, _best(overlap, cells, cell_count)[claimed], pairs)
-    slots = torch.arange(len(pairs), device=cells.device)
-    live &= _best(live.float(), claimed, cell_count)[claimed] == slots
 
-    owners, metric, overlap = objects[pairs], metric[pairs] * live, overlap[pairs] * live
-    if single:
-        live &= _best(metric, owners, object_count)[owners] == slots
-        metric, overlap = metric * live, overlap * live
-    best_overlap, best_metric = (_largest(values, owners, object_count)[owners] for values in (overlap, metric))
-    return Assignment(claimed, owners, metric * best_overlap / (best_metric + 1e-9))
+def _settle_conflicts(pairs: Tensor, live: Tensor, iou: Tensor, anchors: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """An anchor claimed twice goes to the candidate of highest IoU, even one that did not claim it, in one slot."""
+    claimed = anchors[pairs]
+    claims = anchors.new_zeros(count).scatter_add_(0, claimed, live.long())
+    pairs = torch.where(claims[claimed] > 1, _best(iou, anchors, count)[claimed], pairs)
+    return pairs, live & _is_best(live.float(), claimed, count)
+
+
+def _is_best(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    return _best(values, groups, count)[groups] == torch.arange(len(values), device=values.device)
 
 
 def _columns(table: Tensor, index: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ EPS = 1e-7
 
 
 def ciou(first: Tensor, second: Tensor) -> Tensor:
-    """Compare corners [4, n] column by column. With a coordinate to a row, every operation reads memory in order."""
+    """Compare xyxy [4, n] column by column. With a coordinate to a row, every operation reads memory in order."""
     ax0, ay0, ax1, ay1 = first.unbind()
     bx0, by0, bx1, by1 = second.unbind()
     aw, ah, bw, bh = ax1 - ax0, ay1 - ay0 + EPS, bx1 - bx0, by1 - by0 + EPS

@@ -17,7 +17,7 @@ from detector.model.attention import KINDS
 from detector.model.backbone import TimmBackbone
 from detector.model.blocks import BLOCKS, Block
 from detector.model.detector import Detector, Node, Slot, Wiring
-from detector.model.head import Branch
+from detector.model.head import Head
 from detector.model.layers import Site
 from detector.model.spec import Architecture, Entry, Scale
 
@@ -74,8 +74,8 @@ class _Builder:
             raise UserError(f"head: 'from' has the strides {strides}. List one node a stride, the finest first.")
         self._refuse_unused()
         with self._seeded("head"):
-            branch = Branch([node.block.channels for node in levels], strides, classes)
-        return Detector(self.architecture, self.backbone, list(self.nodes.values()), branch)
+            head = Head([node.block.channels for node in levels], strides, classes)
+        return Detector(self.architecture, self.backbone, list(self.nodes.values()), head)
 
     @contextmanager
     def _seeded(self, name: str) -> Iterator[None]:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from detector.model.attention.base import Attention
 from detector.model.blocks import Block, untouched
-from detector.model.head import Branch
+from detector.model.head import Head
+from detector.model.layers import fold
 from detector.model.spec import Architecture
 from detector.ops.anchors import Predictions
 
@@ -64,15 +65,12 @@ class Node(nn.Module):
 class Detector(nn.Module):
     """Takes RGB images in 0 to 1, as [batch, 3, height, width]."""
 
-    def __init__(
-        self, architecture: Architecture, backbone: nn.Module | None, nodes: Sequence[Node], branch: Branch
-    ) -> None:
+    def __init__(self, architecture: Architecture, backbone: nn.Module | None, nodes: list[Node], head: Head) -> None:
         super().__init__()
         self.architecture = architecture
         self.backbone = backbone
         self.nodes = nn.ModuleDict({node.wiring.name: node for node in nodes})
-        self.many = branch  # learns from many cells an object, and is dropped for deployment
-        self.one = copy.deepcopy(branch)  # learns from one cell an object, so it needs no NMS
+        self.head = head
         strides = {node.wiring.name: node.wiring.stride for node in nodes}
         self.levels = tuple(strides[name] for name in architecture.spec.head)
         self.stride = max(strides.values())
@@ -94,6 +92,14 @@ class Detector(nn.Module):
         return [maps[name] for name in self.architecture.spec.head]
 
     def forward(self, images: Tensor) -> tuple[Predictions, Predictions]:
-        """The one-to-many and the one-to-one predictions."""
-        features = self.features(images)
-        return self.many(features), self.one(features)
+        """The one2many and the one2one predictions, for training."""
+        return self.head(self.features(images))
+
+    def deployed(self) -> "Detector":
+        """A frozen copy with BatchNorm folded. Its head is one branch, which returns the maps for `postprocess`."""
+        return fold(copy.deepcopy(self).eval()).requires_grad_(False).eval()
+
+    def parameters_of(self, kind: type[nn.Module]) -> set[str]:
+        """The names of the parameters of every layer of one kind."""
+        layers = ((prefix, layer) for prefix, layer in self.named_modules() if isinstance(layer, kind))
+        return {name for prefix, layer in layers for name, _ in layer.named_parameters(prefix)}

@@ -1,5 +1,6 @@
-"""One branch of the detection head."""
+"""The detection head: a one2many branch that trains the network, and a one2one branch that needs no NMS."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -10,54 +11,75 @@ from detector.model.layers import Conv, without_autocast
 from detector.ops.anchors import Predictions
 
 
-class Branch(nn.Module):
-    """A box tower and a class tower for each level."""
+class Output(nn.Conv2d):
+    """A tower's last layer. It stays in float32 under autocast: bf16 would round 10 strides to 1/16 of a stride."""
 
-    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
-        super().__init__()
-        box, label = max(16, channels[0] // 4), max(channels[0], min(classes, 100))
-        self.boxes = nn.ModuleList(
-            nn.Sequential(Conv(c, box, 3), Conv(box, box, 3), _output(box, 4, 2)) for c in channels
-        )
-        self.classes = nn.ModuleList(
-            nn.Sequential(
-                Conv(c, c, 3, groups=c),
-                Conv(c, label),
-                Conv(label, label, 3, groups=label),
-                Conv(label, label),
-                _output(label, classes, math.log(5 / classes / (640 / stride) ** 2)),  # a prior of 5 objects a level
-            )
-            for c, stride in zip(channels, strides, strict=True)
-        )
-
-    def maps(self, features: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Each level's distances and logits, as [batch, channels, height, width]."""
-        return (
-            [tower(x) for tower, x in zip(self.boxes, features, strict=True)],
-            [tower(x) for tower, x in zip(self.classes, features, strict=True)],
-        )
-
-    def logits(self, features: Sequence[Tensor]) -> Tensor:
-        return _cells([tower(x) for tower, x in zip(self.classes, features, strict=True)])
-
-    def forward(self, features: Sequence[Tensor]) -> Predictions:
-        distances, logits = self.maps(features)
-        return Predictions(_cells(distances), _cells(logits))
-
-
-class _Output(nn.Conv2d):
-    """Stays in float32 under autocast: bf16 would round a distance of 10 strides to 1/16 of a stride."""
+    def __init__(self, inputs: int, outputs: int, bias: float) -> None:
+        super().__init__(inputs, outputs, 1)
+        self.bias = nn.Parameter(torch.full((outputs,), float(bias)))
 
     def forward(self, x: Tensor) -> Tensor:
         with without_autocast(x):
             return super().forward(x.float())
 
 
-def _output(inputs: int, outputs: int, bias: float) -> nn.Conv2d:
-    layer = _Output(inputs, outputs, 1)
-    layer.bias = nn.Parameter(torch.full((outputs,), float(bias)))
-    return layer
+class ClassOutput(Output):
+    """Its rows are the classes."""
 
 
-def _cells(maps: Sequence[Tensor]) -> Tensor:
+class Towers(nn.ModuleList):
+    """One tower for each level."""
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return [tower(x) for tower, x in zip(self, features, strict=True)]
+
+
+class Branch(nn.Module):
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
+        super().__init__()
+        box, label = max(16, channels[0] // 4), max(channels[0], min(classes, 100))
+        self.boxes = Towers(nn.Sequential(Conv(c, box, 3), Conv(box, box, 3), Output(box, 4, 2)) for c in channels)
+        self.classes = Towers(
+            nn.Sequential(
+                Conv(c, c, 3, groups=c),
+                Conv(c, label),
+                Conv(label, label, 3, groups=label),
+                Conv(label, label),
+                ClassOutput(label, classes, math.log(5 / classes / (640 / stride) ** 2)),  # a prior of 5 objects
+            )
+            for c, stride in zip(channels, strides, strict=True)
+        )
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """Each level's distances, then each level's logits, as [batch, channels, height, width]."""
+        return [*self.boxes(features), *self.classes(features)]
+
+
+class Head(nn.Module):
+    """In training both branches use the one2many box towers, which learn from ten anchors an object and not from one.
+
+    The one2one branch still holds box towers of its own, as YOLO26's weights have separate ones.
+    """
+
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
+        super().__init__()
+        self.one2many = Branch(channels, strides, classes)
+        self.one2one = copy.deepcopy(self.one2many)
+        self.one2one.boxes.requires_grad_(False)
+
+    def forward(self, features: Sequence[Tensor]) -> tuple[Predictions, Predictions]:
+        """The one2many and the one2one predictions. The one2one class loss does not reach the features."""
+        distances = _by_anchor(self.one2many.boxes(features))
+        one2many = Predictions(distances, _by_anchor(self.one2many.classes(features)))
+        return one2many, Predictions(distances, _by_anchor(self.one2one.classes([x.detach() for x in features])))
+
+    def share_boxes(self) -> None:
+        """Give the one2one branch the box towers that it was trained with."""
+        self.one2one.boxes.load_state_dict(self.one2many.boxes.state_dict())
+
+    def for_deployment(self) -> Branch:
+        return self.one2one
+
+
+def _by_anchor(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat([x.permute(0, 2, 3, 1).flatten(1, 2) for x in maps], dim=1)

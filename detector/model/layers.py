@@ -1,9 +1,10 @@
 """The convolution that every block is made of, and what the builder tells a block about its place."""
 
+import copy
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -46,12 +47,15 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
-        self.norm: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3)
-        self.activate = activate
+        self.norm: Any = nn.BatchNorm2d(outputs, eps=1e-3)
+        self.activation = nn.SiLU() if activate else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(self.conv(x))
-        return nn.functional.silu(x) if self.activate else x
+        return self.activation(self.norm(self.conv(x)))
+
+    def for_deployment(self) -> nn.Module:
+        self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+        return self
 
 
 class Fork(Conv):
@@ -62,3 +66,24 @@ class Fork(Conv):
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         return super().forward(x).chunk(2, dim=1)
+
+    def for_deployment(self) -> nn.Module:
+        """Two convolutions. A Split would copy, and would end the runtime's blocked layout."""
+        super().for_deployment()
+        halves = copy.deepcopy(self.conv), copy.deepcopy(self.conv)
+        for name, whole in self.conv.named_parameters():
+            for half, values in zip(halves, whole.chunk(2), strict=True):
+                setattr(half, name, nn.Parameter(values.clone()))
+        return _SideBySide(nn.Sequential(half, self.activation) for half in halves)
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(layer(x) for layer in self)
+
+
+def fold(module: Any) -> Any:
+    """Replace, in place and from the inside out, every layer that has a `for_deployment` by what that returns."""
+    for name, child in list(module.named_children()):
+        setattr(module, name, fold(child))
+    return module.for_deployment() if hasattr(module, "for_deployment") else module

@@ -1,6 +1,6 @@
-"""What the head hands to the loss: predictions for every cell, and the grid that they lie on."""
+"""Anchor points, and the boxes that are predicted from them. Anchors run level by level, then row by row."""
 
-import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,34 +8,28 @@ from torch import Tensor
 
 
 class Predictions(NamedTuple):
-    """One branch of the head. Cells run level by level, then row by row."""
+    """One branch of the head, as the loss reads it."""
 
-    distances: Tensor  # [batch, cells, 4]: left, top, right and bottom from the cell's centre, in strides
-    logits: Tensor  # [batch, cells, classes]
+    distances: Tensor  # [batch, anchors, 4]: left, top, right and bottom from the anchor point, in strides
+    logits: Tensor  # [batch, anchors, classes]
 
 
-class Grid(NamedTuple):
+class Anchors(NamedTuple):
     size: tuple[int, int]  # of the input: height, width
-    levels: tuple[int, ...]  # each level's stride
-    centres: Tensor  # [cells, 2]: x, y in pixels
-    strides: Tensor  # [cells, 1]
-
-    def boxes(self, distances: Tensor) -> Tensor:
-        """Turn distances [..., cells, 4] into corners in pixels."""
-        return decode(distances, self.centres, self.strides)
+    levels: Sequence[int]  # each level's stride
+    points: Tensor  # [2, anchors]: x, y in pixels
+    strides: Tensor  # [1, anchors]
 
 
-def decode(distances: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
-    reach = distances.float() * strides
-    return torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=-1)
-
-
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)  # a cached grid may later meet autograd
-def make_grid(size: tuple[int, int], levels: tuple[int, ...], device: torch.device) -> Grid:
-    centres, strides = [], []
+def make_anchors(size: tuple[int, int], levels: Sequence[int], device: torch.device) -> Anchors:
+    points, strides = [], []
     for stride in levels:
-        rows, columns = ((torch.arange(side // stride, device=device) + 0.5) * stride for side in size)
-        centres.append(torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1).flatten(0, 1))
-        strides.append(torch.full_like(centres[-1][:, :1], stride))
-    return Grid(size, levels, torch.cat(centres), torch.cat(strides))
+        rows, columns = ((torch.arange(side // stride, device=device).float() + 0.5) * stride for side in size)
+        points.append(torch.stack(torch.meshgrid(rows, columns, indexing="ij")[::-1]).flatten(1))
+        strides.append(torch.full_like(points[-1][:1], stride))
+    return Anchors(size, levels, torch.cat(points, dim=1), torch.cat(strides, dim=1))
+
+
+def decode(distances: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+    """From distances [..., 4, anchors] to xyxy in pixels, in the same layout."""
+    return torch.cat([points, points]) + distances.float() * torch.cat([-strides, -strides, strides, strides])

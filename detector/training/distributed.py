@@ -1,6 +1,7 @@
 """The processes of one run: this one alone, or those that torchrun started."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from detector.errors import RunError, UserError
 
@@ -25,6 +26,13 @@ class World:
     def is_main(self) -> bool:
         """Whether this is the one process that writes."""
         return self.rank == 0
+
+    def parallel(self, network: nn.Module) -> Any:
+        """The network, with its gradients averaged over the processes."""
+        with warnings.catch_warnings():
+            # Its successor, forward_sync_buffers, needs torch 2.13.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
+            return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False) if self.size > 1 else network
 
     def average(self, tensor: Tensor) -> None:
         if self.size > 1:

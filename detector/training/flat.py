@@ -1,6 +1,6 @@
 """Keep many tensors as views of one, so that a single operation updates them all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -8,27 +8,21 @@ from torch import Tensor
 _ALIGN = 16  # elements; GPU kernels are fastest on aligned addresses
 
 
-class Layout:
-    """Where each tensor lies in a flat one. Convolution weights lie channels-last."""
+class Flat:
+    """Moves the tensors into `values`. They keep their identity, so their modules see every update."""
 
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.shapes = [tensor.shape for tensor in tensors]
-        self.starts = [0]
-        for shape in self.shapes:
-            self.starts.append(self.starts[-1] + -(-shape.numel() // _ALIGN) * _ALIGN)
+    def __init__(self, tensors: Mapping[str, Tensor], device: torch.device) -> None:
+        self.tensors, self.starts = tensors, [0]
+        for tensor in tensors.values():
+            self.starts.append(self.starts[-1] + -(-tensor.numel() // _ALIGN) * _ALIGN)
+        self.values = torch.zeros(self.starts[-1], device=device)
+        for name, view in self.views(self.values).items():
+            tensors[name].data = view.copy_(tensors[name].detach())
 
-    def views(self, flat: Tensor) -> list[Tensor]:
-        views = []
-        for start, shape in zip(self.starts, self.shapes, strict=False):
-            part = flat[start : start + shape.numel()]
-            views.append(
-                part.view(shape[0], *shape[2:], shape[1]).movedim(3, 1) if len(shape) == 4 else part.view(shape)
-            )
+    def views(self, flat: Tensor) -> dict[str, Tensor]:
+        """Each tensor's part of anything that is laid out like `values`. Convolution weights lie channels-last."""
+        views = {}
+        for start, (name, tensor) in zip(self.starts, self.tensors.items(), strict=False):
+            part, s = flat[start : start + tensor.numel()], tensor.shape
+            views[name] = part.view(s[0], *s[2:], s[1]).movedim(3, 1) if len(s) == 4 else part.view(s)
         return views
-
-    def adopt(self, tensors: Sequence[Tensor], device: torch.device) -> Tensor:
-        """Move the tensors into a new flat one. They keep their identity, so their modules see every update."""
-        flat = torch.zeros(self.starts[-1], device=device)
-        for tensor, view in zip(tensors, self.views(flat), strict=True):
-            tensor.data = view.copy_(tensor.detach())
-        return flat

@@ -4,10 +4,11 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from torch import Tensor
 
 from detector.config.recipe import Recipe
@@ -16,9 +17,10 @@ from detector.config.yaml_files import dump_yaml
 from detector.errors import UserError, brief, check_format
 from detector.model.spec import Architecture
 from detector.runtime.files import read_json, write, write_json
-from detector.weights.checkpoint import read_tensors, write_tensors
+from detector.training.migration import upgrade
+from detector.weights.checkpoint import live_name, read_tensors, stored_name, write_tensors
 
-FORMAT = 1
+FORMAT, RESUME_FORMAT = 2, 1  # of run.json, and of resume.safetensors
 # These change where a run lies or how fast it goes, and never its result.
 FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export"})
 # These name files, so they are compared by what the files hold.
@@ -39,7 +41,13 @@ class RunRecord:
     processes: int
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT} | asdict(self) | {"architecture": self.architecture.model_dump(mode="json")}
+        return {"format": FORMAT} | to_jsonable_python(self)
+
+    def gives_the_same_as(self, other: "RunRecord") -> bool:
+        """Whether the two would end with the same weights, given one seed and one kind of device."""
+        keys = self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}
+        same_settings = all(self.settings[key] == other.settings[key] for key in keys)
+        return same_settings and replace(self, settings={}) == replace(other, settings={})
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Progress:
 
     tensors: Mapping[str, Tensor]
     history: list[Metrics]
-    shares: dict[str, float]  # of the learning rate, for the parameters that were pretrained
+    lr_scales: dict[str, float]  # for the parameters that were pretrained
     frozen: list[str]
 
 
@@ -81,8 +89,9 @@ class RunFolder:
         if not self._record.exists():
             return None
         stored = read_json(self._record, "The run's record")
-        check_format(stored.pop("format", None) if isinstance(stored, dict) else None, FORMAT, self._record)
+        found = check_format(stored, FORMAT, self._record)
         try:
+            stored = upgrade(stored) if found == 1 else stored
             parts = {"architecture": Architecture(**stored["architecture"]), "recipe": Recipe(**stored["recipe"])}
             return RunRecord(**stored | parts)
         except (KeyError, TypeError, ValueError):
@@ -93,13 +102,15 @@ class RunFolder:
         write(self.path / "config.yaml", dump_yaml(record.settings))
 
     def read_progress(self) -> Progress:
-        tensors, header = read_tensors(self._progress, FORMAT)
-        return Progress(tensors, header["history"], header["shares"], header["frozen"])
+        tensors, header = read_tensors(self._progress, RESUME_FORMAT)
+        lr_scales = {live_name(name): scale for name, scale in header["shares"].items()}
+        return Progress(tensors, header["history"], lr_scales, [*map(live_name, header["frozen"])])
 
     def write_progress(self, progress: Progress) -> None:
         """Written after the epoch's other files. If a kill comes between, the epoch is done again, and they with it."""
         write(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in progress.history))
-        header = {"format": FORMAT, "history": progress.history, "shares": progress.shares, "frozen": progress.frozen}
+        header = {"format": RESUME_FORMAT, "history": progress.history, "frozen": [*map(stored_name, progress.frozen)]}
+        header["shares"] = {stored_name(name): scale for name, scale in progress.lr_scales.items()}
         write_tensors(self._progress, progress.tensors, header)
 
     def refuse_change(self, what: str) -> UserError:

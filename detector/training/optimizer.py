@@ -4,17 +4,17 @@
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, dtype, nn
 
 from detector.config.recipe import Recipe
-from detector.training.flat import Layout
+from detector.training.flat import Flat
 
+LrScales = Mapping[str, float]  # a factor on the learning rate, by parameter
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # from "Muon: An optimizer for hidden layers" (Jordan, 2024)
-_BETAS = 0.9, 0.99
 
 
 class _Bucket(NamedTuple):
@@ -52,71 +52,65 @@ def orthogonalise(matrices: Tensor, iterations: int, dtype: torch.dtype) -> Tens
     return x.mT if tall else x
 
 
-def _matrix_shape(name: str, weight: Tensor) -> tuple[int, int] | None:
-    """None for what Adam trains: vectors, depthwise and very thin kernels, and the head's output layers."""
-    output = name.startswith(("many.", "one.")) and not name.endswith("conv.weight")
-    if weight.ndim not in (2, 4) or output or min(weight.shape[:2]) < 3:
-        return None
-    return weight.shape[0], weight[0].numel()
+def _matrix_shape(weight: Tensor) -> tuple[int, int] | None:
+    """None for what is no matrix to Muon: vectors, and depthwise or very thin kernels."""
+    return (weight.shape[0], weight[0].numel()) if weight.ndim in (2, 4) and min(weight.shape[:2]) >= 3 else None
 
 
 class Optimizer:
-    """Takes over the model's trainable parameters. `shares` scales the rate of those that it names."""
+    """Takes over the model's trainable parameters. Adam trains `outputs`, the head's last layers."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, shares: Mapping[str, float], dtype: torch.dtype) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, lr_scales: LrScales, outputs: Set[str], dtype: dtype) -> None:
         self.recipe, self.dtype = recipe, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
         named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        shapes = {name: _matrix_shape(name, weight) for name, weight in named.items()}
-        self.names = sorted(named, key=lambda name: shapes[name] or (2**31, 0))
-        self.parameters: list[Tensor] = [named[name] for name in self.names]
-        self.layout = Layout(self.parameters)
-        self.weights = self.layout.adopt(self.parameters, self.parameters[0].device)
-        self.gradient = torch.zeros_like(self.weights)
-        self._gradients = self.layout.views(self.gradient)
+        shapes = {name: shape for name in named if name not in outputs and (shape := _matrix_shape(named[name]))}
+        muon_names, self.adam_names = sorted(shapes, key=shapes.__getitem__), [n for n in named if n not in shapes]
+        device = next(model.parameters()).device
+        self.weights = Flat({name: named[name] for name in muon_names + self.adam_names}, device)
+        self.gradient, self.rates, self.momentum, self.variance = map(torch.zeros_like, [self.weights.values] * 4)
+        self.count = self.gradient.new_zeros(())  # of the steps that were taken
+        self._gradients = list(self.weights.views(self.gradient).values())
+        for name, rates in self.weights.views(self.rates).items():
+            rates.fill_((recipe.lr if name in shapes else recipe.adam_lr) * lr_scales.get(name, 1.0))
 
-        self.buckets, position = [], 0
-        for shape, group in itertools.groupby(self.names, shapes.get):
-            if shape:
-                count = len(list(group))
-                span = slice(self.layout.starts[position], self.layout.starts[position + count])
-                self.buckets.append(_Bucket(span, count, *shape))
-                position += count
-        self.hidden, self.rest = slice(self.layout.starts[position]), slice(self.layout.starts[position], None)
+        self.buckets, position, starts = [], 0, self.weights.starts
+        for shape, group in itertools.groupby(muon_names, shapes.__getitem__):
+            count = len(list(group))
+            self.buckets.append(_Bucket(slice(starts[position], starts[position + count]), count, *shape))
+            position += count
+        self.muon, self.adam = slice(starts[position]), slice(starts[position], None)
 
-        self.rates = torch.zeros_like(self.weights)
-        for name, rates in zip(self.names, self.layout.views(self.rates), strict=True):
-            rates.fill_((recipe.lr if shapes[name] else recipe.adam_lr) * shares.get(name, 1.0))
-        self.momentum = torch.zeros_like(self.weights)
-        self.variance = torch.zeros_like(self.weights)
-        self.count = self.weights.new_zeros(())  # of the steps that were taken
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        variance = self.weights.views(self.variance)
+        return {"momentum": self.weights.views(self.momentum), "variance": {n: variance[n] for n in self.adam_names}}
 
     def collect(self) -> Tensor:
         """Move the parameters' gradients into the flat one, and return that."""
-        gradients = [p.grad if p.grad is not None else torch.zeros_like(p) for p in self.parameters]
-        torch._foreach_copy_(self._gradients, gradients)
-        for parameter in self.parameters:
+        parameters = self.weights.tensors.values()
+        torch._foreach_copy_(self._gradients, [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters])
+        for parameter in parameters:
             parameter.grad = None
         return self.gradient
 
-    def step(self, rate: float, taken: Tensor) -> None:
+    def step(self, lr_factor: float, taken: Tensor) -> None:
         """Use up the flat gradient, which must be finite. Where `taken` is 0 and not 1, nothing changes."""
-        recipe, update = self.recipe, self.gradient
+        recipe, update, weights, betas = self.recipe, self.gradient, self.weights.values, self.recipe.adam_betas
         self.count += taken
 
-        gradient, momentum = update[self.hidden], self.momentum[self.hidden]
+        gradient, momentum = update[self.muon], self.momentum[self.muon]
         momentum.lerp_(gradient, (1 - recipe.momentum) * taken)
         gradient.lerp_(momentum, recipe.momentum)  # Nesterov's look ahead
         for bucket in self.buckets:
             matrices = bucket.of(update)
-            matrices.copy_(orthogonalise(matrices, recipe.iterations, self.dtype))
+            matrices.copy_(orthogonalise(matrices, recipe.muon_iterations, self.dtype))
             if bucket.rows > bucket.columns:
                 matrices *= (bucket.rows / bucket.columns) ** 0.5
-        gradient.add_(self.weights[self.hidden], alpha=recipe.weight_decay)
+        gradient.add_(weights[self.muon], alpha=recipe.weight_decay)
 
-        gradient, mean, variance = update[self.rest], self.momentum[self.rest], self.variance[self.rest]
-        mean.lerp_(gradient, (1 - _BETAS[0]) * taken)
-        variance.lerp_(gradient.square(), (1 - _BETAS[1]) * taken)
-        mean_bias, variance_bias = (1 - beta ** self.count.clamp(min=1) for beta in _BETAS)
+        gradient, mean, variance = update[self.adam], self.momentum[self.adam], self.variance[self.adam]
+        mean.lerp_(gradient, (1 - betas[0]) * taken)
+        variance.lerp_(gradient.square(), (1 - betas[1]) * taken)
+        mean_bias, variance_bias = (1 - beta ** self.count.clamp(min=1) for beta in betas)
         torch.div(mean / mean_bias, (variance / variance_bias).sqrt() + 1e-8, out=gradient)
 
-        self.weights.addcmul_(update.mul_(taken), self.rates, value=-rate)
+        weights.addcmul_(update.mul_(taken), self.rates, value=-lr_factor)

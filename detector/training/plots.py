@@ -1,10 +1,10 @@
 """A run's pictures: its curves, and one batch as the network sees it."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from detector.data.loader import Batch
-from detector.loss.criterion import TERMS
 from detector.ops.categories import Category
 from detector.training.folder import Metrics
 from detector.viz.drawing import draw_boxes, save_image, sheet
@@ -21,9 +21,13 @@ def draw_batch(batch: Batch, classes: Sequence[Category], path: Path) -> None:
 
 
 def plot_curves(history: list[Metrics], path: Path) -> None:
-    panels = {f"{term} loss": {"one-to-many": f"many_{term}", "one-to-one": f"one_{term}"} for term in TERMS}
+    panels: dict[str, dict[str, str]] = {}
+    for key in takewhile("lr".__ne__, list(history[-1])[1:]):  # a row has its losses between the epoch and the rate
+        branch, _, term = key.partition("_")
+        title, label = (term, f"one2{branch}") if branch in ("many", "one") else (key, key)
+        panels.setdefault(f"{title} loss", {})[label] = key
     if any("ap" in row for row in history):
-        panels["validation"] = {"AP": "ap", "AP50": "ap50"}
+        panels["validation"] = {"mAP50-95": "ap", "mAP50": "ap50"}
     figure = new_figure(3.2 * len(panels), 3)
     for axes, (title, lines) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for label, key in lines.items():

@@ -1,5 +1,6 @@
 """Turn settings into a run that is ready to start. Every refusal comes from here, before anything is written."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from detector.runtime.files import file_digest
 from detector.training.folder import FREE, Progress, RunFolder, RunRecord, plain_settings
 from detector.weights import transfer
 from detector.weights.checkpoint import Checkpoint
-from detector.weights.loading import DEFAULT_IMGSZ, choose_architecture, open_weights
+from detector.weights.loading import choose_architecture, choose_start
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,15 @@ class Setup:
 
 def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None = None) -> Setup:
     """A new run."""
-    if settings.data is None:
-        raise UserError("--data is required: a data set's folder, a data YAML, an annotation file, or `demo`.")
-    start = open_weights(settings.weights) if settings.weights else None
-    architecture = choose_architecture(settings, start)
-    name = str(settings.model or settings.weights or "default")
-    imgsz = settings.imgsz or (start.imgsz if start else DEFAULT_IMGSZ)
+    data = settings.require_data()
+    start, architecture, name, stored_imgsz = choose_start(settings)
+    imgsz = settings.imgsz or stored_imgsz
     # The model's mistakes show in a moment, and checking a large data set takes minutes.
-    check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several cells
+    check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several positions
 
-    dataset = dataset or open_for_training(settings.data)
+    dataset = dataset or open_for_training(data)
     backbone = architecture.spec.backbone
-    download = (
-        backbone is not None and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone)
-    )
+    download = bool(backbone and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone))
     model = build(architecture, len(dataset.classes), settings.seed, download, name)
     loaded = {key for key in model.state_dict() if download and key.startswith("backbone.")}
     if start:
@@ -58,18 +54,17 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
     warn_of_cost(model, (imgsz, imgsz))
 
     recipe = fit_recipe(settings, len(dataset.splits["train"]), imgsz, model.stride, processes)
-    if settings.patience and not recipe.val_every:
+    val_every = math.ceil(recipe.epochs / 10) if settings.val_every is None else settings.val_every
+    if settings.patience and not val_every:
         raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")
-    fitted = {key: getattr(recipe, key) for key in ("batch", "accumulate", "lr", "weight_decay", "warmup", "val_every")}
-    fitted |= {"imgsz": imgsz, "scale": architecture.scale}
+    fitted = {key: getattr(recipe, key) for key in ("batch", "accumulate", "lr", "weight_decay", "warmup")}
+    fitted |= {"imgsz": imgsz, "scale": architecture.scale, "val_every": val_every}
     digest = file_digest(start.source) if start and start.source else None
-    record = RunRecord(
-        plain_settings(settings) | fitted, architecture, recipe, dataset.fingerprint(), digest, processes
-    )
-    parameters = dict(model.named_parameters())
-    shares = {key: settings.loaded_lr for key in parameters if key in loaded}
-    frozen = [key for key, parameter in parameters.items() if not parameter.requires_grad]
-    return Setup(settings.model_copy(update=fitted), record, dataset, model, Progress({}, [], shares, frozen))
+    settings = settings.model_copy(update=fitted)
+    record = RunRecord(plain_settings(settings), architecture, recipe, dataset.fingerprint(), digest, processes)
+    lr_scales = {key: recipe.loaded_lr for key, _ in model.named_parameters() if key in loaded}
+    frozen = [key for key, parameter in model.named_parameters() if not parameter.requires_grad]
+    return Setup(settings, record, dataset, model, Progress({}, [], lr_scales, frozen))
 
 
 def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dataset: Dataset | None = None) -> Setup:

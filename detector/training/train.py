@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Trained:
+    """A finished run: its folder, its weights files and their scores."""
+
     out: Path
     last: Path
     best: Path
@@ -89,7 +91,7 @@ def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
     log.info(
         f"{f'Resuming after epoch {done}' if done else 'Training'} on {len(setup.dataset.splits['train']):,} images of "
         f"{len(setup.dataset.classes)} classes, on {world.device}: {recipe.epochs} epochs, batch {recipe.batch}, "
-        f"{recipe.sides[-1]} px. Writing to {folder.path}."
+        f"{recipe.imgsz_schedule[-1]} px. Writing to {folder.path}."
     )
     resume = f"Continue with `detector train --resume --out {folder.path}`."
     tuned, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
@@ -108,7 +110,7 @@ def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
             raise
         raise RunError(
             f"Out of memory on {world.device}. Lower --batch (now {recipe.batch}; --accumulate makes up for it), "
-            f"--imgsz (now {recipe.sides[-1]}), --scale or --cache, or keep dense attention at stride 32."
+            f"--imgsz (now {recipe.imgsz_schedule[-1]}), --scale or --cache, or keep dense attention at stride 32."
         ) from None
     finally:
         torch.backends.cudnn.benchmark = tuned
@@ -118,7 +120,7 @@ def _finish(trainer: Trainer) -> Trained:
     folder, dataset, history = trainer.folder, trainer.setup.dataset, trainer.history
     plot_curves(history, folder.path / "curves.png")
     scores = onnx = None
-    if trainer.recipe.val_every:
+    if trainer.settings.val_every:
         device = str(trainer.world.device)
         scores = score_weights(folder.best, dataset.splits["val"], dataset.classes, device=device, out=folder.path)
     if trainer.settings.export or (trainer.settings.export is None and scores):

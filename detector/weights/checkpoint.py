@@ -1,6 +1,7 @@
 """Weights files: safetensors, with the architecture, the classes and the image size in their metadata."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from detector.config.schema import Schema, parse
@@ -23,7 +23,6 @@ FORMAT = 1
 
 
 class _Header(Schema):
-    format: int
     architecture: Architecture
     classes: list[tuple[int | str, str]]
     imgsz: int
@@ -52,13 +51,8 @@ class Checkpoint:
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    header = {
-        "format": FORMAT,
-        "architecture": checkpoint.architecture.model_dump(mode="json"),
-        "classes": checkpoint.classes,
-        "imgsz": checkpoint.imgsz,
-    }
-    write_tensors(path, checkpoint.tensors, header)
+    header = _Header(architecture=checkpoint.architecture, classes=[*checkpoint.classes], imgsz=checkpoint.imgsz)
+    write_tensors(path, checkpoint.tensors, {"format": FORMAT} | header.model_dump(mode="json"))
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -69,10 +63,17 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(header.architecture, [Category(*pair) for pair in header.classes], header.imgsz, tensors, path)
 
 
+def stored_name(name: str) -> str:
+    """Files call the head's branches `many` and `one`, and programs that read them rely on it."""
+    return re.sub(r"(^|/)head\.one2(many|one)\.", r"\1\2.", name)
+
+
+def live_name(stored: str) -> str:
+    return re.sub(r"(^|/)(many|one)\.", r"\1head.one2\2.", stored)
+
+
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    dense = {
-        name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()
-    }
+    dense = {stored_name(name): tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     # One key, because safetensors orders several at random, and equal weights should make equal files.
     write(path, safetensors.torch.save(dense, {"detector": json.dumps(header)}))
 
@@ -81,7 +82,7 @@ def read_tensors(path: Path, supported: int) -> tuple[dict[str, Tensor], dict[st
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("detector", "{}"))
-            check_format(header.get("format") if isinstance(header, dict) else None, supported, path)
-            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+            check_format(header, supported, path)
+            return {live_name(name): file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError) as error:
         raise UserError(f"{path} is cut off, or is not a safetensors file ({error}). Copy it again.") from None

@@ -22,6 +22,13 @@ def open_weights(path: str | Path) -> Checkpoint:
     raise UserError(f"{path} is not a weights file. Pass a run's best.safetensors, or a YOLO26 .pt.{hint}")
 
 
+def choose_start(settings: ModelSettings) -> tuple[Checkpoint | None, Architecture, str, int]:
+    """The weights to start from, the network, its name in messages, and its usual image size."""
+    start = open_weights(settings.weights) if settings.weights else None
+    name = str(settings.model or settings.weights or "default")
+    return start, choose_architecture(settings, start), name, start.imgsz if start else DEFAULT_IMGSZ
+
+
 def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Architecture:
     """Attention that trained weights do not already have is gated, so that it starts as the identity."""
     spec = start.architecture.spec if start and settings.model is None else read_spec(settings.model or "default")

@@ -8,6 +8,7 @@ import torch
 
 from detector.errors import UserError, some, unknown
 from detector.model.detector import Detector
+from detector.model.head import ClassOutput
 from detector.model.spec import same_attention
 from detector.ops.categories import Category
 from detector.weights.checkpoint import Checkpoint
@@ -32,9 +33,7 @@ def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) ->
     own = model.state_dict()
     earlier = {category.name: row for row, category in enumerate(start.classes)}
     rows = {row: earlier[category.name] for row, category in enumerate(classes) if category.name in earlier}
-    class_layers = tuple(
-        f"{branch}.classes.{level}.4." for branch in ("many", "one") for level in range(len(model.levels))
-    )
+    class_layers = model.parameters_of(ClassOutput)
     stored, spec = start.architecture.spec, model.architecture.spec
     changed_gates = tuple(
         f"nodes.{node}.attention." for node in spec.attention if not same_attention(spec, stored, node)
@@ -44,7 +43,7 @@ def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) ->
         source = start.tensors.get(name)
         if source is None or (name.endswith(".gate") and name.startswith(changed_gates)):
             continue
-        if not name.startswith(class_layers):
+        if name not in class_layers:
             if source.shape == tensor.shape:
                 tensor.copy_(source)
                 loaded.append(name)
@@ -81,7 +80,7 @@ def _places(names: Iterable[str]) -> str:
     def place(parts: list[str]) -> str:
         if parts[0] == "nodes":
             return parts[1] if parts[2] == "block" else f"attention on {parts[1]}"
-        return parts[0] if parts[0] == "backbone" else f"the head's {parts[1]}"
+        return parts[0] if parts[0] == "backbone" else f"the head's {parts[2]}"
 
     return some(list(dict.fromkeys(place(name.split(".")) for name in names)), 8) or "nothing"
 

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detector.config.recipe import Augmentation
 from detector.data import augment, cache, records
-from detector.data.augment import Augmentation, Sampler
+from detector.data.augment import Sampler
 from detector.data.cache import ImageCache
 from detector.data.dataset import open_dataset
 from detector.ops.letterbox import letterbox
 
+NOTHING = Augmentation(mosaic=0, zoom=0, shift=0, hue=0, saturation=0, brightness=0, flip=0)
 EVERYTHING = Augmentation(mosaic=0.7, zoom=0.5, shift=0.2, hue=0.02, saturation=0.3, brightness=0.3, flip=0.5)
 
 
@@ -56,7 +58,7 @@ def test_no_augmentation_is_a_letterbox(split):
     sampler = Sampler(split, ImageCache(split.images, 128, 0), seed=0)
     for index, position in enumerate(sampler.order(0)):
         wanted, _ = letterbox(np.asarray(Image.open(f"{position}.png")), (128, 128))
-        assert np.array_equal(sampler.sample(0, index, 128, Augmentation()).image, wanted)
+        assert np.array_equal(sampler.sample(0, index, 128, NOTHING).image, wanted)
 
 
 def test_a_sample_depends_only_on_seed_epoch_and_index(split):
@@ -78,5 +80,5 @@ def test_a_large_data_set_decodes_one_image_a_sample(split, monkeypatch):
     monkeypatch.setattr(augment, "POOL", 3)
     sampler = Sampler(split, ImageCache(split.images, 96, 0), seed=0)
     for index in range(9):
-        sampler.sample(0, index, 96, Augmentation(mosaic=1))
+        sampler.sample(0, index, 96, NOTHING.model_copy(update={"mosaic": 1}))
     assert 6 <= len(decoded) <= 9

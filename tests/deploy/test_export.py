@@ -12,35 +12,34 @@ from detector.data.images import read_image
 from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
-from detector.model.attention import KINDS
-from detector.model.deployed import all_cells
+from detector.model.attention import KINDS, load_plugins
 from detector.ops.letterbox import letterbox
-from tests.support import ROOT, liven, network, run, save
+from tests.support import ROOT, all_anchors_of, liven, network, run, save
 
 
 def output(path, images):
     return open_session(Path(path)).run(["output0"], {"images": images})[0]
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_dynamic_file_with_every_kind_gives_the_models_outputs(precision):
+@pytest.mark.parametrize(("precision", "dynamic"), [("fp32", True), ("fp16", False)])
+def test_a_file_with_every_kind_gives_the_models_outputs(precision, dynamic):
     nodes = ["down3", "p3", "down4", "p4", "stage5", "p5", "mid4", "out3", "out3_down", "out4", "out5"]
     kinds = ["eca", "window", "cbam", "area", "cross", "c2psa", "deformable", "linear", "context", "se", "psa"]
     assert set(kinds) <= set(KINDS) and len(set(kinds)) == 11
     model = liven(network(attention=dict(zip(nodes, kinds, strict=True))), 128)
     file = detector.export(
-        weights=save(model, Path("w.safetensors"), 128), dynamic=True, raw=True, precision=precision
+        weights=save(model, Path("w.safetensors"), 128), dynamic=dynamic, raw=True, precision=precision
     ).file
-    for count, *size in ([3, 96, 64], [1, 352, 736], [2, 32, 32]):
+    for count, *size in ([3, 96, 64], [1, 352, 736], [2, 32, 32]) if dynamic else [[1, 128, 128]]:
         images = as_input(made_up_images(count, size))
-        found, wanted = output(file, images), all_cells(model, torch.from_numpy(images)).detach().numpy()
+        found, wanted = output(file, images), all_anchors_of(model, torch.from_numpy(images)).detach().numpy()
         assert found.dtype == np.float32
         np.testing.assert_allclose(found[..., :4], wanted[..., :4], atol=0.02 if precision == "fp32" else 2)
         np.testing.assert_allclose(found[..., 4:], wanted[..., 4:], rtol=2e-3 if precision == "fp32" else 0.1)
 
 
 @pytest.mark.parametrize(("settings", "shape"), [({"imgsz": (32, 64)}, (1, 32, 64)), ({"dynamic": True}, (2, 32, 64))])
-def test_few_cells_still_give_300_rows(learnt, settings, shape):
+def test_few_anchors_still_give_300_rows(learnt, settings, shape):
     file = detector.export(weights=learnt.weights, out="m.onnx", **settings).file
     rows = output(file, as_input(made_up_images(shape[0], shape[1:])))
     assert rows.shape == (shape[0], 300, 6)
@@ -119,7 +118,7 @@ def photo(learnt):
     return "photo.png"
 
 
-def test_the_peers_client_gives_our_boxes(learnt, photo):
+def test_ultralytics_client_gives_our_boxes(learnt, photo):
     from ultralytics import YOLO
 
     ours = detector.load(learnt.weights).predict(photo)[0].detections
@@ -151,6 +150,34 @@ def test_the_example(learnt, photo):
     ours = detector.load(learnt.onnx).predict(photo)[0].detections
     assert ours and [line[0] for line in lines] == [found.name for found in ours]
     np.testing.assert_allclose([list(map(float, line[2:])) for line in lines], [found.box for found in ours], atol=0.1)
+
+
+PLUGIN = """
+import torch, detector
+
+@detector.register_attention("branching")
+class Branching(detector.Attention):
+    def __init__(self, site):
+        super().__init__()
+
+    def forward(self, x, source):
+        return x if x.mean() > 0 else -x
+"""
+
+
+def test_a_layer_that_cannot_be_exported_is_named_in_one_line(cli, monkeypatch):
+    monkeypatch.setitem(KINDS, "branching", type("Branching", (), {}))  # so that it is removed afterwards
+    Path("plugin.py").write_text(PLUGIN)
+    load_plugins(["plugin.py"])
+    failed = cli("export", "--weights", save(network(attention={"p2": "branching"}), Path("w.safetensors")))
+    assert failed.status == 1 and len(failed.err.splitlines()) == 1
+    assert "The attention 'branching' on 'p2' cannot be exported" in failed.err
+
+
+def test_the_file_is_lean_and_names_no_path(learnt):
+    kinds = [node.op_type for node in onnx.load(learnt.onnx).graph.node]
+    assert kinds.count("GlobalAveragePool") == 2 and not {"Shape", "Slice", "ReduceMean", "Range"} & set(kinds)
+    assert str(ROOT).encode() not in learnt.onnx.read_bytes()
 
 
 def test_mistakes(cli, learnt):

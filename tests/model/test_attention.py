@@ -178,7 +178,9 @@ def test_every_kind_fits_every_node(scale):
     for turn in range(len(kinds)):
         with torch.device("meta"):
             model = network("plain", {n: {"type": kinds[(i + turn) % len(kinds)]} for i, n in enumerate(nodes)}, scale)
+            one2many, _ = model.to("meta")(torch.zeros(2, 3, 64, 96))
         assert sum(len(node.slots) for node in model.nodes.values()) == len(nodes)
+        assert one2many.logits.shape == (2, 126, 3)
 
 
 def test_dropout_acts_only_in_training():

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from detector.model.deployed import Deployed, all_cells, best_rows
+from detector.model.postprocess import all_anchors, boxes_and_logits, top_detections
 from detector.model.spec import read_spec
-from tests.support import TINY, liven, network
+from tests.support import TINY, all_anchors_of, liven, network
 
 
 def written(text):
@@ -107,12 +107,25 @@ def test_a_cycle_of_bases(cli):
 
 def test_folding_changes_no_output():
     model, images = liven(network()), torch.rand(2, 3, 64, 96)
-    deployed = Deployed(model)
+    deployed = model.deployed()
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in deployed.modules())
-    torch.testing.assert_close(deployed(images), all_cells(model, images), rtol=1e-3, atol=1e-2)
+    found = all_anchors(*boxes_and_logits(deployed(images), model.levels))
+    torch.testing.assert_close(found, all_anchors_of(model, images), rtol=1e-3, atol=1e-2)
 
 
-def test_best_rows_are_the_best_of_all_pairs():
-    cells = torch.rand(1, 1000, 4 + 7)
-    scores, pairs = cells[0, :, 4:].flatten().topk(300)
-    assert torch.equal(best_rows(cells)[0], torch.column_stack([cells[0, pairs // 7, :4], scores, pairs % 7]))
+def test_top_detections_are_the_best_of_all_pairs():
+    boxes, logits = torch.rand(1, 4, 1000), torch.randn(1, 7, 1000)
+    scores, pairs = logits[0].T.flatten().sigmoid().topk(300)
+    wanted = torch.column_stack([boxes[0].T[pairs // 7], scores, pairs % 7])
+    torch.testing.assert_close(top_detections(boxes, logits)[0], wanted)
+
+
+def test_only_the_one2many_class_loss_reaches_the_features():
+    model = network()
+    stem = model.nodes["stem"].block.layer.conv.weight
+    one2many, one2one = model(torch.rand(2, 3, 64, 64))
+    gradients = [
+        torch.autograd.grad(branch.logits.sum(), stem, retain_graph=True, materialize_grads=True)[0]
+        for branch in (one2many, one2one)
+    ]
+    assert gradients[0].any() and not gradients[1].any()

@@ -13,8 +13,8 @@ from tests.support import ANNOTATIONS, edit_json, flags, run
 SCRIPT = """
 import os, sys, torch
 from detector.cli import main
-from detector.training.step import Learner
-step, end_epoch = Learner.step, Learner.end_epoch
+from detector.training.step import Step
+step, end_epoch = Step.__call__, Step.end_epoch
 def stopping(self, batches, number):
     if str(number) == os.environ.get("STOP"):
         raise KeyboardInterrupt
@@ -23,7 +23,7 @@ def recording(self):
     losses = end_epoch(self)
     torch.save({name: tensor.clone() for name, tensor in self.state().items()}, f"rank{os.environ['RANK']}.pt")
     return losses
-Learner.step, Learner.end_epoch = stopping, recording
+Step.__call__, Step.end_epoch = stopping, recording
 sys.exit(main(["train", *sys.argv[1:]]) not in (0, 130))
 """
 

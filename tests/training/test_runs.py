@@ -13,7 +13,7 @@ import detector
 from detector.data.demo import generate
 from detector.runtime.files import sole_writer
 from detector.training.folder import RunFolder
-from detector.training.step import Learner
+from detector.training.step import Step
 from detector.weights.checkpoint import load_checkpoint
 from tests.support import ANNOTATIONS, QUICK, TINY, command, edit_json, flags
 
@@ -32,15 +32,15 @@ def outcome(folder):
 
 
 def interrupt(monkeypatch, at, error=KeyboardInterrupt):
-    step = Learner.step
+    step = Step.__call__
 
     def stopping(self, batches, number):
         if number == at:
-            monkeypatch.setattr(Learner, "step", step)
+            monkeypatch.setattr(Step, "__call__", step)
             raise error
         step(self, batches, number)
 
-    monkeypatch.setattr(Learner, "step", stopping)
+    monkeypatch.setattr(Step, "__call__", stopping)
 
 
 def test_a_run_learns_and_writes_its_files(learnt):
@@ -126,18 +126,30 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, few, monkeypatch):
 
 
 def test_running_out_of_memory_names_the_settings(cli, few, monkeypatch):
-    monkeypatch.setattr(Learner, "step", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr(Step, "__call__", lambda *_: torch.empty(2**50))
     failed = cli("train", *flags(data=few, **QUICK))
     assert failed.status == 1 and "--batch (now 4" in failed.err and "--imgsz" in failed.err
 
 
 def test_a_series_of_non_finite_steps_stops_the_run(cli, few, monkeypatch):
-    losses = Learner._losses
-    monkeypatch.setattr(Learner, "_losses", lambda *call: losses(*call) * float("nan"))
+    losses = Step.losses
+    monkeypatch.setattr(Step, "losses", lambda *call: {n: (v * float("nan"), w) for n, (v, w) in losses(*call).items()})
     failed = cli("train", *flags(data=few, out="run", **QUICK | {"epochs": 50}))
     assert failed.status == 1 and "--lr" in failed.err
     assert len(rows("run")) < 10 and rows("run")[0]["skipped_steps"] == 3
     assert all(tensor.isfinite().all() for tensor in RunFolder(Path("run")).read_progress().tensors.values())
+
+
+def test_a_new_loss_is_logged_with_no_other_edit(few, monkeypatch):
+    losses = Step.losses
+    monkeypatch.setattr(Step, "losses", lambda *call: losses(*call) | {"extra": (torch.tensor(0.25), 1.0)})
+    assert [row["extra"] for row in rows(detector.train(data=few, **QUICK).out)] == [0.25, 0.25]
+
+
+def test_a_config_file_overrides_a_loss_gain(few):
+    Path("gains.yaml").write_text("l1_gain: 0")
+    (row, _) = rows(detector.train(data=few, config="gains.yaml", **QUICK).out)
+    assert row["many_l1"] == row["one_l1"] == 0 < row["many_box"]
 
 
 def test_early_stopping(few):

@@ -5,24 +5,26 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.config.recipe import fit_recipe
-from detector.config.settings import TrainSettings
+from detector.config.settings import Hardware, TrainSettings
 from detector.data.loader import Batch
 from detector.model.attention import KINDS
 from detector.runtime.hardware import fast_dtype
-from detector.training import step as learner_module
+from detector.training import step as step_module
+from detector.training.batches import requests
 from detector.training.distributed import World
+from detector.training.guards import LossScaler
 from detector.training.optimizer import Optimizer, orthogonalise
-from detector.training.step import Learner
+from detector.training.step import Step
 from tests.support import network
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
 
 
-def make(device="cpu", attention=None, **given):
-    settings = TrainSettings(epochs=10, **given)
-    return Learner(
-        network(attention=attention), fit_recipe(settings, 100, 64, 32, 1), settings, {}, World(torch.device(device))
+def make(device="cpu", attention=None, amp=True, compile=False, **given):
+    recipe = fit_recipe(TrainSettings(epochs=10, **given), 100, 64, 32, 1)
+    return Step(
+        network(attention=attention), recipe, {}, World(torch.device(device)), Hardware(amp=amp, compile=compile)
     )
 
 
@@ -51,7 +53,7 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adam():
         for p in ours.parameters()
     ]
     recipe = fit_recipe(TrainSettings(epochs=10, batch=16, lr=0.01), 100, 64, 32, 1)
-    optimizer = Optimizer(ours, recipe, {}, torch.float32)
+    optimizer = Optimizer(ours, recipe, {}, (), torch.float32)
     references = [
         torch.optim.Muon(theirs[0::2], recipe.lr, recipe.weight_decay, recipe.momentum),
         torch.optim.Adam(theirs[1::2], recipe.adam_lr, (0.9, 0.99)),
@@ -71,24 +73,67 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adam():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_non_finite_step_changes_nothing(device):
-    learner = make(device)
-    learner.step([batch(device)], 0)
-    before = copy.deepcopy(learner.state())
-    with learner.model.nodes["p3"].register_forward_hook(lambda _, __, output: output * float("inf")):
-        learner.step([batch(device)], 1)
-    changed = {name for name, tensor in learner.state().items() if not torch.equal(tensor, before[name])}
+    step = make(device)
+    step([batch(device)], 0)
+    before = copy.deepcopy(step.state())
+    with step.model.nodes["p3"].register_forward_hook(lambda _, __, output: output * float("inf")):
+        step([batch(device)], 1)
+    changed = {name for name, tensor in step.state().items() if not torch.equal(tensor, before[name])}
     assert {name for name in changed if not name.endswith("num_batches_tracked")} - {"counter/scale"} == {
         "counter/streak"
     }
-    learner.step([batch(device)], 2)
-    assert (int(learner.streak), int(learner.optimizer.count)) == (0, 2)
+    step([batch(device)], 2)
+    assert (int(step.streak), int(step.optimizer.count)) == (0, 2)
 
 
-def test_accumulating_one_batch_twice_is_one_step_on_it():
-    once, twice = make(), make()
-    once.step([batch()], 0)
-    twice.step([batch(), batch()], 0)
-    torch.testing.assert_close(once.optimizer.weights, twice.optimizer.weights)
+def gradient_of(batches, **given):
+    """What the optimiser is handed."""
+    step, seen = make(amp=False, **given), []
+    step.optimizer.step = lambda *_: seen.append(step.optimizer.gradient.clone())
+    step(batches, 0)
+    return seen[0]
+
+
+def test_accumulating_takes_the_mean_of_the_gradients():
+    batches = [batch(), batch(objects=1)]
+    first, second = (gradient_of([one], clip=1e9) for one in batches)
+    assert (first - second).norm() > 0.1 * first.norm()
+    torch.testing.assert_close(gradient_of(batches, clip=1e9), (first + second) / 2, rtol=1e-3, atol=1e-4)
+
+
+def test_clipping_shortens_the_gradient_and_keeps_its_direction():
+    whole = gradient_of([batch()], clip=1e9)
+    assert whole.norm() > 1
+    torch.testing.assert_close(gradient_of([batch()], clip=0.5), 0.5 * whole / whole.norm(), rtol=1e-3, atol=1e-7)
+
+
+def test_the_ema_follows_its_formula():
+    step = make(amp=False, ema_steps=1.25)
+    wanted = {name: tensor.clone() for name, tensor in step.ema.state().items()}
+    for number in range(4):
+        step([batch()], number)
+        live, decay = step.model.state_dict(), 1 - 1 / min(1 + (number + 1) / 10, 1.25)
+        wanted = {name: decay * tensor + (1 - decay) * live[name] for name, tensor in wanted.items()}
+    saved = step.ema.model().state_dict()
+    assert any(".running_var" in name for name in wanted)
+    torch.testing.assert_close({name: saved[name] for name in wanted}, wanted)
+
+
+def test_the_fp16_scale_is_undone_grows_slowly_and_halves_on_overflow():
+    scaler, gradient = LossScaler(torch.float16, torch.device("cpu")), torch.tensor([1024.0, 2048.0])
+    assert scaler.unscale_and_clip(gradient, 10) and gradient.tolist() == [1, 2]
+    for _ in range(999):
+        scaler.unscale_and_clip(torch.ones(2), 10)
+    assert float(scaler.scale) == pytest.approx(2048, rel=1e-3)
+    gradient = torch.tensor([float("inf"), 1])
+    assert not scaler.unscale_and_clip(gradient, 10) and not gradient.any()
+    assert float(scaler.scale) == pytest.approx(1024, rel=1e-3)
+
+
+def test_the_loss_scale_does_not_reach_the_optimiser(monkeypatch):
+    plain = gradient_of([batch()], clip=1e9)
+    monkeypatch.setattr(step_module, "LossScaler", lambda _, device: LossScaler(torch.float16, device))
+    torch.testing.assert_close(gradient_of([batch()], clip=1e9), plain)
 
 
 class Recorder(TorchDispatchMode):
@@ -107,20 +152,20 @@ class Recorder(TorchDispatchMode):
 def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, allowed):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native, "avx512_vnni": True})
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: allowed, raising=False)
-    learner = make(attention={"p2": "linear", "p3": "window", "p4": "deformable", "mid4": "context"})
+    step = make(attention={"p2": "linear", "p3": "window", "p4": "deformable", "mid4": "context"})
     with Recorder() as recorder:
-        learner.step([batch()], 0)
+        step([batch()], 0)
     assert (torch.bfloat16 in recorder.dtypes) == (native and allowed)
-    assert int(learner.optimizer.count) == 1
+    assert int(step.optimizer.count) == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_reads_no_value_from_the_device(kind):
     """Meta tensors hold no values, so any read of one raises. This holds the CUDA path's promise without a GPU."""
-    learner = make("meta", {"p4": kind}, amp=False)
-    learner.step([batch(), batch(objects=0)], 0)
+    step = make("meta", {"p4": kind}, amp=False)
+    step([batch(), batch(objects=0)], 0)
     with pytest.raises(RuntimeError, match="meta"):
-        int(learner.streak)
+        int(step.streak)
 
 
 @cuda
@@ -129,25 +174,25 @@ def test_a_step_reads_no_value_from_the_device(kind):
 def test_no_step_waits_on_the_host(monkeypatch, kind, dtype):
     if dtype == torch.bfloat16 and fast_dtype(torch.device("cuda")) != dtype:
         pytest.skip("this GPU has no bf16")
-    monkeypatch.setattr(learner_module, "fast_dtype", lambda _: dtype)
-    learner, batches = make("cuda", {"p4": kind}), [batch("cuda"), batch("cuda", 0)]
-    learner.step(batches, 0)
+    monkeypatch.setattr(step_module, "fast_dtype", lambda _: dtype)
+    step, batches = make("cuda", {"p4": kind}), [batch("cuda"), batch("cuda", 0)]
+    step(batches, 0)
     torch.cuda.set_sync_debug_mode("error")
     try:
         for number in range(1, 12):
-            learner.step(batches, number)
+            step(batches, number)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert int(learner.optimizer.count) > 1
+    assert int(step.optimizer.count) > 1
 
 
 @cuda
 @pytest.mark.parametrize("compiled", [False, True])
 def test_cuda_gives_the_cpus_losses(compiled):
-    learners = make(amp=False), make("cuda", amp=False, compile=compiled)
-    for learner in learners:
-        learner.step([batch()], 0)
-    torch.testing.assert_close(learners[1].losses.cpu(), learners[0].losses, rtol=0.05, atol=0.05)
+    steps = make(amp=False), make("cuda", amp=False, compile=compiled)
+    for step in steps:
+        step([batch()], 0)
+    torch.testing.assert_close(steps[1].end_epoch(), steps[0].end_epoch(), rtol=0.05, atol=0.05)
 
 
 @pytest.mark.parametrize(("images", "epochs"), [(1, 1), (200, 30), (5000, 100), (118_000, 100), (118_000, 600)])
@@ -157,17 +202,18 @@ def test_the_recipe_fits_the_run(images, epochs, world):
     recipe = fit_recipe(settings, images, 640, 32, world)
     assert (
         0
-        < recipe.rate(recipe.steps - 1)
-        <= max(recipe.rate(step) for step in range(0, recipe.steps, recipe.steps // 50 + 1))
+        < recipe.lr_factor(recipe.steps - 1)
+        <= max(recipe.lr_factor(step) for step in range(0, recipe.steps, recipe.steps // 50 + 1))
         == 1
     )
     assert recipe.ema_steps <= max(recipe.steps / 10, 1) and recipe.lr * recipe.weight_decay * recipe.steps < 6
-    assert recipe.sides == sorted(recipe.sides) and recipe.sides[-1] == 640 and len(set(recipe.sides)) <= 3
+    assert (
+        recipe.imgsz_schedule == sorted(recipe.imgsz_schedule)
+        and recipe.imgsz_schedule[-1] == 640
+        and len(set(recipe.imgsz_schedule)) <= 3
+    )
     assert images < 100_000 or 48 <= recipe.batch * recipe.accumulate <= 66
     seen = [
-        i
-        for rank in range(world)
-        for request in recipe.requests(settings, epochs - 1, rank, world)
-        for i in request.indices
+        i for rank in range(world) for request in requests(recipe, epochs - 1, rank, world) for i in request.indices
     ]
     assert sorted(seen) == list(range(len(seen))) and 0 <= len(seen) - images < recipe.batch * recipe.accumulate

@@ -7,10 +7,9 @@ import torch
 import detector
 from detector.config.settings import TrainSettings
 from detector.model.attention import KINDS
-from detector.model.deployed import all_cells
 from detector.training.prepare import prepare
 from detector.weights.checkpoint import load_checkpoint
-from tests.support import ANNOTATIONS, QUICK, edit_json, flags
+from tests.support import ANNOTATIONS, QUICK, all_anchors_of, edit_json, flags
 
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 
@@ -19,16 +18,16 @@ TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 def test_added_attention_starts_as_the_identity_and_then_learns(learnt, few, kind, at):
     settings = TUNE | {"data": few, "weights": learnt.weights, "attention": {"out4": {"type": kind, "at": at}}}
     images = torch.rand(2, 3, 64, 96)
-    before = all_cells(load_checkpoint(learnt.weights).model(), images)
+    before = all_anchors_of(load_checkpoint(learnt.weights).model(), images)
     torch.testing.assert_close(
-        all_cells(prepare(TrainSettings(**settings)).model.eval(), images), before, rtol=0, atol=1e-4
+        all_anchors_of(prepare(TrainSettings(**settings)).model.eval(), images), before, rtol=0, atol=1e-4
     )
     trained = load_checkpoint(detector.train(**settings | {"epochs": 1}).last)
     assert trained.architecture.gated == ["out4"]
     model = trained.model()
-    with_it = all_cells(model, images)
+    with_it = all_anchors_of(model, images)
     model.nodes["out4"].slots[0].gate.data.zero_()
-    assert (all_cells(model, images) - with_it).abs().max() > 1e-4
+    assert (all_anchors_of(model, images) - with_it).abs().max() > 1e-4
 
 
 def test_classes_keep_their_rows_by_name(learnt, data):
@@ -42,7 +41,7 @@ def test_classes_keep_their_rows_by_name(learnt, data):
         prepare(TrainSettings(data=data, weights=learnt.weights)).model.state_dict(),
         load_checkpoint(learnt.weights).tensors,
     )
-    for name in ("one.classes.0.4.weight", "many.classes.2.4.bias"):
+    for name in ("head.one2one.classes.0.4.weight", "head.one2many.classes.2.4.bias"):
         assert torch.equal(own[name][[0, 2]], old[name][[2, 0]])
         assert not torch.equal(own[name][1], old[name][1])
 
@@ -57,13 +56,22 @@ def test_the_report_and_a_poor_match(cli, learnt, few):
 def test_frozen_nodes_end_as_they_began(learnt, few):
     run = detector.train(data=few, weights=learnt.weights, freeze=["backbone", "out3"], attention=["p2=eca"], **TUNE)
     old, new = load_checkpoint(learnt.weights).tensors, load_checkpoint(run.last).tensors
-    moving = ("many.", "one.", "nodes.mid4.", "nodes.out3_down.", "nodes.out4", "nodes.out5.")
+    moving = ("head.", "nodes.mid4.", "nodes.out3_down.", "nodes.out4", "nodes.out5.")
     for name in old:
         if not name.startswith(moving):
             assert torch.equal(old[name], new[name]), name
         elif name.endswith("running_mean"):
             assert not torch.equal(old[name], new[name]), name
     assert new["nodes.p2.attention.0.gate"].any()
+
+
+def test_loaded_lr_scales_the_steps_of_loaded_layers_alone(learnt, few):
+    settings = TUNE | {"data": few, "weights": learnt.weights, "attention": ["p2=eca"], "epochs": 1, "batch": 12}
+    full, quarter = (load_checkpoint(detector.train(loaded_lr=share, **settings).last).tensors for share in (1, 0.25))
+    loaded, new = "nodes.p3.block.leave.conv.weight", "nodes.p2.attention.0.gate"
+    start = load_checkpoint(learnt.weights).tensors[loaded]
+    assert (quarter[loaded] - start).norm() / (full[loaded] - start).norm() == pytest.approx(0.25, rel=0.01)
+    assert full[new].any() and torch.equal(full[new], quarter[new])
 
 
 def test_freeze_mistakes(cli, learnt, few):

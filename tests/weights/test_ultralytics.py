@@ -32,10 +32,12 @@ def test_same_weights_give_the_same_outputs(scale, classes):
     peer.model[-1].training = True  # the head alone, so that it returns both branches undecoded
     with torch.no_grad():
         theirs = peer(images)
-        for ours, name in zip(checkpoint.model()(images), ("one2many", "one2one"), strict=True):
-            assert ours.logits[:, :96, 0].std() > 0.01
-            torch.testing.assert_close(ours.distances, theirs[name]["boxes"].mT, rtol=1e-3, atol=1e-3)
-            torch.testing.assert_close(ours.logits, theirs[name]["scores"].mT, rtol=1e-3, atol=1e-3)
+        model = checkpoint.model()
+        for name in ("one2many", "one2one"):
+            maps = [x.flatten(2) for x in getattr(model.head, name)(model.features(images))]
+            assert maps[3][:, 0].std() > 0.01
+            torch.testing.assert_close(torch.cat(maps[:3], 2), theirs[name]["boxes"], rtol=1e-3, atol=1e-3)
+            torch.testing.assert_close(torch.cat(maps[3:], 2), theirs[name]["scores"], rtol=1e-3, atol=1e-3)
 
 
 def test_every_command_takes_the_file(cli, few):

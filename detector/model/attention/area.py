@@ -21,11 +21,11 @@ class Area(SelfMixer):
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape) -> Tensor:
         count = shape[0] * shape[1]
         length = (shape[0] + self.areas - 1) // self.areas * shape[1]
-        cells = torch.arange(self.areas * length, device=queries.device)
-        real = cells < count
+        positions = torch.arange(self.areas * length, device=queries.device)
+        real = positions < count
 
         def strips(tokens: Tensor) -> Tensor:
-            padded = tokens.flatten(0, 1).index_select(1, cells * real.long())
+            padded = tokens.flatten(0, 1).index_select(1, positions * real.long())
             return padded.reshape(padded.shape[0], self.areas, -1, padded.shape[2])
 
         mixed = self.attend(strips(queries), strips(keys), strips(values), real.reshape(1, self.areas, 1, -1))

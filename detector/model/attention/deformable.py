@@ -11,7 +11,7 @@ from detector.model.layers import Conv, Count, Dropout, Site
 
 
 class Deformable(Mixer):
-    """Its "queries" are the points' offsets, x then y in cells, and its "keys" are their scores."""
+    """Its "queries" are the points' offsets, x then y in positions, and its "keys" are their scores."""
 
     def __init__(self, site: Site, *, points: Count = 4, heads: Count | None = None, dropout: Dropout = 0.0) -> None:
         super().__init__(site.channels, heads, dropout)

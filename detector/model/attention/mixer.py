@@ -13,7 +13,7 @@ HIDDEN = -1e4  # added to the score of a masked key. Finite, so that a row of pa
 
 
 class Mixer(Attention):
-    """A residual mix of positions, then a residual feed-forward. Tokens are [batch, heads, cells, width]."""
+    """A residual mix of positions, then a residual feed-forward. Tokens are [batch, heads, positions, width]."""
 
     def __init__(self, channels: int, heads: int | None, dropout: float) -> None:
         super().__init__()
@@ -51,17 +51,18 @@ class Mixer(Attention):
 
     def as_map(self, tokens: Tensor, shape: Shape) -> Tensor:
         x = tokens.transpose(2, 3).reshape(-1, self.heads * self.value_width, *shape)
-        return x if torch.jit.is_tracing() else x.contiguous(memory_format=torch.channels_last)
+        return x if torch.compiler.is_exporting() else x.contiguous(memory_format=torch.channels_last)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         """Softmax attention. `mask` is true for the keys that a query may see."""
-        if not torch.jit.is_tracing():
-            # The fused kernels, which never store the matrix of pairs, want keys as wide as values, in dense rows.
-            extra = (0, self.value_width - self.key_width)
-            queries, keys = (nn.functional.pad(x, extra).contiguous() for x in (queries, keys))
-            values = values.contiguous()
         bias = None if mask is None else (~mask).to(queries.dtype) * HIDDEN
-        return nn.functional.scaled_dot_product_attention(queries, keys, values, bias, scale=self.key_width**-0.5)
+        if torch.compiler.is_exporting():  # the fused kernel's ONNX form has three more transposes
+            scores = (queries * self.key_width**-0.5) @ keys.mT
+            return (scores if bias is None else scores + bias).softmax(-1) @ values
+        # The fused kernels, which never store the matrix of pairs, want keys as wide as values, in dense rows.
+        extra = (0, self.value_width - self.key_width)
+        tokens = (*(nn.functional.pad(x, extra).contiguous() for x in (queries, keys)), values.contiguous())
+        return nn.functional.scaled_dot_product_attention(*tokens, bias, scale=self.key_width**-0.5)  # type: ignore
 
     def explain(self, x: Tensor, source: Tensor, cell: int) -> Explanation:
         # A mix is linear in its values, so the gradient of one output with respect to them is that cell's weights.

@@ -22,15 +22,15 @@ class Window(SelfMixer):
         self.tile = self.reach + 1
 
     def _patches(self, shape: Shape, margin: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-        """Each tile's cells with a margin, [tiles, n]; whether they are on the map; and their offsets, [n, 2]."""
+        """Each tile's positions with a margin, [tiles, n]; whether they are on the map; and their offsets, [n, 2]."""
         offsets = torch.arange(-margin, self.tile + margin, device=device)
         rows, columns = (torch.arange(0, side, self.tile, device=device)[:, None] + offsets for side in shape)
         rows, columns = rows[:, None, :, None], columns[None, :, None, :]
         real = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
-        cells = (rows * shape[1] + columns) * real.long()
+        positions = (rows * shape[1] + columns) * real.long()
         count = (self.tile + 2 * margin) ** 2
         places = torch.stack(torch.meshgrid(offsets, offsets, indexing="ij"), dim=2).reshape(count, 2)
-        return cells.reshape(-1, count), real.reshape(-1, count), places
+        return positions.reshape(-1, count), real.reshape(-1, count), places
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape) -> Tensor:
         own, _, own_places = self._patches(shape, 0, queries.device)
@@ -38,9 +38,9 @@ class Window(SelfMixer):
         gaps = (own_places[:, None] - seen_places).abs()
         near = (gaps[..., 0] <= self.reach) & (gaps[..., 1] <= self.reach)
 
-        def gather(tokens: Tensor, cells: Tensor) -> Tensor:
-            picked = tokens.flatten(0, 1).index_select(1, cells.flatten())
-            return picked.reshape(picked.shape[0], -1, cells.shape[1], picked.shape[2])
+        def gather(tokens: Tensor, positions: Tensor) -> Tensor:
+            picked = tokens.flatten(0, 1).index_select(1, positions.flatten())
+            return picked.reshape(picked.shape[0], -1, positions.shape[1], picked.shape[2])
 
         mixed = self.attend(gather(queries, own), gather(keys, seen), gather(values, seen), near & real[None, :, None])
         across = (shape[1] + self.tile - 1) // self.tile

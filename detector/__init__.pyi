@@ -1,0 +1,13 @@
+from .ablation.results import Failure as Failure, Report as Report, VariantResult as VariantResult
+from .api import ablate as ablate, export as export, load as load, train as train, validate as validate
+from .deploy.export import Exported as Exported
+from .deploy.verify import Difference as Difference
+from .errors import RunError as RunError, UserError as UserError
+from .evaluation.scores import ClassScores as ClassScores, Scores as Scores
+from .inference.predictor import Detection as Detection, Prediction as Prediction, Predictor as Predictor
+from .model.attention import register_attention as register_attention
+from .model.attention.base import Attention as Attention, Explanation as Explanation
+from .ops.categories import Category as Category
+from .training.train import Trained as Trained
+
+__version__: str

@@ -1,0 +1,33 @@
+"""The batches that one process trains on."""
+
+import os
+from collections.abc import Iterator
+
+from detector.config.recipe import Recipe
+from detector.data.augment import Sampler
+from detector.data.cache import ImageCache
+from detector.data.loader import Batch, Request, load_batches
+from detector.training.distributed import World
+from detector.training.prepare import Setup
+
+
+def requests(recipe: Recipe, first_epoch: int, rank: int = 0, processes: int = 1) -> Iterator[Request]:
+    """One process's share of every batch. The last batch of an epoch wraps round, so all have one size."""
+    share = recipe.batch // processes
+    for epoch in range(first_epoch, recipe.epochs):
+        augmentation = recipe if epoch < recipe.mosaic_epochs else recipe.model_copy(update={"mosaic": 0.0})
+        for number in range(recipe.steps_per_epoch * recipe.accumulate):
+            first = number * recipe.batch + rank * share
+            yield Request(epoch, range(first, first + share), recipe.imgsz_schedule[epoch], augmentation)
+
+
+def stream_batches(setup: Setup, world: World) -> Iterator[Batch]:
+    """From the first epoch that is not yet done to the end of the run."""
+    settings, recipe, split = setup.settings, setup.record.recipe, setup.dataset.splits["train"]
+    workers = settings.workers
+    if workers is None:  # on a CPU, the cores are better spent on the network
+        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        workers = 0 if world.device.type == "cpu" else min(8, max((os.cpu_count() or 1) // neighbours - 1, 1))
+    cache = ImageCache(split.images, recipe.imgsz_schedule[-1], int(settings.cache * 2**30), workers)
+    wanted = requests(recipe, len(setup.progress.history), world.rank, world.size)
+    return load_batches(Sampler(split, cache, settings.seed), wanted, workers, world.device.type == "cuda")

@@ -1,0 +1,29 @@
+"""The exponential moving average (EMA) of the weights and BatchNorm statistics. It is what is validated and saved."""
+
+import copy
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from detector.model.detector import Detector
+from detector.training.flat import Flat
+
+
+class EMA:
+    def __init__(self, model: Detector, tracked: Sequence[Flat], span: float) -> None:
+        self.live, self.ema_model, self.span = model, copy.deepcopy(model), span
+        self.averages = {flat: flat.values.clone() for flat in tracked}
+
+    def update(self, steps: Tensor, taken: Tensor) -> None:
+        """`taken` is 1, or 0 after a skipped step. The span starts short, so the first weights are soon forgotten."""
+        share = taken / (1 + steps / 10).clamp(max=self.span)
+        for flat, average in self.averages.items():
+            average.lerp_(flat.values, share)
+
+    def state(self) -> dict[str, Tensor]:
+        return {name: view for flat, average in self.averages.items() for name, view in flat.views(average).items()}
+
+    def model(self) -> Detector:
+        self.ema_model.load_state_dict(self.live.state_dict() | self.state())
+        self.ema_model.head.share_boxes()
+        return self.ema_model

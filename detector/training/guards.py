@@ -1,0 +1,39 @@
+"""What keeps a step that overflows from doing harm. torch's GradScaler would read each outcome on the host."""
+
+import torch
+from torch import Tensor, nn
+
+from detector.training.flat import Flat
+
+
+class LossScaler:
+    """Only float16 needs its loss scaled: the scale halves on an overflow, and doubles in 1,000 good steps."""
+
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self.needed = dtype == torch.float16
+        self.scale = torch.full((), 1024.0 if self.needed else 1.0, device=device)
+
+    def unscale_and_clip(self, gradient: Tensor, clip: float) -> Tensor:
+        """In place. Returns whether the gradient was finite, and sets it to 0 if not."""
+        norm = gradient.square().sum().sqrt() / self.scale
+        finite = norm.isfinite()  # the same on every rank, as the gradient is
+        gradient.mul_((clip / (norm + 1e-6)).clamp(max=1) / self.scale).masked_fill_(~finite, 0)
+        if self.needed:
+            self.scale.mul_(torch.where(finite, 2 ** (1 / 1000), 0.5)).clamp_(1, 2**16)
+        return finite
+
+
+class RunningStatistics(Flat):
+    """BatchNorm's means and variances. The forward pass changes them before anyone knows that the step is good."""
+
+    def __init__(self, model: nn.Module, momentum: float, device: torch.device) -> None:
+        for layer in model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = momentum
+                layer.train(layer.weight is None or layer.weight.requires_grad)  # a frozen node keeps its statistics
+        layers = ((prefix, layer) for prefix, layer in model.named_modules() if layer.training)
+        live = (pair for prefix, layer in layers for pair in layer.named_buffers(prefix, recurse=False))
+        super().__init__({name: buffer for name, buffer in live if ".running_" in name}, device)
+
+    def roll_back(self, before: Tensor, unless: Tensor) -> None:
+        torch.where(unless & self.values.isfinite().all(), self.values, before, out=self.values)

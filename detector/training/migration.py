@@ -1,0 +1,21 @@
+"""Read a `run.json` of format 1, whose recipe held only a part of the hyperparameters."""
+
+from typing import Any
+
+from detector.config.recipe import Recipe
+
+_RENAMED = {
+    "iterations": "muon_iterations", "decay": "cooldown", "norm_momentum": "bn_momentum",
+    "one_weight": "one2one_weight", "overlap_power": "tal_beta", "sides": "imgsz_schedule",
+}  # fmt: skip
+# What that release had no setting for. These stay as they are, whatever becomes of today's defaults.
+RELEASED = {
+    "progressive_start": 0.6, "cooldown": 0.6, "adam_betas": [0.9, 0.99], "box_gain": 7.5, "class_gain": 2.0,
+    "l1_gain": 1.5, "one2one_weight": 0.5, "tal_alpha": 0.5, "tal_beta": 2.0, "tal_topk": 10, "one2one_topk": 7,
+}  # fmt: skip
+
+
+def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
+    settings = RELEASED | stored["settings"]
+    recipe = settings | {_RENAMED.get(key, key): value for key, value in stored["recipe"].items()}
+    return stored | {"settings": settings, "recipe": {key: recipe[key] for key in Recipe.model_fields}}
