@@ -38,6 +38,7 @@ def _changes(value: object) -> object:
 
 
 Location = str | Path
+MaxDet = Annotated[int, Field(gt=0, le=100_000)]
 Side = Annotated[int, Field(gt=0, le=16384)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
@@ -53,11 +54,16 @@ class Settings(Schema):
     plugin: Locations = Field(default=(), description="Python files that register your own kinds of attention")
 
 
+class DecodingSettings(Schema):
+    nms: bool | None = Field(default=None, description="use NMS, not the NMS-free head (default: as the weights say)")
+    max_det: MaxDet | None = Field(default=None, description="most detections an image (default: as the weights say)")
+
+
 class ModelSettings(Settings):
     model: Location | None = Field(default=None, description="a model YAML or a shipped name (default: default)")
     scale: str | None = Field(default=None, description="n, s, m, l or x (default: the weights' own, or n)")
     attention: AttentionChanges = Field(default={}, description="changes such as p4=window or p3=none")
-    weights: Location | None = Field(default=None, description="our .safetensors or a YOLO26 .pt")
+    weights: Location | None = Field(default=None, description="our .safetensors or an Ultralytics .pt")
 
 
 class InfoSettings(ModelSettings):
@@ -80,6 +86,8 @@ class RunSettings(Hardware, Hyperparameters, Settings):
     data: Location | None = Field(default=None, description=_DATA)
     config: Location | None = Field(default=None, description="a YAML file of these settings; flags win over it")
     imgsz: Side | None = Field(default=None, description="side of the square input (default: the weights', or 640)")
+    nms: bool = Field(default=True, description="whether the weights predict with NMS, or with the NMS-free head")
+    max_det: MaxDet | None = Field(default=None, description="most detections an image (default: 300; COCO scores 100)")
     freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
 
     def require_data(self) -> str:
@@ -114,7 +122,7 @@ class ValSettings(Settings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
     data: Location = Field(description=_DATA)
-    weights: Location | None = Field(default=None, description="our .safetensors or .onnx, or a YOLO26 .pt")
+    weights: Location | None = Field(default=None, description="our .safetensors or .onnx, or an Ultralytics .pt")
     predictions: Location | None = Field(default=None, description="a COCO results list, in place of --weights")
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
     imgsz: Size = Field(default=None, description=_SIZE)
@@ -127,7 +135,7 @@ class ValSettings(Settings):
 class PredictSettings(Settings):
     """Detect objects in images, video or a camera's frames."""
 
-    weights: Location = Field(description="our .safetensors or .onnx, or a YOLO26 .pt")
+    weights: Location = Field(description="our .safetensors or .onnx, or an Ultralytics .pt")
     source: Locations = Field(description="images, videos, folders, patterns, or a camera's number")
     conf: Fraction = Field(default=0.25, description="lowest score to keep")
     imgsz: Size = Field(default=None, description=_SIZE)
@@ -140,10 +148,10 @@ class PredictSettings(Settings):
     point: tuple[float, float] | None = Field(default=None, description="x and y for the maps to explain instead")
 
 
-class ExportSettings(Settings):
+class ExportSettings(DecodingSettings, Settings):
     """Write an ONNX file, and check it against the model."""
 
-    weights: Location = Field(description="our .safetensors or a YOLO26 .pt")
+    weights: Location = Field(description="our .safetensors or an Ultralytics .pt")
     out: Location | None = Field(default=None, description="the .onnx file to write (default: beside the weights)")
     imgsz: Size = Field(default=None, description=_SIZE)
     dynamic: bool = Field(default=False, description="leave batch, height and width free")

@@ -22,6 +22,7 @@ from detector.inference.predictor import Engine, Predictor
 from detector.inference.torch_engine import TorchEngine
 from detector.model.detector import Detector
 from detector.ops.categories import Category
+from detector.ops.decoding import Decoding
 from detector.ops.letterbox import check_size, letterbox
 from detector.runtime.files import replacing
 from detector.weights.loading import open_weights
@@ -56,6 +57,9 @@ def export(settings: ExportSettings) -> Exported:
     model = checkpoint.model()
     size = as_pair(settings.imgsz, (checkpoint.imgsz, checkpoint.imgsz))
     check_size(size, model.stride)
+    # A program that reads a raw file runs no NMS unless it asked for it, so that file has the NMS-free branch.
+    nms_free = settings.raw and settings.nms is None and model.head.one2one is not None
+    decoding = checkpoint.decoding_with(False if nms_free else settings.nms, settings.max_det)
     calibration, scored = [], None
     if settings.precision == "int8":
         dataset = open_for_training(str(settings.data))
@@ -67,13 +71,13 @@ def export(settings: ExportSettings) -> Exported:
     def ap(engine: Engine) -> float | None:
         return score(*scored, detect_split(Predictor(engine, size), *scored)).ap if scored else None
 
-    before = ap(TorchEngine(model, checkpoint.classes, checkpoint.imgsz, torch.device("cpu")))
-    content, reference = _convert(model, checkpoint.classes, size, settings, calibration)
+    before = ap(TorchEngine(model, checkpoint.classes, checkpoint.imgsz, decoding, torch.device("cpu")))
+    content, reference = _convert(model, checkpoint.classes, size, decoding, settings, calibration)
     batches = _trial_inputs(scored[0] if scored else None, size, model.stride, settings.dynamic)
     with replacing(out) as partial:
         partial.write_bytes(content)
         try:
-            error = verify(partial, model, batches, settings.precision, settings.raw)
+            error = verify(partial, model, batches, settings.precision, decoding, settings.raw)
         except RunError as failure:
             advice = " Try a higher --precision." if settings.precision != "fp32" else ""
             raise RunError(f"The export failed its check, so {out} was not written: {failure}.{advice}") from None
@@ -95,23 +99,24 @@ def _convert(
     model: Detector,
     classes: list[Category],
     size: tuple[int, int],
+    decoding: Decoding,
     settings: ExportSettings,
     calibration: list[np.ndarray],
 ) -> tuple[bytes, bytes | None]:
     """The file, and for INT8 a float32 one to time it against."""
-    body, tail = onnx_graph.trace(model, size, settings.dynamic, settings.raw)
+    body, tail = onnx_graph.trace(model, size, decoding, settings.dynamic, settings.raw)
     reference = None
     if settings.precision == "int8":
         from detector.deploy.int8 import to_int8
 
-        reference = onnx_graph.join(body, tail, len(classes), settings.raw).SerializeToString()
+        reference = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det).SerializeToString()
         body = to_int8(body, calibration)
     elif settings.precision == "fp16":
         from detector.deploy.fp16 import to_half
 
         body = to_half(body)
-    joined = onnx_graph.join(body, tail, len(classes), settings.raw)
-    describe(joined, classes, size, model.stride, settings)
+    joined = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det)
+    describe(joined, classes, size, model.stride, decoding, settings)
     return joined.SerializeToString(), reference
 
 

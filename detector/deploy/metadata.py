@@ -1,6 +1,7 @@
 """What an ONNX file says about itself."""
 
 import json
+from dataclasses import asdict
 
 import onnx
 
@@ -8,11 +9,17 @@ from detector import __version__
 from detector.config.settings import ExportSettings
 from detector.inference.onnx_engine import FORMAT
 from detector.ops.categories import Category
+from detector.ops.decoding import Decoding
 from detector.ops.letterbox import GREY
 
 
 def describe(
-    graph: onnx.ModelProto, classes: list[Category], size: tuple[int, int], stride: int, settings: ExportSettings
+    graph: onnx.ModelProto,
+    classes: list[Category],
+    size: tuple[int, int],
+    stride: int,
+    decoding: Decoding,
+    settings: ExportSettings,
 ) -> None:
     ours = {
         "format": FORMAT,
@@ -21,6 +28,7 @@ def describe(
         "stride": stride,
         "dynamic": settings.dynamic,
         "raw": settings.raw,
+        "decoding": asdict(decoding),
         "precision": settings.precision,
         "preprocessing": {"channels": "RGB", "range": [0, 1], "resize": "bilinear", "letterbox": "centre", "pad": GREY},
     }

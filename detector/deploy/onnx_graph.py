@@ -7,15 +7,15 @@ import onnx
 import onnxslim
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-from onnxscript import opset18
 from torch import Tensor, nn
 from torch.export import Dim
 
+from detector.deploy.operators import TRANSLATIONS, nms_operator
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT
 from detector.model.detector import Detector
-from detector.model.postprocess import all_anchors, boxes_and_logits, top_detections
-from detector.ops.boxes import MAX_DETECTIONS
+from detector.model.postprocess import all_anchors, boxes_and_logits, detections
+from detector.ops.decoding import Decoding
 from detector.runtime.console import quiet
 
 OPSET = 18
@@ -24,24 +24,28 @@ BOXES, LOGITS = "boxes", "logits"
 
 
 class _Tail(nn.Module):
-    def __init__(self, levels: Sequence[int], raw: bool, pad: bool) -> None:
+    def __init__(self, levels: Sequence[int], decoding: Decoding, raw: bool, pad: bool) -> None:
         super().__init__()
-        self.levels, self.raw, self.pad = levels, raw, pad
+        self.levels, self.decoding, self.raw, self.pad = levels, decoding, raw, pad
 
     def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         boxes, logits = boxes_and_logits(maps, self.levels)
-        return all_anchors(boxes, logits) if self.raw else top_detections(boxes, logits, self.pad), boxes, logits
+        if self.raw:
+            return all_anchors(boxes, logits), boxes, logits
+        return detections(boxes, logits, self.decoding, self.pad, nms_operator), boxes, logits
 
 
-def trace(model: Detector, size: tuple[int, int], dynamic: bool, raw: bool) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+def trace(
+    model: Detector, size: tuple[int, int], decoding: Decoding, dynamic: bool, raw: bool
+) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The body and the tail."""
     # torch.export takes a size of 1 for a constant, and two equal sizes for one.
-    body, stride = model.deployed(), model.stride
+    body, stride = model.deployed(decoding.nms), model.stride
     images = torch.zeros(2, 3, 7 * stride, 11 * stride) if dynamic else torch.zeros(1, 3, *size)
     maps = body(images)
     names = [f"{kind}{level}" for kind in ("distances", "logits") for level in model.levels]
     anchors = sum(x[0, 0].numel() for x in maps) // 2
-    tail = _Tail(model.levels, raw, pad=dynamic or anchors < MAX_DETECTIONS)
+    tail = _Tail(model.levels, decoding, raw, pad=dynamic or anchors < decoding.candidates)
     rows, columns = Dim("rows"), Dim("columns")
 
     def free(step: int) -> dict[int, Any] | None:
@@ -59,15 +63,8 @@ def trace(model: Detector, size: tuple[int, int], dynamic: bool, raw: bool) -> t
     return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, BOXES, LOGITS])
 
 
-def _mean(x: Any, dim: Sequence[int], keepdim: bool = False, dtype: int = -1) -> Any:
-    """Runtimes have blocked and integer kernels for a global pool, and none for the ReduceMean that torch writes."""
-    if keepdim and len(x.shape) == 4 and {axis % 4 for axis in dim} == {2, 3}:
-        return opset18.GlobalAveragePool(x)
-    return opset18.ReduceMean(x, opset18.Constant(value_ints=dim), keepdims=keepdim)  # type: ignore[arg-type]
-
-
 def _convert(module: nn.Module, inputs: Any, shapes: Any, ins: list[str], outs: list[str]) -> onnx.ModelProto:
-    options: dict[str, Any] = {"opset_version": OPSET, "custom_translation_table": {torch.ops.aten.mean.dim: _mean}}
+    options: dict[str, Any] = {"opset_version": OPSET, "custom_translation_table": TRANSLATIONS}
     with quiet():
         # Exported here, as torch.onnx would answer a failure by trying slower ways that may freeze a shape.
         program = torch.export.export(
@@ -95,14 +92,14 @@ def _find_culprit(body: Detector, images: Tensor, dynamic: bool) -> str:
     return "This model"
 
 
-def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool) -> onnx.ModelProto:
+def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, max_det: int) -> onnx.ModelProto:
     """One graph with one output."""
     # Nodes and inner tensors of both graphs are numbered from 0, so the tail's need a prefix.
     tail = onnx.compose.add_prefix(tail, "decode/", rename_inputs=False, rename_outputs=False)
     joined = onnx.compose.merge_models(body, tail, [(value.name, value.name) for value in tail.graph.input])
     batch, anchors = (dim.dim_value for dim in tail.graph.output[1].type.tensor_type.shape.dim[::2])
     batch, anchors = batch or "batch", anchors or "cells"  # the axes' released names
-    shape = [batch, anchors, 4 + classes] if raw else [batch, MAX_DETECTIONS, 6]
+    shape = [batch, anchors, 4 + classes] if raw else [batch, max_det, 6]
     del joined.graph.output[:]
     joined.graph.output.append(onnx.helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, shape))
     del joined.graph.value_info[:]

@@ -1,7 +1,7 @@
 """Run a written file in ONNX Runtime against the model that it came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -12,11 +12,12 @@ from torch import Tensor
 
 from detector.deploy.onnx_graph import BOXES, LOGITS
 from detector.errors import RunError
-from detector.inference.onnx_engine import INPUT, OUTPUT, as_input, best_rows, open_session
+from detector.inference.onnx_engine import INPUT, OUTPUT, as_input, open_session
 from detector.model.detector import Detector
 from detector.model.postprocess import all_anchors, boxes_and_logits
 from detector.ops.anchors import make_anchors
-from detector.ops.boxes import MAX_DETECTIONS
+from detector.ops.boxes import area, iou
+from detector.ops.decoding import Decoding, best_rows
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ def made_up_images(count: int, size: tuple[int, int]) -> np.ndarray:
     return np.stack(images)
 
 
-def verify(path: Path, model: Detector, batches: Sequence[np.ndarray], precision: str, raw: bool) -> Difference:
+def verify(
+    path: Path, model: Detector, batches: Sequence[np.ndarray], precision: str, decoding: Decoding, raw: bool
+) -> Difference:
     """Return the difference over uint8 [batch, height, width, 3] inputs, or raise if the file is wrong."""
     try:
         graph = onnx.load(path)
@@ -61,9 +64,10 @@ def verify(path: Path, model: Detector, batches: Sequence[np.ndarray], precision
     differences = []
     for feed, (output, boxes, logits) in zip(feeds, results, strict=True):
         boxes, logits = torch.from_numpy(boxes), torch.from_numpy(logits)
-        differences.append(_difference(model, feed[INPUT], boxes, logits, precision))
+        differences.append(_difference(model, decoding.nms, feed[INPUT], boxes, logits, precision))
         rows = all_anchors(boxes, logits).numpy()
-        if not (_equal(output, rows) if raw else len(output) == len(rows) and all(map(_selects, output, rows))):
+        selected = (_selects(own, anchors, decoding) for own, anchors in zip(output, rows, strict=True))
+        if not (_equal(output, rows) if raw else len(output) == len(rows) and all(selected)):
             raise RunError(f"at {list(feed[INPUT].shape)}, its output is not made of its own best boxes and scores")
     found = Difference(*(np.max if precision != "int8" else np.mean)(differences, axis=0).tolist())
     limit = TOLERANCES[precision]
@@ -76,9 +80,11 @@ def verify(path: Path, model: Detector, batches: Sequence[np.ndarray], precision
 
 
 @torch.no_grad()
-def _difference(model: Detector, images: np.ndarray, boxes: Tensor, logits: Tensor, precision: str) -> list[float]:
+def _difference(
+    model: Detector, nms: bool, images: np.ndarray, boxes: Tensor, logits: Tensor, precision: str
+) -> list[float]:
     """The reference is not folded, so a fault in folding shows too."""
-    maps = model.head.one2one(model.features(torch.from_numpy(images)))
+    maps = model.head.branch(nms)(model.features(torch.from_numpy(images)))
     wanted_boxes, wanted_logits = boxes_and_logits(maps, model.levels)
     if boxes.shape != wanted_boxes.shape or logits.shape != wanted_logits.shape:
         raise RunError(f"at {[*images.shape]}, it gives {[*logits.shape]} scores, not {[*wanted_logits.shape]}")
@@ -97,10 +103,17 @@ def _equal(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-3)
 
 
-def _selects(rows: np.ndarray, anchors: np.ndarray) -> bool:
-    """Whether the rows have the best scores, each with the box and class of an anchor that has it. Ties may reorder."""
-    wanted = best_rows(anchors)[:, 4]
-    if rows.shape != (MAX_DETECTIONS, 6) or not _equal(rows[:, 4], np.pad(wanted, (0, MAX_DETECTIONS - len(wanted)))):
+def _selects(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
+    """Whether the rows have the right scores, each with the box and class of an anchor that has it.
+
+    Ties may reorder. Under NMS a tie, or an IoU at the threshold, also changes which boxes stay, so the rows are
+    judged by what any correct NMS gives: they do not overlap, and each stronger candidate overlaps one of them.
+    """
+    if rows.shape != (decoding.max_det, 6):
+        return False
+    if not (
+        _suppresses(rows, anchors, decoding) if decoding.nms else _equal(rows[:, 4], best_rows(anchors, decoding)[:, 4])
+    ):
         return False
     for row in rows[rows[:, 4] > 0]:
         same_box = anchors[np.abs(anchors[:, 0] - row[0]) <= 0.02]
@@ -109,3 +122,13 @@ def _selects(rows: np.ndarray, anchors: np.ndarray) -> bool:
         if not (known and np.isclose(same_box[:, 4 + int(row[5])], row[4], 1e-2, 1e-6).any()):
             return False
     return True
+
+
+def _suppresses(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
+    kept, slack = rows[rows[:, 4] > 0], 0.02
+    candidates = best_rows(anchors, replace(decoding, iou=1.0))
+    candidates = candidates[(candidates[:, 4] > rows[-1, 4] * 1.001 + 1e-6) & (area(candidates[:, :4]) > 1)]
+    among_kept = np.triu(iou(kept[:, :4], kept[:, :4]) * (kept[:, 5:] == kept[:, 5]), 1)
+    rivals = (candidates[:, 5:] == kept[:, 5]) & (candidates[:, 4:5] <= kept[:, 4] * 1.001 + 1e-6)
+    explained = (iou(candidates[:, :4], kept[:, :4]) * rivals).max(1, initial=0) > decoding.iou - slack
+    return bool((np.diff(rows[:, 4]) <= 0).all() and (among_kept < decoding.iou + slack).all() and explained.all())

@@ -8,8 +8,8 @@ import numpy as np
 import onnxruntime
 
 from detector.errors import UserError, check_format
-from detector.ops.boxes import MAX_DETECTIONS
 from detector.ops.categories import Category
+from detector.ops.decoding import Decoding, best_rows
 
 FORMAT = 1
 INPUT, OUTPUT = "images", "output0"
@@ -26,16 +26,6 @@ def open_session(model: Path | bytes, providers: list[Any] | None = None, spin: 
 def as_input(images: np.ndarray) -> np.ndarray:
     """From uint8 [batch, height, width, 3] to the file's input."""
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / 255
-
-
-def best_rows(raw: np.ndarray) -> np.ndarray:
-    """The top-k of a `--raw` file, without torch: from one image's [anchors, 4 + classes] to [up to 300, 6]."""
-    scores = raw[:, 4:].ravel()
-    count = min(MAX_DETECTIONS, len(scores))
-    best = np.argpartition(-scores, count - 1)[:count]
-    best = best[np.lexsort((best, -scores[best]))]
-    anchor, label = np.divmod(best, raw.shape[1] - 4)
-    return np.column_stack([raw[anchor, :4], scores[best], label])
 
 
 class OnnxEngine:
@@ -60,8 +50,9 @@ class OnnxEngine:
         self.stride: int = header["stride"]
         self.fixed: bool = not header["dynamic"]
         self.raw: bool = header["raw"]
+        self.decoding = Decoding(**header.get("decoding", {}))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         parts = np.split(images, len(images)) if self.fixed else [images]
         outputs = np.concatenate([self.session.run([OUTPUT], {INPUT: as_input(part)})[0] for part in parts])
-        return np.stack([best_rows(raw) for raw in outputs]) if self.raw else outputs
+        return np.stack([best_rows(raw, self.decoding) for raw in outputs]) if self.raw else outputs

@@ -127,5 +127,8 @@ def open_predictor(
 
     checkpoint = open_weights(weights)
     return Predictor(
-        TorchEngine(checkpoint.model(), checkpoint.classes, checkpoint.imgsz, choose_device(device)), imgsz
+        TorchEngine(
+            checkpoint.model(), checkpoint.classes, checkpoint.imgsz, checkpoint.decoding, choose_device(device)
+        ),
+        imgsz,
     )

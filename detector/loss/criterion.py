@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from detector.config.recipe import Losses
@@ -24,11 +25,12 @@ class Criterion:
         self._anchors = functools.cache(make_anchors)
 
     def __call__(self, branches: Sequence[Predictions], targets: Targets, size: tuple[int, int]) -> dict[str, Loss]:
-        """Every loss by the name that it is logged and plotted under, from the one2many and one2one predictions."""
+        """Every loss by the name that it is logged and plotted under, from the one2many and any one2one predictions."""
         anchors = self._anchors(size, self.levels, branches[0].logits.device)
-        candidates, share = find_candidates(targets, anchors), self.settings.one2one_weight
+        candidates = find_candidates(targets, anchors)
+        share = self.settings.one2one_weight
         losses: dict[str, Loss] = {}
-        for prefix, predictions, weight in zip(("many", "one"), branches, (1 - share, share), strict=True):
+        for prefix, predictions, weight in zip(("many", "one"), branches, (1 - share, share), strict=False):
             terms = self._terms(predictions, candidates, anchors, one2one=prefix == "one")
             losses |= {f"{prefix}_{name}": Loss(value, weight) for name, value in terms.items()}
         return losses
@@ -53,5 +55,17 @@ class Criterion:
         l1 = (targets * (error[0::2] / anchors.size[1] + error[1::2] / anchors.size[0])).sum() / 4
 
         terms = {"box": settings.box_gain * box, "class": settings.class_gain * classes, "l1": settings.l1_gain * l1}
+        if branch.bins is not None:
+            points, strides = anchors.points[:, within], anchors.strides[:, within]
+            sides = torch.cat([points - wanted[:2], wanted[2:] - points]).T / strides.T
+            bins = branch.bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1))
+            terms["dfl"] = settings.dfl_gain * (targets * _dfl(bins, sides)).sum()
         total = targets.sum().clamp(min=1)
         return {name: value / total for name, value in terms.items()}
+
+
+def _dfl(logits: Tensor, distances: Tensor) -> Tensor:
+    """Distribution focal loss (Li, 2020), of [n, 4, bins] against [n, 4]: cross-entropy to the two nearest bins."""
+    bins = torch.arange(logits.shape[2], device=logits.device)
+    wanted = (1 - (distances.clamp(0, len(bins) - 1.01)[..., None] - bins).abs()).clamp(min=0)
+    return -(wanted * logits.log_softmax(2)).sum(2).mean(1)

@@ -25,6 +25,9 @@ class TimmBackbone(nn.Module):
             nearest = get_close_matches(name.partition(".")[0], timm.list_models())
             raise UserError(f"timm has no model '{name}'. The nearest are: {some(nearest) or 'none'}.")
         try:
+            config = timm.get_pretrained_cfg(name)
+            if config and config.fixed_input_size:
+                raise UserError(f"'{name}' is built for one input size. Choose another model, such as resnet18.")
             with torch.device("meta"):
                 offered = timm.create_model(name, features_only=True).feature_info.reduction()  # type: ignore
         except RuntimeError as error:
@@ -44,10 +47,10 @@ class TimmBackbone(nn.Module):
             ) from None
         self.model = model
         self.channels = dict(zip(self.strides, model.feature_info.channels(), strict=True))  # type: ignore
-        if str(getattr(model, "output_fmt", "NCHW")).endswith("NHWC"):
-            raise UserError(f"'{name}' is built for one input size. Choose a convolutional model, such as resnet18.")
+        self.channels_last = str(getattr(model, "output_fmt", "NCHW")).endswith("NHWC")
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(model.pretrained_cfg[key]).view(1, 3, 1, 1))  # type: ignore
 
     def forward(self, images: Tensor) -> dict[int, Tensor]:
-        return dict(zip(self.strides, self.model((images - self.mean) / self.std), strict=True))
+        maps = [x.permute(0, 3, 1, 2) if self.channels_last else x for x in self.model((images - self.mean) / self.std)]
+        return dict(zip(self.strides, maps, strict=True))

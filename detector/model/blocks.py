@@ -51,13 +51,15 @@ class Upsample(Block):
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, channels: int, hidden: int) -> None:
+    def __init__(self, channels: int, hidden: int, shortcut: bool = True) -> None:
         super().__init__()
+        self.shortcut = shortcut
         self.first = Conv(channels, hidden, 3)
         self.second = Conv(hidden, channels, 3)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(self.first(x))
+        y = self.second(self.first(x))
+        return x + y if self.shortcut else y
 
 
 class C3kUnit(nn.Module):
@@ -85,25 +87,17 @@ class C3k(C3kUnit, Block):
         self.unit_count, self.unit_channels = len(self.units), self.channels // 2
 
 
-class C3k2(Block):
+class _Chain(Block):
     """A chain of units, with the output of every one joined at the end."""
 
     def __init__(
-        self,
-        site: Site,
-        *,
-        channels: Channels,
-        repeats: Count = 1,
-        expansion: Annotated[float, Field(gt=0, le=4)] = 0.5,
-        unit: Literal["bottleneck", "c3k"] = "bottleneck",
+        self, site: Site, channels: int, repeats: int, expansion: float, unit: Callable[[int], nn.Module]
     ) -> None:
         super().__init__()
         self.channels, self.unit_count = site.width(channels), site.depth(repeats)
         width = self.unit_channels = max(int(self.channels * expansion), 2)
         self.enter = Fork(site.channels, width)
-        self.units = nn.ModuleList(
-            C3kUnit(width, width) if unit == "c3k" else Bottleneck(width, width // 2) for _ in range(self.unit_count)
-        )
+        self.units = nn.ModuleList(unit(width) for _ in range(self.unit_count))
         self.leave = Conv((2 + self.unit_count) * width, self.channels)
 
     def forward(self, x: Tensor, inner: Inner = untouched) -> Tensor:
@@ -113,15 +107,38 @@ class C3k2(Block):
         return self.leave(torch.cat(parts, dim=1))
 
 
-class SPPF(Block):
-    """Chained max-pools, which see ever wider. The input is added back where the widths agree."""
+class C3k2(_Chain):
+    def __init__(
+        self,
+        site: Site,
+        *,
+        channels: Channels,
+        repeats: Count = 1,
+        expansion: Annotated[float, Field(gt=0, le=4)] = 0.5,
+        unit: Literal["bottleneck", "c3k"] = "bottleneck",
+    ) -> None:
+        def make(width: int) -> nn.Module:
+            return C3kUnit(width, width) if unit == "c3k" else Bottleneck(width, width // 2)
 
-    def __init__(self, site: Site, *, channels: Channels) -> None:
+        super().__init__(site, channels, repeats, expansion, make)
+
+
+class C2f(_Chain):
+    """YOLOv8's block, whose bottlenecks do not narrow."""
+
+    def __init__(self, site: Site, *, channels: Channels, repeats: Count = 1, shortcut: bool = True) -> None:
+        super().__init__(site, channels, repeats, 0.5, lambda width: Bottleneck(width, width, shortcut))
+
+
+class SPPF(Block):
+    """Chained max-pools, which see ever wider. `shortcut` adds the input back where the widths agree."""
+
+    def __init__(self, site: Site, *, channels: Channels, activate: bool = False, shortcut: bool = True) -> None:
         super().__init__()
         self.channels = site.width(channels)
-        self.residual = self.channels == site.channels
+        self.shortcut = shortcut and self.channels == site.channels
         half = site.channels // 2
-        self.enter = Conv(site.channels, half, activate=False)
+        self.enter = Conv(site.channels, half, activate=activate)
         self.leave = Conv(4 * half, self.channels)
 
     def forward(self, x: Tensor, inner: Inner = untouched) -> Tensor:
@@ -129,7 +146,7 @@ class SPPF(Block):
         for _ in range(3):
             parts.append(nn.functional.max_pool2d(parts[-1], 5, 1, 2))
         y = self.leave(torch.cat(parts, dim=1))
-        return x + y if self.residual else y
+        return x + y if self.shortcut else y
 
 
 class Tap(Block):
@@ -145,6 +162,7 @@ class Tap(Block):
 
 BLOCKS: dict[str, type[Block]] = {
     "conv": ConvBlock,
+    "c2f": C2f,
     "c3k": C3k,
     "c3k2": C3k2,
     "sppf": SPPF,

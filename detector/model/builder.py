@@ -19,7 +19,7 @@ from detector.model.blocks import BLOCKS, Block
 from detector.model.detector import Detector, Node, Slot, Wiring
 from detector.model.head import Head
 from detector.model.layers import Site
-from detector.model.spec import Architecture, Entry, Scale
+from detector.model.spec import Architecture, Entry, HeadOptions, Scale
 
 
 class _NodeEntry(Schema):
@@ -73,8 +73,10 @@ class _Builder:
         if strides != sorted(set(strides)):
             raise UserError(f"head: 'from' has the strides {strides}. List one node a stride, the finest first.")
         self._refuse_unused()
+        written = self.spec.head_options
+        options = HeadOptions.model_validate(self.architecture.inherited | written.model_dump(exclude_none=True))
         with self._seeded("head"):
-            head = Head([node.block.channels for node in levels], strides, classes)
+            head = Head([node.block.channels for node in levels], strides, classes, options)
         return Detector(self.architecture, self.backbone, list(self.nodes.values()), head)
 
     @contextmanager
@@ -169,7 +171,10 @@ class _Builder:
         with self._seeded(f"{wiring.name}/{entry.type}"), _at(where):
             layers = [kind(site, **options) for _ in range(block.unit_count if inner else 1)]
         slots = [Slot(entry.type, layer, channels, wiring.name in self.architecture.gated) for layer in layers]
-        return Node(replace(wiring, inner=inner, source=source), block, slots)
+        # A layer that works a setting out, such as its heads, keeps the result under the setting's name.
+        resolved = {key: own for key in options if isinstance(own := getattr(layers[0], key, None), int)}
+        identity = options | resolved | {"type": entry.type, "at": entry.at, "from": source, "dropout": None}
+        return Node(replace(wiring, inner=inner, source=source, attention=identity), block, slots)
 
     def _source(self, named: str | None, stride: int, where: str) -> str:
         if named is None:

@@ -43,6 +43,7 @@ class Wiring:
     stride: int
     inner: bool = False  # whether its attention runs inside its units
     source: str | None = None  # the node that its attention reads keys from
+    attention: dict[str, object] | None = None  # every setting that the attention's trained weights depend on
 
 
 class Node(nn.Module):
@@ -79,8 +80,8 @@ class Detector(nn.Module):
     def named_nodes(self) -> dict[str, Node]:
         return {name: node for name, node in self.nodes.items() if isinstance(node, Node)}
 
-    def features(self, images: Tensor) -> list[Tensor]:
-        """The maps that the head reads."""
+    def maps(self, images: Tensor) -> dict[str, Tensor]:
+        """Every node's output."""
         taps = self.backbone(images) if self.backbone is not None else {}
         maps: dict[str, Tensor] = {}
         for name, node in self.named_nodes.items():
@@ -89,15 +90,22 @@ class Detector(nn.Module):
             inputs = [maps[other] for other in wiring.inputs] or [start]
             x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
             maps[name] = node(x, maps[wiring.source] if wiring.source else None)
+        return maps
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The maps that the head reads."""
+        maps = self.maps(images)
         return [maps[name] for name in self.architecture.spec.head]
 
-    def forward(self, images: Tensor) -> tuple[Predictions, Predictions]:
-        """The one2many and the one2one predictions, for training."""
+    def forward(self, images: Tensor) -> list[Predictions]:
+        """Each branch's predictions, for training."""
         return self.head(self.features(images))
 
-    def deployed(self) -> "Detector":
+    def deployed(self, nms: bool) -> "Detector":
         """A frozen copy with BatchNorm folded. Its head is one branch, which returns the maps for `postprocess`."""
-        return fold(copy.deepcopy(self).eval()).requires_grad_(False).eval()
+        model = copy.deepcopy(self).eval()
+        model.head = model.head.branch(nms)  # type: ignore[assignment]
+        return fold(model).requires_grad_(False).eval()
 
     def parameters_of(self, kind: type[nn.Module]) -> set[str]:
         """The names of the parameters of every layer of one kind."""

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from detector.model.layers import Conv, without_autocast
-from detector.ops.anchors import Predictions
+from detector.model.spec import HeadOptions
+from detector.ops.anchors import Predictions, expected_distances
 
 
 class Output(nn.Conv2d):
@@ -35,20 +36,25 @@ class Towers(nn.ModuleList):
 
 
 class Branch(nn.Module):
-    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int, options: HeadOptions) -> None:
         super().__init__()
-        box, label = max(16, channels[0] // 4), max(channels[0], min(classes, 100))
-        self.boxes = Towers(nn.Sequential(Conv(c, box, 3), Conv(box, box, 3), Output(box, 4, 2)) for c in channels)
-        self.classes = Towers(
-            nn.Sequential(
-                Conv(c, c, 3, groups=c),
-                Conv(c, label),
-                Conv(label, label, 3, groups=label),
-                Conv(label, label),
-                ClassOutput(label, classes, math.log(5 / classes / (640 / stride) ** 2)),  # a prior of 5 objects
-            )
-            for c, stride in zip(channels, strides, strict=True)
+        bins = options.dfl_bins
+        box = options.box_channels or max(16, channels[0] // 4, 4 * bins)
+        width = options.class_channels or max(channels[0], min(classes, 100))
+
+        def spatial(inputs: int) -> list[nn.Module]:
+            if options.class_tower == "dense":
+                return [Conv(inputs, width, 3)]
+            return [Conv(inputs, inputs, 3, groups=inputs), Conv(inputs, width)]
+
+        def class_tower(inputs: int, stride: int) -> nn.Module:
+            prior = math.log(5 / classes / (640 / stride) ** 2)  # 5 objects in an image
+            return nn.Sequential(*spatial(inputs), *spatial(width), ClassOutput(width, classes, prior))
+
+        self.boxes = Towers(
+            nn.Sequential(Conv(c, box, 3), Conv(box, box, 3), Output(box, 4 * bins, 2)) for c in channels
         )
+        self.classes = Towers(map(class_tower, channels, strides))
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         """Each level's distances, then each level's logits, as [batch, channels, height, width]."""
@@ -61,24 +67,31 @@ class Head(nn.Module):
     The one2one branch still holds box towers of its own, as YOLO26's weights have separate ones.
     """
 
-    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int, options: HeadOptions) -> None:
         super().__init__()
-        self.one2many = Branch(channels, strides, classes)
-        self.one2one = copy.deepcopy(self.one2many)
-        self.one2one.boxes.requires_grad_(False)
+        self.one2many = Branch(channels, strides, classes, options)
+        self.one2one = copy.deepcopy(self.one2many) if options.one2one else None
+        if self.one2one:
+            self.one2one.boxes.requires_grad_(False)
 
-    def forward(self, features: Sequence[Tensor]) -> tuple[Predictions, Predictions]:
-        """The one2many and the one2one predictions. The one2one class loss does not reach the features."""
-        distances = _by_anchor(self.one2many.boxes(features))
-        one2many = Predictions(distances, _by_anchor(self.one2many.classes(features)))
-        return one2many, Predictions(distances, _by_anchor(self.one2one.classes([x.detach() for x in features])))
+    def forward(self, features: Sequence[Tensor]) -> list[Predictions]:
+        """The one2many predictions, then any one2one ones, whose class loss does not reach the features."""
+        sides = _by_anchor(self.one2many.boxes(features))
+        distances, bins = expected_distances(sides.mT).mT, sides if sides.shape[2] > 4 else None
+        branches = [Predictions(distances, _by_anchor(self.one2many.classes(features)), bins)]
+        if self.one2one:
+            logits = _by_anchor(self.one2one.classes([x.detach() for x in features]))
+            branches.append(Predictions(distances, logits, bins))
+        return branches
 
     def share_boxes(self) -> None:
         """Give the one2one branch the box towers that it was trained with."""
-        self.one2one.boxes.load_state_dict(self.one2many.boxes.state_dict())
+        if self.one2one:
+            self.one2one.boxes.load_state_dict(self.one2many.boxes.state_dict())
 
-    def for_deployment(self) -> Branch:
-        return self.one2one
+    def branch(self, nms: bool) -> Branch:
+        """The one that is deployed."""
+        return self.one2many if nms or self.one2one is None else self.one2one
 
 
 def _by_anchor(maps: Sequence[Tensor]) -> Tensor:

@@ -3,20 +3,23 @@
 Anchors stay on the last axis, as the convolutions leave them, so that only the rows kept are ever transposed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from detector.ops.anchors import decode, make_anchors
-from detector.ops.boxes import MAX_DETECTIONS
+from detector.model.nms import nms_scores
+from detector.ops.anchors import decode, expected_distances, make_anchors
+from detector.ops.decoding import Decoding
+
+Nms = Callable[[Tensor, Tensor, float, int], Tensor]
 
 
 def boxes_and_logits(maps: Sequence[Tensor], levels: Sequence[int]) -> tuple[Tensor, Tensor]:
     """xyxy in pixels, [batch, 4, anchors], and logits, [batch, classes, anchors]."""
     flat = [x.flatten(2) for x in maps]
     anchors = make_anchors((maps[0].shape[2] * levels[0], maps[0].shape[3] * levels[0]), levels, maps[0].device)
-    boxes = decode(torch.cat(flat[: len(levels)], dim=2), anchors.points, anchors.strides)
+    boxes = decode(expected_distances(torch.cat(flat[: len(levels)], dim=2)), anchors.points, anchors.strides)
     return boxes, torch.cat(flat[len(levels) :], dim=2)
 
 
@@ -25,12 +28,24 @@ def all_anchors(boxes: Tensor, logits: Tensor) -> Tensor:
     return torch.cat([boxes, logits.sigmoid()], dim=1).transpose(1, 2)
 
 
-def top_detections(boxes: Tensor, logits: Tensor, pad: bool = True) -> Tensor:
-    """The best (anchor, class) pairs, as [batch, 300, 6] rows of xyxy, score and class, best first.
+def detections(boxes: Tensor, logits: Tensor, decoding: Decoding, pad: bool = True, nms: Nms = nms_scores) -> Tensor:
+    """[batch, max_det, 6] rows of xyxy, score and class, best first. Spare rows have the score 0.
 
-    `pad` serves an input with fewer anchors than rows. The spare rows get the score 0.
+    `pad` serves an input whose anchors may be fewer than the candidates.
     """
-    count = MAX_DETECTIONS
+    rows = _top_pairs(boxes, logits, decoding.candidates, pad, decoding.multi_label or not decoding.nms)
+    if decoding.nms:
+        xyxy, scores, labels = rows[:, :4], rows[:, 4], rows[:, 5:]
+        # Moving each class's boxes to a place of their own makes one NMS class-wise.
+        apart = xyxy + labels * (2 * xyxy.abs().amax((1, 2), keepdim=True) + 1)
+        scores, kept = nms(apart.mT, scores, decoding.iou, decoding.max_det).topk(decoding.max_det)
+        rows = rows.gather(2, kept[:, None].expand(-1, 6, -1))
+        rows = torch.cat([rows[:, :4], scores[:, None], rows[:, 5:]], dim=1)
+    return rows.transpose(1, 2)
+
+
+def _top_pairs(boxes: Tensor, logits: Tensor, count: int, pad: bool, multi_label: bool) -> Tensor:
+    """The best (anchor, class) pairs, as [batch, 6, count]."""
     # The best pairs all lie in the anchors with the best top scores, and those are far fewer to search.
     tops = logits.amax(1)
     if pad:
@@ -39,8 +54,12 @@ def top_detections(boxes: Tensor, logits: Tensor, pad: bool = True) -> Tensor:
     real = top_indices < logits.shape[2]
     top_indices = top_indices * real.long() if pad else top_indices
     scores = logits.gather(2, top_indices.expand(-1, logits.shape[1], -1)).sigmoid()
-    scores, pairs = (scores * real.float() if pad else scores).flatten(1).topk(count)
-    ranks = pairs[:, None] % count
-    labels = ((pairs[:, None] - ranks).float() / count).round()  # `//` would export as seven operators
-    rows = [boxes.gather(2, top_indices.gather(2, ranks).expand(-1, 4, -1)), scores[:, None], labels]
-    return torch.cat(rows, dim=1).transpose(1, 2)
+    scores = scores * real.float() if pad else scores
+    if multi_label:
+        scores, pairs = scores.flatten(1).topk(count)
+        ranks = pairs[:, None] % count
+        labels = ((pairs[:, None] - ranks).float() / count).round()  # `//` would export as seven operators
+        top_indices = top_indices.gather(2, ranks)
+    else:
+        scores, labels = scores.amax(1), scores.argmax(1, keepdim=True).float()
+    return torch.cat([boxes.gather(2, top_indices.expand(-1, 4, -1)), scores[:, None], labels], dim=1)

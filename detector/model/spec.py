@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from detector.config.schema import Schema, parse
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError, brief, unknown
-from detector.runtime.files import find_config
+from detector.runtime.files import CONFIGS, find_config
 
 Entry = dict[str, Any]
 
@@ -26,7 +26,15 @@ class BackboneSpec(Schema):
     pretrained: bool = False
 
 
-class HeadSpec(Schema):
+class HeadOptions(Schema):
+    class_tower: Literal["separable", "dense"] = "separable"  # the kind of its 3x3 convolutions
+    class_channels: int | None = Field(default=None, gt=0, le=16384)  # default: from the finest map and the classes
+    box_channels: int | None = Field(default=None, gt=0, le=16384)
+    dfl_bins: int = Field(default=1, gt=0, le=64)  # above 1, each distance is the mean of a distribution over these
+    one2one: bool = True  # whether there is an NMS-free branch
+
+
+class _HeadEntry(HeadOptions):
     sources: list[str] = Field(alias="from", min_length=1)
 
 
@@ -47,6 +55,7 @@ class ModelSpec(Schema):
     nodes: dict[str, Entry] = {}
     attention: dict[str, Entry] = {}
     head: list[str] = []
+    head_options: HeadOptions = HeadOptions()
 
 
 class Architecture(Schema):
@@ -55,9 +64,13 @@ class Architecture(Schema):
     spec: ModelSpec
     scale: str
     gated: list[str] = []  # nodes whose attention was added to trained weights
+    inherited: dict[str, int] = {}  # the towers' channels in the weights that it started from, where `spec` has none
 
 
 def read_spec(name: str | Path, near: Path = Path(), _children: tuple[Path, ...] = ()) -> ModelSpec:
+    if str(name).startswith("timm/") and not (near / name).is_file():
+        named = BackboneSpec(timm=str(name).removeprefix("timm/"), pretrained=True)
+        return read_spec(CONFIGS / "parts" / "timm.yaml").model_copy(update={"backbone": named})
     path = find_config(name, "models", near)
     if path.resolve() in _children:
         chain = " -> ".join(file.name for file in (*_children, path))
@@ -77,11 +90,15 @@ def read_spec(name: str | Path, near: Path = Path(), _children: tuple[Path, ...]
         earlier = backbone.model_dump() if backbone else {}
         backbone = None if file.backbone is None else parse(BackboneSpec, earlier | file.backbone, f"{path}: backbone")
     nodes = _merge_nodes(base.nodes, file.nodes or {}, path)
-    head = parse(HeadSpec, file.head, f"{path}: head").sources if file.head is not None else base.head
-    if not nodes or not head:
+    if not nodes or not (file.head or base.head):
         raise UserError(f"{path}: a model needs 'nodes' and 'head', or a 'base' such as default.")
+    inherited = dict(base.head_options) | ({"from": base.head} if base.head else {})
+    head = dict(parse(_HeadEntry, inherited | (file.head or {}), f"{path}: head"))
+    sources, options = head.pop("sources"), HeadOptions(**head)
     attention = {node: entry for node, entry in base.attention.items() if node in nodes}
-    spec = ModelSpec(scales=scales, backbone=backbone, nodes=nodes, attention=attention, head=head)
+    spec = ModelSpec(
+        scales=scales, backbone=backbone, nodes=nodes, attention=attention, head=sources, head_options=options
+    )
     return change_attention(spec, file.attention or {}, str(path))
 
 
@@ -101,12 +118,6 @@ def change_attention(spec: ModelSpec, changes: Mapping[str, Any], where: str) ->
             raise UserError(f"{where}: attention on '{node}' cannot be {brief(change)}. Write {{type: se}} or null.")
         attention[node] = change
     return spec.model_copy(update={"attention": {node: attention[node] for node in spec.nodes if node in attention}})
-
-
-def same_attention(first: ModelSpec, second: ModelSpec, node: str) -> bool:
-    """Whether a node's attention agrees in every setting that trained weights depend on."""
-    one, other = ({"at": "after"} | spec.attention.get(node, {}) | {"dropout": 0} for spec in (first, second))
-    return one == other
 
 
 def _merge_nodes(base: dict[str, Entry], changes: dict[str, Entry | None], path: Path) -> dict[str, Entry]:

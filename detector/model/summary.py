@@ -58,7 +58,7 @@ def warn_of_cost(model: Detector, size: tuple[int, int]) -> None:
 
 
 def summarise(model: Detector, size: tuple[int, int]) -> Summary:
-    deployed = model.deployed().cpu()
+    deployed = model.deployed(nms=False).cpu()
     fused: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     with FlopCounterMode(display=False, custom_mapping={fused: _attention_flops}) as counter, torch.no_grad():
         deployed(torch.zeros(1, 3, *size))

@@ -12,6 +12,7 @@ class Predictions(NamedTuple):
 
     distances: Tensor  # [batch, anchors, 4]: left, top, right and bottom from the anchor point, in strides
     logits: Tensor  # [batch, anchors, classes]
+    bins: Tensor | None = None  # [batch, anchors, 4 x bins]: the logits behind the distances, in a DFL head
 
 
 class Anchors(NamedTuple):
@@ -28,6 +29,14 @@ def make_anchors(size: tuple[int, int], levels: Sequence[int], device: torch.dev
         points.append(torch.stack(torch.meshgrid(rows, columns, indexing="ij")[::-1]).flatten(1))
         strides.append(torch.full_like(points[-1][:1], stride))
     return Anchors(size, levels, torch.cat(points, dim=1), torch.cat(strides, dim=1))
+
+
+def expected_distances(sides: Tensor) -> Tensor:
+    """From [batch, 4 x bins, anchors] to [batch, 4, anchors]. With one bin, a side is its distance already."""
+    if sides.shape[1] == 4:
+        return sides
+    chances = sides.unflatten(1, (4, -1)).softmax(2)
+    return (chances * torch.arange(chances.shape[2], device=sides.device).float()[:, None]).sum(2)
 
 
 def decode(distances: Tensor, points: Tensor, strides: Tensor) -> Tensor:

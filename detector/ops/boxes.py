@@ -2,8 +2,6 @@
 
 import numpy as np
 
-MAX_DETECTIONS = 300
-
 
 def area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)

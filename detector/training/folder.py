@@ -63,12 +63,9 @@ class Progress:
 def plain_settings(settings: TrainSettings) -> dict[str, Any]:
     """As JSON values, with paths that hold from any working folder."""
     values = json.loads(json.dumps(dict(settings), default=str))
-    for key in ("data", "weights", "model"):
-        named = (
-            key != "weights" and values[key] is not None and (values[key] == "demo" or not os.path.exists(values[key]))
-        )
-        if values[key] is not None and not named:
-            values[key] = os.path.abspath(os.path.expanduser(values[key]))
+    for key in ("data", "weights", "model"):  # a name that is no file is a shipped or a released one
+        if values[key] not in (None, "demo") and os.path.exists(path := os.path.expanduser(values[key])):
+            values[key] = os.path.abspath(path)
     values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
     return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}
 

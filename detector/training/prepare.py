@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from detector.config.recipe import fit_recipe
 from detector.config.schema import parse
@@ -19,6 +18,7 @@ from detector.runtime.files import file_digest
 from detector.training.folder import FREE, Progress, RunFolder, RunRecord, plain_settings
 from detector.weights import transfer
 from detector.weights.checkpoint import Checkpoint
+from detector.weights.download import locate_weights
 from detector.weights.loading import choose_architecture, choose_start
 
 
@@ -97,7 +97,7 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
 def _check_start(given: TrainSettings, settings: TrainSettings, record: RunRecord, folder: RunFolder) -> None:
     """Refuse other weights or another network. Files that the run began from need not still exist."""
     if given.weights is not None:
-        path = Path(given.weights).expanduser()
+        path = locate_weights(given.weights)
         if not os.path.isfile(path) or file_digest(path) != record.weights:
             raise folder.refuse_change(f"--weights {given.weights} is not the file that it started from")
     named = [key for key in ("model", "attention", "scale") if getattr(given, key)]

@@ -13,6 +13,7 @@ from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
 from detector.inference.predictor import Predictor
 from detector.inference.torch_engine import TorchEngine
+from detector.ops.decoding import TRAINED
 from detector.runtime.console import progress_bar
 from detector.runtime.files import write
 from detector.training.batches import stream_batches
@@ -34,6 +35,7 @@ class Trainer:
         self.setup, self.folder, self.world = setup, folder, world
         self.settings, self.recipe = setup.settings, setup.record.recipe
         self.imgsz = self.recipe.imgsz_schedule[-1]
+        self.decoding = TRAINED.overridden(self.settings.nms, self.settings.max_det)
         self.history = list(setup.progress.history)
         self.step = Step(setup.model, self.recipe, setup.progress.lr_scales, world, setup.settings)
         if stored := setup.progress.tensors:
@@ -89,7 +91,7 @@ class Trainer:
         row["lr"] = recipe.lr * recipe.lr_factor((epoch + 1) * recipe.steps_per_epoch - 1)
         images = recipe.steps_per_epoch * recipe.accumulate * recipe.batch
         row |= {"imgsz": recipe.imgsz_schedule[epoch], "images": images, "seconds": seconds, "skipped_steps": skipped}
-        line = f"Epoch {epoch + 1}/{recipe.epochs}: box {row['one_box']:.3f}, class {row['one_class']:.3f}"
+        line = f"Epoch {epoch + 1}/{recipe.epochs}: box {row['many_box']:.3f}, class {row['many_class']:.3f}"
         line += f", {images / seconds:.1f} images/s" + (f", {skipped} non-finite steps skipped" if skipped else "")
         if (every := self.settings.val_every) and ((epoch + 1) % every == 0 or epoch + 1 == recipe.epochs):
             row |= self._validate()
@@ -101,14 +103,19 @@ class Trainer:
         """Each rank takes every nth image, with no padding, so that each counts once."""
         world, dataset = self.world, self.setup.dataset
         split = dataset.splits["val"]
-        predictor = Predictor(TorchEngine(self.step.ema.model(), dataset.classes, self.imgsz, world.device))
+        predictor = Predictor(
+            TorchEngine(self.step.ema.model(), dataset.classes, self.imgsz, self.decoding, world.device)
+        )
         own = detect_split(predictor, split, dataset.classes, positions=range(world.rank, len(split), world.size))
         found = join(world.gather(own))
         return world.on_main(lambda: score(split, dataset.classes, found).figures())
 
     def _save(self) -> None:
         model, classes = self.step.ema.model(), self.setup.dataset.classes
-        save_checkpoint(self.folder.last, Checkpoint(model.architecture, classes, self.imgsz, model.state_dict()))
+        save_checkpoint(
+            self.folder.last,
+            Checkpoint(model.architecture, classes, self.imgsz, model.state_dict(), decoding=self.decoding),
+        )
         if best_row(self.history) is self.history[-1]:
             write(self.folder.best, self.folder.last.read_bytes())
         self.folder.write_progress(replace(self.setup.progress, tensors=self.step.state(), history=self.history))

@@ -1,14 +1,16 @@
 """Weights files: safetensors, with the architecture, the classes and the image size in their metadata."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+from pydantic import Field
 from torch import Tensor
 
 from detector.config.schema import Schema, parse
@@ -17,15 +19,19 @@ from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.spec import Architecture
 from detector.ops.categories import Category
+from detector.ops.decoding import Decoding
 from detector.runtime.files import write
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+
+FORMAT = 2
 
 
 class _Header(Schema):
     architecture: Architecture
-    classes: list[tuple[int | str, str]]
+    classes: list[Category]
     imgsz: int
+    decoding: Decoding = Field(default=Decoding())
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,12 @@ class Checkpoint:
     imgsz: int
     tensors: Mapping[str, Tensor]
     source: Path | None = None
+    decoding: Decoding = field(default_factory=Decoding)
+
+    def decoding_with(self, nms: bool | None, max_det: int | None) -> Decoding:
+        if nms is False and not self.architecture.spec.head_options.one2one:
+            log.warning(f"--nms false: {self.source} has no NMS-free branch, so an object will get several boxes.")
+        return self.decoding.overridden(nms, max_det)
 
     def model(self) -> Detector:
         model = build(self.architecture, len(self.classes), name=str(self.source))
@@ -51,7 +63,7 @@ class Checkpoint:
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    header = _Header(architecture=checkpoint.architecture, classes=[*checkpoint.classes], imgsz=checkpoint.imgsz)
+    header = _Header(**{key: getattr(checkpoint, key) for key in _Header.model_fields})
     write_tensors(path, checkpoint.tensors, {"format": FORMAT} | header.model_dump(mode="json"))
 
 
@@ -60,7 +72,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if "architecture" not in stored:
         raise UserError(f"{path} holds a run's resume state, not weights. Use last.safetensors or best.safetensors.")
     header = parse(_Header, stored, str(path))
-    return Checkpoint(header.architecture, [Category(*pair) for pair in header.classes], header.imgsz, tensors, path)
+    return Checkpoint(**dict(header), tensors=tensors, source=path)
 
 
 def stored_name(name: str) -> str:

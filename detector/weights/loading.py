@@ -4,22 +4,24 @@ from pathlib import Path
 
 from detector.config.settings import ModelSettings
 from detector.errors import UserError
-from detector.model.spec import Architecture, change_attention, read_spec, same_attention
+from detector.model.spec import Architecture, change_attention, read_spec
 from detector.runtime.files import existing
 from detector.weights.checkpoint import Checkpoint, load_checkpoint
-from detector.weights.ultralytics import load_yolo26
+from detector.weights.download import locate_weights
+from detector.weights.transfer import changed_attention, inherited_widths
+from detector.weights.ultralytics import load_ultralytics
 
 DEFAULT_IMGSZ = 640
 
 
 def open_weights(path: str | Path) -> Checkpoint:
-    path = existing(path, "The weights file")
+    path = existing(locate_weights(path), "The weights file")
     if path.is_file() and path.suffix.lower() == ".safetensors":
         return load_checkpoint(path)
     if path.is_file() and path.suffix.lower() == ".pt":
-        return load_yolo26(path)
+        return load_ultralytics(path)
     hint = " An ONNX file serves only val and predict." if path.suffix.lower() == ".onnx" else ""
-    raise UserError(f"{path} is not a weights file. Pass a run's best.safetensors, or a YOLO26 .pt.{hint}")
+    raise UserError(f"{path} is not a weights file. Pass a run's best.safetensors, or an Ultralytics .pt.{hint}")
 
 
 def choose_start(settings: ModelSettings) -> tuple[Checkpoint | None, Architecture, str, int]:
@@ -35,10 +37,11 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
     spec = change_attention(spec, dict(settings.attention), "--attention")  # type: ignore[arg-type]
     usual = "n" if "n" in spec.scales else next(iter(spec.scales), "n")
     scale = settings.scale or (start.architecture.scale if start else usual)
+    fresh = Architecture(spec=spec, scale=scale)
     if start is None:
         pretrained = spec.backbone is not None and spec.backbone.pretrained
         gated = [node for node in spec.attention if pretrained and spec.nodes[node].get("type") == "backbone"]
-    else:
-        stored = start.architecture
-        gated = [node for node in spec.attention if node in stored.gated or not same_attention(spec, stored.spec, node)]
-    return Architecture(spec=spec, scale=scale, gated=gated)
+        return fresh.model_copy(update={"gated": gated})
+    changed = changed_attention(fresh, start.architecture, str(settings.model or settings.weights))
+    gated = [node for node in spec.attention if node in start.architecture.gated or node in changed]
+    return fresh.model_copy(update={"gated": gated, "inherited": inherited_widths(fresh, start)})

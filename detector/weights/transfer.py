@@ -1,15 +1,18 @@
 """Start from trained weights: load what fits by name, say what did not, and freeze nodes."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from detector.errors import UserError, some, unknown
+from detector.model.attention import KINDS
+from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.head import ClassOutput
-from detector.model.spec import same_attention
+from detector.model.spec import Architecture
 from detector.ops.categories import Category
 from detector.weights.checkpoint import Checkpoint
 
@@ -29,37 +32,76 @@ class Transfer:
     kept_classes: list[str]
 
 
+def _outline(stored: Architecture) -> Detector:
+    """The network that weights were trained in, less any attention whose plugin is not loaded."""
+    attention = {node: entry for node, entry in stored.spec.attention.items() if entry.get("type") in KINDS}
+    return build(stored.model_copy(update={"spec": stored.spec.model_copy(update={"attention": attention})}), 1)
+
+
+def changed_attention(new: Architecture, stored: Architecture, name: str = "") -> list[str]:
+    """The nodes whose attention differs in a setting that trained weights depend on, however each is written."""
+    rewritten = [node for node, entry in new.spec.attention.items() if entry != stored.spec.attention.get(node)]
+    if not any(node in stored.spec.attention for node in rewritten):
+        return rewritten
+    ours, theirs = build(new, 1, name=name).named_nodes, _outline(stored).named_nodes
+    return [
+        node for node in rewritten if node not in theirs or ours[node].wiring.attention != theirs[node].wiring.attention
+    ]
+
+
+def inherited_widths(new: Architecture, start: Checkpoint) -> dict[str, int]:
+    """A tower's width follows the classes and the finest level. Were it to change with them, it would start afresh."""
+    if new.scale != start.architecture.scale:
+        return {}
+    widths = {}
+    for name, tensor in start.tensors.items():
+        if output := re.fullmatch(r"head\.one2many\.(boxes|classes)\.0\.\d+\.weight", name):
+            widths["box_channels" if output[1] == "boxes" else "class_channels"] = tensor.shape[1]
+    return widths
+
+
+def _source_name(name: str, levels: dict[int, int], has_one2one: bool) -> str:
+    """A tower comes from the level of the same stride. A one2one branch that is new starts as the one2many one."""
+    tower = re.fullmatch(r"head\.(\w+)\.(\w+)\.(\d+)\.(.*)", name)
+    if tower is None:
+        return name
+    return f"head.{tower[1] if has_one2one else 'one2many'}.{tower[2]}.{levels.get(int(tower[3]))}.{tower[4]}"
+
+
 def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) -> Transfer:
     own = model.state_dict()
     earlier = {category.name: row for row, category in enumerate(start.classes)}
     rows = {row: earlier[category.name] for row, category in enumerate(classes) if category.name in earlier}
     class_layers = model.parameters_of(ClassOutput)
-    stored, spec = start.architecture.spec, model.architecture.spec
-    changed_gates = tuple(
-        f"nodes.{node}.attention." for node in spec.attention if not same_attention(spec, stored, node)
-    )
-    loaded, used = [], set()
+    stored, spec = start.architecture, model.architecture.spec
+    changed_gates = tuple(f"nodes.{node}.attention." for node in changed_attention(model.architecture, stored))
+    same_graph = (stored.spec.nodes, stored.spec.head) == (spec.nodes, spec.head)
+    strides = model.levels if same_graph else _outline(stored).levels
+    levels = {level: strides.index(stride) for level, stride in enumerate(model.levels) if stride in strides}
+    loaded, used, kept = [], set(), []
     for name, tensor in own.items():
-        source = start.tensors.get(name)
+        source = start.tensors.get(origin := _source_name(name, levels, stored.spec.head_options.one2one))
         if source is None or (name.endswith(".gate") and name.startswith(changed_gates)):
             continue
         if name not in class_layers:
             if source.shape == tensor.shape:
                 tensor.copy_(source)
+                used.add(origin)
                 loaded.append(name)
         elif source.shape[1:] == tensor.shape[1:] and rows:
             # Rows are classes. Even with an equal count, a row goes only to the class of the same name.
             tensor[list(rows)] = source[list(rows.values())].to(tensor.dtype)
-            used.add(name)
+            used.add(origin)
+            kept = [classes[row].name for row in rows]
             if len(rows) == len(classes):
                 loaded.append(name)
     known = set(loaded)
     return Transfer(
         loaded=loaded,
         new=[name for name in own if name not in known],
-        left_out=[name for name in start.tensors if name not in known and name not in used],
+        left_out=[name for name in start.tensors if name not in used],
         share=sum(own[name].numel() for name in loaded) / sum(tensor.numel() for tensor in own.values()),
-        kept_classes=[classes[row].name for row in rows] if used else [],
+        kept_classes=kept,
     )
 
 

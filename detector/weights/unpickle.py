@@ -14,12 +14,13 @@ from detector.errors import UserError, some
 _CLASSES = {
     "ultralytics.nn.tasks": "DetectionModel",
     "ultralytics.nn.modules.conv": "Conv DWConv Concat",
-    "ultralytics.nn.modules.block": "Attention Bottleneck C2PSA C3k C3k2 PSABlock SPPF DFL",
+    "ultralytics.nn.modules.block": "Attention Bottleneck C2f C2PSA C3k C3k2 PSABlock SPPF DFL",
     "ultralytics.nn.modules.head": "Detect",
+    "ultralytics.nn.modules": "Conv Concat Bottleneck C2f SPPF DFL Detect",  # where the first YOLOv8 files have them
+    "ultralytics.yolo.utils": "IterableSimpleNamespace",
     "ultralytics.utils": "IterableSimpleNamespace",
     "ultralytics.utils.loss": "E2ELoss E2EDetectLoss v8DetectionLoss BboxLoss DFLoss",
     "ultralytics.utils.tal": "TaskAlignedAssigner",
-    "torch.nn.modules.activation": "SiLU",
     "torch.nn.modules.batchnorm": "BatchNorm2d",
     "torch.nn.modules.container": "ModuleList Sequential",
     "torch.nn.modules.conv": "Conv2d",
@@ -29,10 +30,9 @@ _CLASSES = {
     "torch.nn.modules.upsampling": "Upsample",
     "pathlib": "PosixPath WindowsPath",
     "pathlib._local": "PosixPath WindowsPath",
-    "numpy": "dtype",
-    "numpy.core.multiarray": "scalar",
-    "numpy._core.multiarray": "scalar",
 }
+# And anything of these. Custom augmentations lie in `train_args`, with their random generators, and are never read.
+_PACKAGES = ("albumentations.", "albucore.", "numpy.", "random.", "torch.nn.modules.activation.")
 _OTHERS = {
     "SegmentationModel": "a segmentation model",
     "PoseModel": "a pose model",
@@ -45,7 +45,6 @@ _OTHERS = {
     "v10Detect": "a YOLOv10 model",
     "A2C2f": "a YOLO12 model",
     "RepNCSPELAN4": "a YOLOv9 model",
-    "C2f": "a YOLOv8 model",
     "C3": "a YOLOv5 model",
 }
 
@@ -60,39 +59,44 @@ class Inert:
         vars(self).update(state if isinstance(state, dict) else {})
 
 
-_STAND_INS: list[Any] = [
-    (type(name, (Inert,), {}), f"{module}.{name}") for module, names in _CLASSES.items() for name in names.split()
-]
+_KNOWN = {f"{module}.{name}" for module, names in _CLASSES.items() for name in names.split()}
 
 
-def not_yolo26(path: Path, what: str) -> UserError:
-    return UserError(f"{path} is {what}. Only YOLO26 detection weights can be read, such as yolo26n.pt.")
+def unreadable(path: Path, what: str) -> UserError:
+    return UserError(f"{path} is {what}. Only YOLO26, YOLO11 and YOLOv8 detection weights can be read.")
 
 
 def read_pickle(path: Path) -> Any:
+    """Every class and function that the file names is replaced by an inert stand-in, so none of them runs."""
     if not zipfile.is_zipfile(path):
         raise UserError(f"{path} is cut off, or is not a PyTorch checkpoint. Download or copy it again.")
     try:
-        with torch.serialization.safe_globals(_STAND_INS):
-            # This reads the names in the pickle without running it.
-            if strangers := sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)):
-                names = {name.rpartition(".")[2] for name in strangers}
-                if other := next((what for name, what in _OTHERS.items() if name in names), None):
-                    raise not_yolo26(path, other)
-                raise not_yolo26(path, f"refused, and none of it was run: it asks for {some(strangers)}")
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)  # reads the pickle without running it
+        bare = {name.rpartition(".")[2] for name in named}
+        if other := next((what for name, what in _OTHERS.items() if name in bare), None):
+            raise unreadable(path, other)
+        if strangers := sorted(name for name in set(named) - _KNOWN if not name.startswith(_PACKAGES)):
+            raise unreadable(path, f"refused, and none of it was run: it asks for {some(strangers)}")
+        stand_ins: list[Any] = [(type(name.rpartition(".")[2], (Inert,), {}), name) for name in named]
+        with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, map_location="cpu", weights_only=True)
     except UserError:
         raise
     except Exception as error:  # a damaged archive or pickle can raise nearly any type
-        raise not_yolo26(path, f"refused: it is damaged, or holds more than weights ({type(error).__name__})") from None
+        raise unreadable(path, f"refused: it is damaged, or holds more than weights ({type(error).__name__})") from None
 
 
-def tensors_of(module: Inert, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    """What `state_dict` would give for the module that this stands in for."""
-    state = vars(module)
-    for name, tensor in (state["_parameters"] | state["_buffers"]).items():
-        if isinstance(tensor, Tensor):
-            yield prefix + name, tensor.detach()
-    for name, child in state["_modules"].items():
+def layers_of(module: Inert, prefix: str = "") -> Iterator[tuple[str, Inert]]:
+    """What `named_modules` would give for the module that this stands in for. Each name ends in a dot."""
+    yield prefix, module
+    for name, child in vars(module)["_modules"].items():
         if child is not None:
-            yield from tensors_of(child, f"{prefix}{name}.")
+            yield from layers_of(child, f"{prefix}{name}.")
+
+
+def tensors_of(module: Inert) -> Iterator[tuple[str, Tensor]]:
+    """What `state_dict` would give."""
+    for prefix, layer in layers_of(module):
+        for name, tensor in (vars(layer)["_parameters"] | vars(layer)["_buffers"]).items():
+            if isinstance(tensor, Tensor):
+                yield prefix + name, tensor.detach()

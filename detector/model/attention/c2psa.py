@@ -23,6 +23,7 @@ class C2PSA(Attention):
         self.units = nn.ModuleList(
             PSA(replace(site, channels=half), heads=heads, dropout=dropout) for _ in range(site.depth(repeats))
         )
+        self.repeats, self.heads = len(self.units), self.units[0].heads
         self.leave = Conv(2 * half, site.channels)
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:

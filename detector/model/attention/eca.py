@@ -15,7 +15,7 @@ class ECA(Attention):
         kernel = kernel or int((math.log2(site.channels) + 1) / 2) | 1
         if kernel % 2 == 0:
             raise UserError(f"'kernel' must be odd. Use {kernel - 1} or {kernel + 1}.")
-        self.channels = site.channels
+        self.channels, self.kernel = site.channels, kernel
         self.across = nn.Conv1d(1, 1, kernel, padding=kernel // 2, bias=False)
 
     def gates(self, x: Tensor) -> Tensor:

@@ -1,0 +1,34 @@
+"""ONNX forms for the operators that torch translates poorly, or not at all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import onnxscript
+import torch
+
+from detector.model.nms import nms_scores
+
+op: Any = onnxscript.opset18
+
+nms_operator = torch.library.custom_op("detector::nms_scores", nms_scores, mutates_args=())
+nms_operator.register_fake(lambda boxes, scores, iou, max_det: torch.empty_like(scores))
+
+
+def _nms_scores(boxes: Any, scores: Any, iou: float, max_det: int) -> Any:
+    limit, threshold = op.Constant(value_ints=[max_det]), op.Constant(value_floats=[iou])
+    one_class = op.Unsqueeze(scores, op.Constant(value_ints=[1]))
+    selected = op.NonMaxSuppression(boxes, one_class, limit, threshold)  # rows of image, class and box
+    places = op.Gather(selected, op.Constant(value_ints=[0, 2]), axis=1)
+    zeros = op.ConstantOfShape(op.Shape(scores), value=onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [1], [0]))
+    return op.ScatterND(zeros, places, op.GatherND(scores, places))
+
+
+def _mean(x: Any, dim: Sequence[int], keepdim: bool = False, dtype: int = -1) -> Any:
+    """Runtimes have blocked and integer kernels for a global pool, and none for the ReduceMean that torch writes."""
+    if keepdim and len(x.shape) == 4 and {axis % 4 for axis in dim} == {2, 3}:
+        return op.GlobalAveragePool(x)
+    return op.ReduceMean(x, op.Constant(value_ints=dim), keepdims=keepdim)
+
+
+TRANSLATIONS = {torch.ops.detector.nms_scores.default: _nms_scores, torch.ops.aten.mean.dim: _mean}

@@ -1,0 +1,47 @@
+"""How a network's scores become detections. Weights and ONNX files store this."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+MAX_DETECTIONS = 300
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The defaults are what files of format 1 mean."""
+
+    nms: bool = False  # the one2many branch and class-wise NMS, in place of the one2one branch
+    iou: float = 0.7  # above which NMS removes the weaker box
+    multi_label: bool = True  # whether NMS sees every class of an anchor, or only its best
+    max_det: int = MAX_DETECTIONS
+
+    @property
+    def candidates(self) -> int:
+        """The (anchor, class) pairs that are looked at. The one2many branch gives an object about ten."""
+        return 10 * self.max_det if self.nms else self.max_det
+
+    def overridden(self, nms: bool | None, max_det: int | None) -> "Decoding":
+        return replace(self, nms=self.nms if nms is None else nms, max_det=max_det or self.max_det)
+
+
+TRAINED = Decoding(nms=True, iou=0.6)  # what a new run stores
+
+
+def best_rows(raw: np.ndarray, decoding: Decoding) -> np.ndarray:
+    """Decode a `--raw` file without torch: from one image's [anchors, 4 + classes] to [max_det, 6]."""
+    scores = raw[:, 4:]
+    if decoding.nms and not decoding.multi_label:
+        scores = np.where(np.arange(scores.shape[1]) == scores.argmax(1)[:, None], scores, 0)
+    scores = scores.ravel()
+    count = min(decoding.candidates, len(scores))
+    best = np.argpartition(-scores, count - 1)[:count]
+    best = best[np.lexsort((best, -scores[best]))]
+    anchors, labels = np.divmod(best, raw.shape[1] - 4)
+    rows = np.column_stack([raw[anchors, :4], scores[best], labels])
+    if decoding.nms:
+        xywh = np.column_stack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
+        kept = cv2.dnn.NMSBoxesBatched(xywh, rows[:, 4], labels, 0.0, decoding.iou)  # type: ignore[arg-type]
+        rows = rows[list(kept)][: decoding.max_det]
+    return np.pad(rows, ((0, decoding.max_det - len(rows)), (0, 0)))
