@@ -151,6 +151,7 @@ class ExportSettings(Settings):
 
 class CheckSettings(Schema):
     data: Location = Field(description=_DATA)
+    imgsz: Side = Field(default=640, description="the input size to judge the boxes by")
     labels_only: bool = Field(default=False, description="check the annotations alone")
     out: Location | None = Field(default=None, description="where to draw samples (default: runs/check, ...)")
 
