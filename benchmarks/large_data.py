@@ -41,7 +41,7 @@ def watch_workers(path: Path) -> None:
     split, _ = open_split(path, labels_only=True)
     cv2.imwrite(str(picture := path.with_suffix(".jpg")), np.zeros((24, 32, 3), np.uint8))
     split = replace(split, images=replace(split.images, files=texts([str(picture)] * len(split))))
-    sampler = Sampler(split, ImageCache(split.images, SIDE, 2**26, workers=2), seed=0)
+    sampler = Sampler(split, ImageCache(split.images, SIDE, 2**26), seed=0)
     requests = [Request(0, range(i, i + 64), SIDE, Augmentation(mosaic=1)) for i in range(0, len(split), 64)]
     samples = []
     for number, _ in enumerate(load_batches(sampler, requests, workers=2, pin=False), 1):

@@ -92,7 +92,9 @@ class Sampler:
         rows = slice(self.starts[index], self.starts[index + 1])
         whole = self.boxes[rows] * np.tile(extent, 2) + np.tile(origin, 2)
         boxes = whole.clip(0, side)
-        keep = ((boxes[:, 2:] - boxes[:, :2]) > 2).all(1) & (area(boxes) > 0.1 * area(whole))
+        # A sliver that the crop left shows nothing of its object, but an object that is thin in itself stays.
+        sliver = boxes[:, 2:] - boxes[:, :2] <= np.minimum(2, (whole[:, 2:] - whole[:, :2]) / 2)
+        keep = ~sliver.any(1) & (area(boxes) > 0.1 * area(whole))
         return boxes[keep], self.labels[rows][keep]
 
 

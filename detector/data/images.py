@@ -6,16 +6,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image, ImageOps
 
+from detector.data.levels import Extent, Levels, measure, to_8_bits
 from detector.errors import UserError
 from detector.runtime import limits
 
-SUFFIXES = frozenset(
-    {".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".mpo", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "AVIF")
+pi_heif.register_heif_opener()
+
+# Pillow has more decoders than these, and some start other programs.
+_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
+    "PNG": (".png", ".apng"),
+    "BMP": (".bmp", ".dib"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "PPM": (".pbm", ".pgm", ".ppm", ".pnm", ".pfm"),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif", ".hif"),
+    "JPEG2000": (".jp2", ".j2k"),
+    "GIF": (".gif",),
+}
+SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 
 
 class UnreadableImageError(UserError):
@@ -29,14 +44,18 @@ class OversizedImageError(UnreadableImageError):
 class Probe(NamedTuple):
     size: tuple[int, int]  # as stored: height, width
     orientation: int  # EXIF's: 1 is upright, and 5 to 8 swap the sides
-    digest: int
+    pages: int
+    format: str  # Pillow's name for it
+    mode: str  # Pillow's
+    digest: int = 0
+    extent: Extent | None = None  # of an image of more than 8 bits
 
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     past_limit = f"{path} is past the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down, or cut it into tiles."
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path, formats=list(_FORMATS)) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise OversizedImageError(past_limit)
             yield image
@@ -49,34 +68,69 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise UnreadableImageError(f"{path} cannot be read as an image: {reason}.") from None
 
 
-def read_image(path: str | Path, apply_exif: bool = True) -> np.ndarray:
-    """With `apply_exif`, apply the EXIF orientation, as viewers do. Transparency is dropped, as exports' clients do."""
+def read_image(path: str | Path, apply_exif: bool = True, levels: Levels = None) -> np.ndarray:
+    """The first page. With `apply_exif`, apply the EXIF orientation, as viewers do.
+
+    `levels` maps more than 8 bits to 8. Transparency is dropped, as exports' clients do.
+    """
     with _opened(path) as image:
+        if levels is not None and _has_deep_colour(image):
+            exif = image.getexif() if image.format != "TIFF" else Image.Exif()  # OpenCV turns a TIFF itself
+            image = Image.fromarray(to_8_bits(_deep_colour(path), levels))
+            image.getexif().update(exif)
         if apply_exif:
             ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(image)
+        return to_rgb(image, levels)
 
 
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
     """Measure a file. With `decode`, also hash it and prove that it decodes, at an eighth of its size if JPEG."""
     with _opened(path) as image:
+        deep_colour = _has_deep_colour(image)
+        # The further pictures of a phone's JPEG are previews and gain maps.
+        pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         size, orientation = (image.height, image.width), image.getexif().get(ExifTags.Base.Orientation, 1)
         if image.format == "TIFF" or orientation not in range(2, 9):  # Pillow turns a TIFF as it opens it
             orientation = 1
+        probe = Probe(size, int(orientation), pages, str(image.format), image.mode)
         if not decode:
-            return Probe(size, int(orientation), 0)
+            return probe
         image.draft(None, (1, 1))
-        _rgb(image)
+        extent = None
+        if _has_deep_grey(image):
+            extent = measure(np.asarray(image))
+        else:
+            to_rgb(image)
+            if deep_colour:
+                extent = measure(_deep_colour(path))
         with open(path, "rb") as file:
-            return Probe(size, int(orientation), int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8]))
+            digest = int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+        return probe._replace(digest=digest, extent=extent)
 
 
-def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":
-        raise ValueError("its pixels are floats of unknown range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits, and does not scale them
-        grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+def to_rgb(image: Image.Image, levels: Levels = None) -> np.ndarray:
+    if _has_deep_grey(image):  # Pillow's own conversion clips these, and does not scale them
+        grey = to_8_bits(np.asarray(image), levels)
         return np.repeat(grey[..., None], 3, axis=2)
     if image.mode == "P":
         image = image.convert("RGBA")
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _has_deep_grey(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Pillow opens 16-bit colour as its top 8 bits, and only the decoder's arguments show it, until it is loaded."""
+    if image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA"):
+        return False
+    return any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+
+
+def _deep_colour(path: str | Path) -> np.ndarray:
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    bgr = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    if bgr is None:
+        raise ValueError("its 16-bit colour does not decode")
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)

@@ -1,17 +1,22 @@
 """Batches for a whole run, from one stream, so that workers start once and run ahead across epochs."""
 
-import signal
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from detector.data.augment import Augmentation, Sampler
-from detector.errors import UserError
+from detector.data.workers import can_fork, forked_workers
+
+AHEAD = 2  # batches a worker
 
 
 class Request(NamedTuple):
@@ -37,33 +42,62 @@ def make_batch(sampler: Sampler, request: Request) -> Batch:
     return Batch(*map(torch.from_numpy, (np.stack(images), np.concatenate(boxes), np.concatenate(labels), batch_idx)))
 
 
-class _Batches(Dataset[Batch | UserError]):
-    def __init__(self, sampler: Sampler) -> None:
-        self.sampler = sampler
-
-    def __getitem__(self, request: Request) -> Batch | UserError:
-        try:
-            return make_batch(self.sampler, request)
-        except UserError as error:  # raised in a worker, it would come back wrapped in a traceback
-            return error
-
-
-def _start_worker(_: int) -> None:
-    cv2.setNumThreads(0)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
-
-
 def load_batches(sampler: Sampler, requests: Iterable[Request], workers: int, pin: bool) -> Iterator[Batch]:
-    loader = DataLoader(
-        _Batches(sampler),
-        batch_size=None,
-        sampler=requests,
-        num_workers=workers,
-        pin_memory=pin,
-        worker_init_fn=_start_worker,
-        generator=torch.Generator(),  # the loader draws a seed, which must not come from the one that dropout uses
-    )
-    for batch in loader:
-        if isinstance(batch, UserError):
-            raise batch
-        yield batch
+    """Batches in the order of their requests, the same for any number of workers.
+
+    Each worker is a thread. Where processes can be forked, it only waits for one, which keeps the interpreter's lock
+    free for the training loop. Elsewhere it does the work itself, mostly in Pillow and OpenCV, which release that
+    lock: a spawned process would run the user's script again, and could not share the cache.
+    """
+    if not workers:
+        for request in requests:
+            batch = make_batch(sampler, request)
+            yield _pinned(batch) if pin else batch
+        return
+    gpu = torch.cuda.current_device() if pin else -1
+    with ExitStack() as stack:
+        idle: SimpleQueue[Callable[[Request], Batch]] = SimpleQueue()
+        for worker in _start_workers(sampler, workers, stack):
+            idle.put(worker)
+
+        def fetch(request: Request) -> Batch:
+            worker = idle.get()
+            try:
+                batch = worker(request)
+            finally:
+                idle.put(worker)
+            if not pin:
+                return batch
+            with torch.cuda.device(gpu):  # a new thread would otherwise open a context on the first GPU
+                return _pinned(batch)
+
+        threads = ThreadPoolExecutor(workers, "loader")
+        stack.callback(threads.shutdown, cancel_futures=True)
+        pending: deque[Future[Batch]] = deque()
+        for request in requests:
+            pending.append(threads.submit(fetch, request))
+            if len(pending) > AHEAD * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _start_workers(sampler: Sampler, count: int, stack: ExitStack) -> list[Callable[[Request], Batch]]:
+    if not can_fork():
+        # A sampler remembers its epoch's order, and threads may be in different epochs.
+        return [partial(make_batch, copy.copy(sampler)) for _ in range(count)]
+
+    def as_arrays(request: Request) -> list[np.ndarray | None]:
+        """Pickling a tensor would copy it several times."""
+        return [None if tensor is None else tensor.numpy() for tensor in make_batch(sampler, request)]
+
+    def as_batch(worker: Callable[[Request], list[Any]], request: Request) -> Batch:
+        fields: list[Any] = [None if array is None else torch.from_numpy(array) for array in worker(request)]
+        return Batch(*fields)
+
+    return [partial(as_batch, worker) for worker in stack.enter_context(forked_workers(as_arrays, count))]
+
+
+def _pinned(batch: Batch) -> Batch:
+    fields: list[Any] = [None if tensor is None else tensor.pin_memory() for tensor in batch]
+    return Batch(*fields)

@@ -56,7 +56,7 @@ class Trainer:
             neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
             workers = 0 if world.device.type == "cpu" else min(8, max((os.cpu_count() or 1) // neighbours - 1, 1))
         split = self.setup.dataset.splits["train"]
-        cache = ImageCache(split.images, self.imgsz, int(self.settings.cache * 2**30), workers)
+        cache = ImageCache(split.images, self.imgsz, int(self.settings.cache * 2**30))
         requests = recipe.requests(self.settings, len(self.history), world.rank, world.size)
         stream = load_batches(Sampler(split, cache, self.settings.seed), requests, workers, world.device.type == "cuda")
 

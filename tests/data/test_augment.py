@@ -1,5 +1,4 @@
 import json
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +60,7 @@ def test_no_augmentation_is_a_letterbox(split):
 
 def test_a_sample_depends_only_on_seed_epoch_and_index(split):
     def samples(budget, order, seed=0, epoch=1):
-        sampler = pickle.loads(pickle.dumps(Sampler(split, ImageCache(split.images, 96, budget), seed)))
+        sampler = Sampler(split, ImageCache(split.images, 96, budget), seed)
         return {index: sampler.sample(epoch, index, 96, EVERYTHING).image.tobytes() for index in order}
 
     first = samples(2**24, range(10))
