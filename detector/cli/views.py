@@ -95,14 +95,18 @@ def summary(result: "Summary") -> View:
 
 
 def checked(result: "Checked") -> View:
+    from detector.data.levels import describe
+
     view: View = []
     for split in result.splits:
         view.append(
             f"{split.name}: {split.images:,} images ({split.backgrounds:,} with no boxes), {split.boxes:,} boxes to "
             f"train on, {split.crowds:,} crowd regions." + (f" Samples: {split.samples}" if split.samples else "")
         )
-        rows = [(row.name, row.boxes, row.small, row.medium, row.large) for row in split.per_class]
-        view.append(_table(["class", "boxes", "small", "medium", "large"], rows))
+        rows = [(row.name, row.boxes, row.small, row.medium, row.large, row.too_small) for row in split.per_class]
+        view.append(_table(["class", "boxes", "small", "medium", "large", f"too small at {result.imgsz}"], rows))
+    if result.levels is not None:
+        view.append(describe(result.levels))
     return view + ([str(problem) for problem in result.problems] or ["No problems found."])
 
 

@@ -7,10 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from detector.data.images import OversizedImageError, Probe, UnreadableImageError, probe_image
+from detector.data.levels import describe, greys_kept
 from detector.data.readers.box_formats import outside
+from detector.data.readers.sources import AbsentSplitError
 from detector.data.records import Findings, Split
 from detector.errors import UserError
 from detector.ops.boxes import area, xywh_to_xyxy
+
+FLAT = 8  # grey levels
 
 
 def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: bool) -> Split:
@@ -35,11 +39,14 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
         pool.shutdown(cancel_futures=True)
     failed = [file for file, found in zip(files, probes, strict=True) if found is None]
     missing = {file for file in failed if not os.path.exists(file)}
-    findings.add("missing_image", "missing images, left out with their boxes", sorted(missing))
-    unreadable = [file for file in failed if file not in missing]
-    findings.add("unreadable_image", "unreadable images, left out with their boxes", unreadable)
     if files and len(failed) == len(files):
-        raise UserError(f"{split.source}: none of its images can be read, such as {failed[0]}. Restore them.")
+        refusal = AbsentSplitError if len(missing) == len(set(files)) else UserError
+        raise refusal(f"{split.source}: none of its images can be read, such as {failed[0]}. Restore them.")
+    boxes = np.bincount(split.objects.images, minlength=len(files))
+    for cause, names in (("missing", missing), ("unreadable", set(failed) - missing)):
+        rows = np.array([file in names for file in files], bool)
+        message = f"{cause} images, left out with their boxes"
+        findings.add(f"{cause}_image", message, split.images.files[rows], boxes=int(boxes[rows].sum()))
 
     split = split.subset(np.array([found is not None for found in probes], bool))
     read = [found for found in probes if found]
@@ -61,9 +68,22 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
             "images with an EXIF rotation that their stated size cannot confirm, turned as viewers show them",
             split.images.files[(orientation > 1) & as_shown & as_stored],
         )
+    paged = np.array([found.pages > 1 for found in read], bool)
+    message = "images with several pages or frames, of which only the first is read"
+    findings.add("extra_pages", message, split.images.files[paged], advice="Save each page as a file of its own.")
+    extents = np.array([found.extent or (np.nan, np.nan) for found in read], np.float64).reshape(-1, 2)
     digests = np.array([found.digest for found in read], np.uint64)
     sizes = np.where(as_shown[:, None], shown, stored)
-    return replace(split, images=replace(split.images, sizes=sizes, apply_exif=as_shown, digests=digests))
+    images = replace(split.images, sizes=sizes, apply_exif=as_shown, digests=digests, extents=extents)
+    return replace(split, images=images)
+
+
+def audit_contrast(split: Split, findings: Findings) -> None:
+    """One rule serves the whole data set, so an image with an unusual range may still lose its contrast."""
+    extents = split.images.extents
+    flattened = (extents[:, 1] > extents[:, 0]) & (greys_kept(extents, split.images.levels) < FLAT)
+    message = f"images of more than 8 bits that keep under {FLAT} grey levels, kept"
+    findings.add("flat_image", message, split.images.files[flattened], advice=describe(split.images.levels))
 
 
 def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
@@ -71,8 +91,9 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     objects = split.objects
     sizes, sides = split.images.sizes[objects.images], objects.xywh[:, 2:]
 
-    def report(kind: str, message: str, rows: np.ndarray) -> None:
-        findings.add(kind, message, split.images.files[objects.images[rows]])
+    def report(kind: str, message: str, rows: np.ndarray, dropped: bool = False) -> None:
+        boxes = int((rows & ~objects.crowd).sum()) if dropped else 0  # crowd regions are counted apart
+        findings.add(kind, message, split.images.files[objects.images[rows]], boxes)
 
     empty = sides.min(1) <= 0
     visible = xywh_to_xyxy(objects.xywh).clip(0, np.tile(np.where(sizes > 0, sizes, np.inf)[:, ::-1], 2))
@@ -81,10 +102,10 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     repeated = np.ones(len(keys), bool)
     repeated[np.unique(np.ascontiguousarray(keys).view("V56").ravel(), return_index=True)[1]] = False
     repeated &= ~empty & ~gone
-    report("empty_box", "empty boxes, not trained on", empty)
-    report("outside_box", "boxes wholly outside their image, not trained on", gone)
+    report("empty_box", "empty boxes, not trained on", empty, dropped=True)
+    report("outside_box", "boxes wholly outside their image, not trained on", gone, dropped=True)
     report("clipped_box", "boxes partly outside their image, clipped", outside(objects.xywh, sizes) & ~gone & ~empty)
-    report("duplicate_box", "duplicate boxes, trained on once", repeated)
+    report("duplicate_box", "duplicate boxes, trained on once", repeated, dropped=True)
 
     # A mask's area may pass its box's by a pixel on each side, from rounding alone.
     credible = (objects.areas > 0) & (objects.areas <= (sides + 1).prod(1))

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from detector.config.settings import CheckSettings
+from detector.data.advice import TOO_SMALL, shorter_sides, training_warnings
 from detector.data.dataset import open_dataset
+from detector.data.levels import Levels
 from detector.data.records import Problem, Split
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
@@ -25,6 +27,7 @@ class ClassCount:
     small: int
     medium: int
     large: int
+    too_small: int  # of those, the boxes with a side under `TOO_SMALL` pixels at the input size
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Checked:
     classes: list[dict[str, Any]]
     splits: list[SplitCount]
     problems: list[Problem]
+    imgsz: int
+    levels: Levels
 
 
 def check(settings: CheckSettings) -> Checked:
@@ -55,15 +60,21 @@ def check(settings: CheckSettings) -> Checked:
         boxes = split.objects.take(split.objects.usable)
         counts = np.zeros((len(dataset.classes), 3), int)
         np.add.at(counts, (boxes.labels, np.digitize(boxes.areas, [32**2, 96**2])), 1)
+        too_small = np.bincount(boxes.labels[shorter_sides(split, settings.imgsz) < TOO_SMALL], minlength=len(counts))
         per_class = [
-            ClassCount(c.name, sum(row), *row) for c, row in zip(dataset.classes, counts.tolist(), strict=True)
+            ClassCount(category.name, small + medium + large, small, medium, large, int(too_small[label]))
+            for label, (category, (small, medium, large)) in enumerate(
+                zip(dataset.classes, counts.tolist(), strict=True)
+            )
         ]
         samples = folder / f"{split.name}.jpg" if folder and len(split) else None
         if samples:
             save_image(samples, _samples(split, dataset.classes))
         backgrounds, crowds = len(split) - len(np.unique(boxes.images)), int(split.objects.crowd.sum())
         splits.append(SplitCount(split.name, len(split), len(boxes.labels), crowds, backgrounds, per_class, samples))
-    return Checked([category._asdict() for category in dataset.classes], splits, dataset.problems)
+    problems = dataset.problems + training_warnings(dataset, settings.imgsz, flip=True)
+    classes = [category._asdict() for category in dataset.classes]
+    return Checked(classes, splits, problems, settings.imgsz, dataset.levels)
 
 
 def _samples(split: Split, classes: list[Category]) -> np.ndarray:

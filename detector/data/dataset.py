@@ -1,6 +1,8 @@
 """Open a data set: read its splits, check them, and match their classes by name."""
 
 import logging
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from detector.data import audit
-from detector.data.readers import box_formats, yolo
+from detector.data.levels import choose_levels, describe
+from detector.data.readers import box_formats
 from detector.data.readers.coco import read_coco
-from detector.data.readers.layouts import CocoSource, Source, find_splits, split_name
+from detector.data.readers.layouts import find_splits
+from detector.data.readers.leftovers import report_unused_images
 from detector.data.readers.locate import locate_images
+from detector.data.readers.shapes import read_shapes
+from detector.data.readers.sources import WHOLE, AbsentSource, AbsentSplitError, CocoSource, Layout, Source, YoloSource
+from detector.data.readers.split_names import split_name
+from detector.data.readers.walk import files_in
+from detector.data.readers.yolo import read_yolo
 from detector.data.records import Dataset, Findings, Split, id_key, texts
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
@@ -22,28 +31,46 @@ HELD_OUT_SHARE, HELD_OUT_MOST = 0.2, 5000
 
 
 def open_dataset(
-    data: str | Path, labels_only: bool = False, choose: Callable[[list[str]], Iterable[str]] = list
+    data: str | Path, labels_only: bool = False, choose: Callable[[list[str]], Iterable[str]] | None = None
 ) -> Dataset:
     """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded."""
-    path, sources = find_splits(data)
+    path, layout = find_splits(data)
+    return read_dataset(path, layout, list(choose(list(layout.sources))) if choose else None, labels_only)
+
+
+def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_only: bool = False) -> Dataset:
+    """With `needed` None, read every split, and only report one that is absent, unless it is the first."""
+    names = needed or list(layout.sources)
+    problems = [problem for problem in layout.problems if problem.split in (WHOLE, *names)]
     splits: list[Split] = []
-    problems = []
-    for name in choose(list(sources)):
-        if name not in sources:
-            raise UserError(f"{path}: {unknown('split', name, sources)}")
-        findings = Findings(name)
-        split = _read(sources[name], findings, labels_only)
+    listed: set[str] = set()
+    for name in names:
+        if name not in layout.sources:
+            raise UserError(f"{path}: {unknown('split', name, layout.sources)}")
+        findings = Findings(name, problems)
+        try:
+            split = _read(layout.sources[name], findings, labels_only, listed)
+        except AbsentSplitError as error:
+            if needed or not splits:
+                raise
+            findings.add("absent_split", "splits that are absent, not checked", [name], advice=str(error))
+            continue
         audit.audit_overlap(split, splits, findings)
-        if splits:
-            known = {category.name for category in splits[0].categories}
-            strangers = [category.name for category in split.categories if category.name not in known]
-            findings.add("unmatched_class", f"classes with no namesake in '{splits[0].name}'", strangers)
+        _audit_classes(split, splits, findings)
         splits.append(split)
-        problems += findings.problems
     classes = _classes(splits)
     if not classes:
         raise UserError(f"{path} has no categories. Export the labels again, with their classes.")
-    return Dataset(path, classes, {split.name: _relabel(split, classes) for split in splits}, problems)
+    # Splits may share a folder, so an image is known to be in none only once all are read.
+    if len(splits) == len(layout.sources):
+        nearby = files_in(map(Path, {os.path.dirname(file) for file in listed}))
+        report_unused_images([file for file in nearby if str(file) not in listed], Findings(WHOLE, problems))
+
+    levels = choose_levels(splits[0].images.extents)
+    splits = [_relabel(split, classes).with_levels(levels) for split in splits]
+    for split in splits:
+        audit.audit_contrast(split, Findings(split.name, problems))
+    return Dataset(path, classes, {split.name: split for split in splits}, problems)
 
 
 def open_split(data: str | Path, name: str | None = None, labels_only: bool = False) -> tuple[Split, list[Category]]:
@@ -65,17 +92,26 @@ def open_split(data: str | Path, name: str | None = None, labels_only: bool = Fa
 
 def open_for_training(data: str | Path) -> Dataset:
     """A data set with exactly the splits `train` and `val`. A test split is never used for either."""
+    dataset = _reported(open_dataset(data, choose=lambda names: training_splits(names, data)))
+    if dataset.levels is not None:
+        log.info(describe(dataset.levels))
+    return train_and_val(dataset)
 
-    def choose(names: list[str]) -> list[str]:
-        if len(names) > 1 and "train" not in names:
-            raise UserError(f"{data} has the splits {some(names)}, but no 'train'. Name it in a data YAML.")
-        return [name for name in names if name in ("train", "val")] or names
 
-    dataset = _reported(open_dataset(data, choose=choose))
+def training_splits(names: list[str], data: str | Path) -> list[str]:
+    if len(names) > 1 and "train" not in names:
+        raise UserError(f"{data} has the splits {some(names)}, but no 'train'. Name it in a data YAML.")
+    return [name for name in names if name in ("train", "val")] or names
+
+
+def train_and_val(dataset: Dataset) -> Dataset:
+    """Hold images out where there is only one split."""
     train, *others = dataset.splits.values()
     train, val = (train, others[0]) if others else _hold_out(train)
     if not train.objects.usable.any():
-        raise UserError(f"{train.source} has no boxes to train on. Run `detector check --data {data}` to see why.")
+        raise UserError(
+            f"{train.source} has no boxes to train on. Run `detector check --data {dataset.source}` to see why."
+        )
     if val.objects.crowd.all():
         raise UserError(f"{val.source}: the {len(val)} validation images have no boxes to score. Label more images.")
     return replace(dataset, splits={"train": train, "val": val})
@@ -98,19 +134,26 @@ def _reported(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _read(source: Source, findings: Findings, labels_only: bool) -> Split:
+def _read(source: Source, findings: Findings, labels_only: bool, listed: set[str]) -> Split:
+    """Adds the paths of a COCO file's images to `listed`, readable or not."""
+    if isinstance(source, AbsentSource):
+        raise AbsentSplitError(source.reason)
     if isinstance(source, CocoSource):
-        split, box_format = read_coco(source.annotations, findings.split), source.box_format
+        split, box_format = read_coco(source.annotations, findings), source.box_format
         if not labels_only:
-            files = texts(locate_images(split.images.files.tolist(), source))
-            split = replace(split, images=replace(split.images, files=files))
+            files = locate_images(split.images.files.tolist(), source)
+            listed.update(map(os.path.abspath, files))
+            split = replace(split, images=replace(split.images, files=texts(files)))
             split = audit.audit_images(split, findings, decode=True, viewer_frame=False)
     else:
-        paths = yolo.list_images(source.spec, source.key, source.file)
-        split = yolo.read_text_labels(paths, source.categories, source.file, findings)
-        # Text labels are fractions, so even the labels alone need each image's header.
-        split = audit.audit_images(split, findings, decode=not labels_only, viewer_frame=True)
-        box_format = "cxcywh_fraction"
+        unlabelled = [item.image.name for item in source.items if item.labels is None and item.image.exists()]
+        findings.add("no_label_file", "images with no label file, taken as background", unlabelled)
+        if isinstance(source, YoloSource):
+            split, box_format, viewer_frame = read_yolo(source, findings), "cxcywh_fraction", True
+        else:
+            split, box_format, viewer_frame = read_shapes(source, findings), "xyxy", source.viewer_frame
+        # These formats need not state a size, so even the labels alone need each image's header.
+        split = audit.audit_images(split, findings, decode=not labels_only, viewer_frame=viewer_frame)
 
     objects, sizes = split.objects, split.images.sizes[split.objects.images]
     if box_format is None:
@@ -121,6 +164,16 @@ def _read(source: Source, findings: Findings, labels_only: bool) -> Split:
         objects = replace(objects, areas=np.where(objects.areas <= 1, objects.areas * sizes.prod(1), objects.areas))
     objects = replace(objects, xywh=box_formats.to_xywh(objects.xywh, sizes, box_format or "xywh"))
     return audit.audit_boxes(replace(split, objects=objects), findings, has_areas=isinstance(source, CocoSource))
+
+
+def _audit_classes(split: Split, earlier: list[Split], findings: Findings) -> None:
+    names = Counter(category.name for category in split.categories)
+    repeated = [name for name, count in names.items() if count > 1]
+    findings.add("merged_class", "names that several ids have, each taken as one class", repeated)
+    if earlier:
+        known = {category.name for category in earlier[0].categories}
+        strangers = [name for name in names if name not in known]
+        findings.add("unmatched_class", f"classes with no namesake in '{earlier[0].name}'", strangers)
 
 
 def _classes(splits: list[Split]) -> list[Category]:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from detector.data.images import read_image
+from detector.data.levels import Levels
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
 
@@ -22,9 +23,13 @@ class Problem:
     count: int
     message: str
     examples: list[str]
+    boxes: int = 0  # that are not trained on because of it
+    advice: str = ""
 
     def __str__(self) -> str:
-        return f"{self.split}: {self.message}: {self.count:,}, such as {some(self.examples)}."
+        boxes = f" (boxes: {self.boxes:,})" if self.boxes not in (0, self.count) else ""
+        examples = some(self.examples).removesuffix(".")
+        return f"{self.split}: {self.message}: {self.count:,}{boxes}, such as {examples}. {self.advice}".rstrip()
 
 
 @dataclass
@@ -34,10 +39,12 @@ class Findings:
     split: str
     problems: list[Problem] = field(default_factory=list)
 
-    def add(self, kind: str, message: str, places: Sequence[object] | np.ndarray) -> None:
+    def add(
+        self, kind: str, message: str, places: Sequence[object] | np.ndarray, boxes: int = 0, advice: str = ""
+    ) -> None:
         if len(places):
             examples = list(dict.fromkeys(str(place) for place in places[:50]))[:3]
-            self.problems.append(Problem(kind, self.split, len(places), message, examples))
+            self.problems.append(Problem(kind, self.split, len(places), message, examples, boxes, advice))
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Images:
     sizes: np.ndarray  # [images, 2]: height, width; 0 where not yet known
     apply_exif: np.ndarray  # whether the EXIF orientation applies
     digests: np.ndarray  # of each file's bytes; 0 where not read
+    extents: np.ndarray  # [images, 2]: the darkest and brightest level; NaN for 8 bits, and where not read
+    levels: Levels = None
 
     @classmethod
     def listed(cls, ids: Sequence[Id], files: Sequence[str], sizes: Sequence[Sequence[int]]) -> Self:
@@ -57,11 +66,23 @@ class Images:
             np.array(sizes, np.int64).reshape(count, 2),
             np.ones(count, bool),
             np.zeros(count, np.uint64),
+            np.full((count, 2), np.nan),
         )
+
+    @classmethod
+    def of_files(cls, files: Sequence[Path], sizes: Sequence[Sequence[int]] | None = None) -> Self:
+        """For formats without ids. The stems serve if they all differ, as they do in Ultralytics' results."""
+        ids: list[Id] = [int(file.stem) if file.stem.isdecimal() else file.stem for file in files]
+        ids = ids if len(set(ids)) == len(ids) else list(range(1, len(ids) + 1))
+        return cls.listed(ids, [str(file) for file in files], sizes or [(0, 0)] * len(files))
+
+    def take(self, rows: np.ndarray) -> Self:
+        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **columns)
 
     def read(self, position: int) -> np.ndarray:
         """One image's pixels, the way up that its boxes describe."""
-        return read_image(self.files[position], self.apply_exif[position])
+        return read_image(self.files[position], self.apply_exif[position], self.levels)
 
 
 @dataclass(frozen=True)
@@ -97,8 +118,11 @@ class Split:
         """The images where `keep` is true, with their objects."""
         objects = self.objects.take(keep[self.objects.images])
         objects = replace(objects, images=(np.cumsum(keep) - 1)[objects.images])
-        images = Images(*(column[keep] for column in vars(self.images).values()))
-        return replace(self, name=name or self.name, images=images, objects=objects)
+        return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
+
+    def with_levels(self, levels: Levels) -> Self:
+        """A model must be shown images under its own rule, whatever this data would choose."""
+        return replace(self, images=replace(self.images, levels=levels))
 
 
 @dataclass(frozen=True)
@@ -113,12 +137,22 @@ class Dataset:
             raise UserError(f"{self.source}: {unknown('split', name, self.splits)}")
         return self.splits[name]
 
+    @property
+    def levels(self) -> Levels:
+        """How all its images of more than 8 bits are read. Weights store this."""
+        return next(iter(self.splits.values())).images.levels
+
+    def with_levels(self, levels: Levels) -> Self:
+        return replace(self, splits={name: split.with_levels(levels) for name, split in self.splits.items()})
+
     def fingerprint(self) -> str:
         """Changes with any image, label or class, and not with where the data lies."""
         digest = hashlib.sha256(repr([tuple(category) for category in self.classes]).encode())
         for split in self.splits.values():
             for column in (split.images.digests, split.images.apply_exif, *vars(split.objects).values()):
                 digest.update(column.tobytes())
+        if self.levels is not None:
+            digest.update(repr(self.levels).encode())
         return digest.hexdigest()
 
 

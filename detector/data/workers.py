@@ -20,7 +20,7 @@ import numpy as np
 from detector.errors import RunError
 
 # Only the pages that are written take memory. What does not fit goes through the pipe, which is slower.
-MAILBOX_BYTES = 2**29
+MAILBOX_BYTES = 2**28
 
 
 def can_fork() -> bool:

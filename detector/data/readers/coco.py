@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from detector.data.records import Images, Objects, Split, id_key, id_order
+from detector.data.readers.text import clean_text
+from detector.data.records import Findings, Images, Objects, Split, id_key, id_order
 from detector.errors import UserError, brief, some
 from detector.ops.categories import Category, Id, class_name
 from detector.runtime.files import read_json
@@ -16,15 +17,27 @@ from detector.runtime.files import read_json
 _TRUTH = {None: False, 0: False, 1: True, "0": False, "1": True, "false": False, "true": True, "": False}
 
 
-def read_coco(path: Path, name: str) -> Split:
+def read_coco(path: Path, findings: Findings) -> Split:
     """The boxes are the file's own four numbers, and the labels are positions in the split's `categories`."""
     with _collector_paused():
         coco = read_json(path, "The annotation file", object_hook=_drop_outline)
         _check_sections(coco, path)
         images, positions = _images(coco["images"], path)
         annotations = coco.get("annotations") or []
+        if annotations and all(record.get("category_id") is None for record in annotations):
+            raise UserError(
+                f"{path}: no box has a class. Give each annotation a 'category_id', and list those in 'categories'."
+            )
         categories = _categories(coco["categories"], {id_key(a.get("category_id")) for a in annotations}, path)
-        return Split(name, path, images, _objects(annotations, positions, categories, path), categories)
+        objects = _objects(annotations, positions, categories, path)
+        flagged = [a for a in annotations if a.get("ignore") in (1, "1") and a.get("iscrowd") not in (1, "1")]
+        findings.add(
+            "ignore_flag",
+            "boxes marked 'ignore', trained on and scored like any other, as in pycocotools",
+            [images.files[positions[id_key(record["image_id"])]] for record in flagged],
+            advice="Set 'iscrowd' to 1 to ignore them.",
+        )
+        return Split(findings.split, path, images, objects, categories)
 
 
 @contextmanager
@@ -63,12 +76,6 @@ def _check_sections(coco: Any, path: Path) -> None:
             raise UserError(f"{path}: '{key}' must be a list of records. Export the labels again.")
 
 
-def _text(value: object) -> str | None:
-    """Text without the lone surrogates and NULs that JSON allows and no file name or terminal takes."""
-    text = str(value) if type(value) in (str, int) else ""
-    return text if text.strip() and "\0" not in text and text.encode(errors="ignore").decode() == text else None
-
-
 def _own_id(value: Any) -> Id:
     return int(value) if isinstance(value, float) else value
 
@@ -78,7 +85,7 @@ def _images(records: list[dict[str, Any]], path: Path) -> tuple[Images, dict[Id 
     files: list[str] = []
     sizes = []
     for record in records:
-        key, file = id_key(record.get("id")), _text(record.get("file_name"))
+        key, file = id_key(record.get("id")), clean_text(record.get("file_name"))
         if key is None or (file is None and "file_name" in record):
             raise UserError(f"{path}: the image {brief(record)} needs an 'id' and a 'file_name'. Add or fix them.")
         file = (file or f"image {key!r}").replace("\\", "/")  # scoring a results list needs no file
@@ -99,7 +106,7 @@ def _images(records: list[dict[str, Any]], path: Path) -> tuple[Images, dict[Id 
 def _categories(records: list[dict[str, Any]], used: set[Id | None], path: Path) -> list[Category]:
     found: dict[Id, Category] = {}
     for record in records:
-        key, name = id_key(record.get("id")), _text(record.get("name"))
+        key, name = id_key(record.get("id")), clean_text(record.get("name"))
         if key is None or name is None:
             raise UserError(f"{path}: the category {brief(record)} needs an 'id' and a 'name'. Add or fix them.")
         # Roboflow adds a parent that stands for the project, and is no class.

@@ -1,13 +1,15 @@
 """Find the files that an annotation file names."""
 
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from detector.data.readers.layouts import CocoSource
+from detector.data.readers.paths import Finder
+from detector.data.readers.sources import AbsentSplitError, CocoSource
+from detector.data.readers.split_names import ROLES, file_split, folder_split
 from detector.errors import UserError, some
-from detector.runtime.files import existing
+
+_IMAGE_FOLDERS = "Images", "JPEGImages", "imgs", "img"
 
 
 def locate_images(names: Sequence[str], source: CocoSource) -> list[str]:
@@ -15,8 +17,8 @@ def locate_images(names: Sequence[str], source: CocoSource) -> list[str]:
 
     One rule for the whole file means that a missing image is never replaced by its namesake from elsewhere.
     """
-    folders = [existing(source.images, "The image folder")] if source.images else _usual_folders(source.annotations)
-    finder = _Finder()
+    folders = [source.images] if source.images else _usual_folders(source.annotations)
+    finder = Finder()
     parts = [name.split("/") for name in names]
     sample = parts[:: max(len(parts) // 100, 1)]
     best: tuple[int, Path, int] = (0, folders[0], 0)
@@ -29,7 +31,7 @@ def locate_images(names: Sequence[str], source: CocoSource) -> list[str]:
                 best = found, folder, keep
     found, folder, keep = best
     if names and not found:
-        raise UserError(
+        raise AbsentSplitError(
             f"{source.annotations}: none of its images, such as {names[0]}, is in {some(folders, 4)}. Name their "
             "folder in a data YAML: `train: {annotations: FILE, images: FOLDER}`. To check the labels alone, use "
             "`detector check --labels-only`."
@@ -50,32 +52,12 @@ def _usual_folders(annotations: Path) -> list[Path]:
     subset = annotations.stem.removeprefix("instances_").removesuffix("_annotations")
     roots = [folder.parent, folder] if folder.name.lower() == "annotations" else [folder]
     places = [root / name for root in roots for name in (subset, f"images/{subset}", ".", "images", "data")]
-    return [place for place in places if place.is_dir()]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-class _Finder:
-    """Looks a name up as Windows and macOS would, where capitals and Unicode composition make no difference."""
-
-    def __init__(self) -> None:
-        self.listings: dict[str, dict[str, list[str]]] = {}
-
-    def find(self, folder: Path, parts: list[str]) -> str:
-        exact = os.path.join(folder.absolute(), "/".join(parts))
-        if os.path.isfile(exact):
-            return exact
-        path = str(folder.absolute())
-        for part in parts:
-            matches = self._listing(path).get(_folded(part), [])
-            path = os.path.join(path, matches[0] if len(matches) == 1 else part)
-        return path
-
-    def _listing(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self.listings:
-            self.listings[folder] = {}
-            for name in os.listdir(folder) if os.path.isdir(folder) else []:
-                self.listings[folder].setdefault(_folded(name), []).append(name)
-        return self.listings[folder]
+    # YOLOX, for one, wants `train2017` whatever the annotation file is called.
+    split = file_split(annotations).replace("trainval", "train")
+    parents = [parent for root in roots for parent in (root, root / "images") if parent.is_dir()]
+    namesakes = [place for parent in parents for place in sorted(parent.iterdir()) if folder_split(place.name) == split]
+    places += [place / inner for place in namesakes for inner in (".", "images")]
+    places += [root / name for root in roots for name in _IMAGE_FOLDERS]
+    if folder.name.lower() in ROLES:  # `labels/train.json`, beside `images`
+        places += [folder.parent / name for name in (f"images/{subset}", subset, "images")]
+    return [place for place in dict.fromkeys(places) if place.is_dir()]

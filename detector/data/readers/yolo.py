@@ -1,104 +1,105 @@
-"""Read the Ultralytics format: a `data.yaml`, and one `.txt` file of labels for each image."""
+"""Read YOLO's text labels: one file an image, and one box, polygon or pose a line."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from detector.data.images import SUFFIXES
-from detector.data.records import Findings, Images, Objects, Split, id_key
+from detector.data.readers.class_names import MOST_CLASSES, is_names_file, numbered
+from detector.data.readers.foreign import refuse_foreign
+from detector.data.readers.keypoints import infer_kpt_shape
+from detector.data.readers.sources import YoloSource
+from detector.data.readers.text import head, read_lines
+from detector.data.records import Findings, Images, Objects, Split
 from detector.errors import UserError, brief
-from detector.ops.categories import Category, Id, class_name
-from detector.runtime import limits
-from detector.runtime.files import existing, read_bounded
+
+SAMPLED_LINES = 1000  # are enough to tell poses from polygons
 
 
-def read_names(spec: dict[Any, Any], path: Path) -> list[Category]:
-    names = spec.get("names")
-    if isinstance(names, list):
-        names = dict(enumerate(names))
-    if not isinstance(names, dict) or not names:
-        raise UserError(f"{path}: 'names' must list the classes, as in `names: [cat, dog]`.")
-    categories = []
-    for number, name in names.items():
-        key = id_key(number)
-        if not isinstance(key, int) or type(name) not in (str, int):
-            raise UserError(f"{path}: 'names' has {brief(number)}: {brief(name)}. Write a number and a quoted name.")
-        categories.append(Category(key, class_name(str(name))))
-    if spec.get("nc", len(categories)) != len(categories):
-        raise UserError(f"{path}: 'nc' is {brief(spec['nc'])}, but 'names' has {len(categories)}. Make them agree.")
-    return sorted(categories)
+def is_label_file(file: Path) -> bool:
+    """Not a README, a list of images or the class names, which are .txt too."""
+    if file.suffix.lower() != ".txt" or is_names_file(file):
+        return False
+    return re.match(r"\s*(\Z|[-+\d.e]+[ \t]+[-+\d.])", head(file, 200)) is not None
 
 
-def list_images(spec: dict[Any, Any], key: str, path: Path) -> list[Path]:
-    """A split is folders of images, or text files that list them."""
-    entries = spec[key] if isinstance(spec[key], list) else [spec[key]]
-    if not all(isinstance(entry, str) for entry in (*entries, spec.get("path") or "")):
-        raise UserError(f"{path}: '{key}' and 'path' must be paths, as in `{key}: images/{key}`.")
-    root = Path((spec.get("path") or ".").replace("\\", "/"))
-    # `path` is often where the data once lay, or is relative to Ultralytics' own folder of data sets.
-    roots = [path.parent / root, path.parent.parent / root, path.parent]
-    files = []
-    for entry in (entry.replace("\\", "/") for entry in entries):
-        places = [base / name for name in (entry, entry.removeprefix("../")) for base in roots]  # Roboflow adds ../
-        place = existing(next((place for place in places if place.exists()), places[0]), f"{path}: '{key}'")
-        if place.is_dir():
-            files += sorted(f for f in place.rglob("*") if f.suffix.lower() in SUFFIXES and f.name[0] != ".")
-        else:
-            files += [place.parent / line.strip().replace("\\", "/") for line in _lines(place) if line.strip()]
-    return files
+def count_boxes(file: Path) -> int:
+    return sum(bool(line.strip()) for line in file.read_bytes().decode("utf-8-sig", "replace").splitlines())
 
 
-def read_text_labels(files: list[Path], categories: list[Category], path: Path, findings: Findings) -> Split:
+def read_yolo(source: YoloSource, findings: Findings) -> Split:
     """The boxes are `cxcywh_fraction`."""
-    labels = {category.id: position for position, category in enumerate(categories)}
-    rows, unlabelled = [], []
-    for position, file in enumerate(files):
-        label_file = _label_file(file)
-        if not label_file.is_file():
-            unlabelled.append(file.name)
-            continue
-        for number, line in enumerate(_lines(label_file), 1):
-            if line.strip():
-                rows.append((position, *_parse(line, labels, f"{label_file}, line {number}")))
-    if files and len(unlabelled) == len(files):
-        raise UserError(f"{path}: no image of '{findings.split}' has labels. Expected {_label_file(files[0])}.")
-    findings.add("no_label_file", "images with no label file, taken as background", unlabelled)
+    files = [item.labels for item in source.items]
+    keypoints, numbers = source.kpt_shape or infer_kpt_shape(_long_rows(files), source.origin, findings)
+    positions = {category.id: position for position, category in enumerate(source.categories)}
+    rows = []
+    for image, where, label, values in _lines(files):
+        if label not in (positions or range(MOST_CLASSES)):
+            raise UserError(f"{where}: the class {label} does not exist in 'names'. Add it there, or fix the line.")
+        rows.append((image, positions.get(label, label), *_box(values, keypoints * numbers, where)))
     table = np.array(rows, np.float64).reshape(-1, 6)
+    labels = table[:, 1].astype(int)
+
+    categories = source.categories or numbered(range(labels.max(initial=-1) + 1))
+    if not source.categories:
+        advice = "Put their names in classes.txt, one a line."
+        findings.add("unnamed_class", "classes with no name", [c.name for c in categories], advice=advice)
+    uses = Counter(files)
+    shared = [item.image for item in source.items if item.labels and uses[item.labels] > 1]
+    if len(set(shared)) == len(shared):  # or one image is listed twice, which is reported as such
+        findings.add("shared_label_file", "images with one stem, and so the same boxes, all kept", shared)
     crowd = np.zeros(len(table), bool)
-    objects = Objects(table[:, 0].astype(int), table[:, 2:], table[:, 1].astype(int), crowd * np.nan, crowd, ~crowd)
-    ids: list[Id] = [int(file.stem) if file.stem.isdecimal() else file.stem for file in files]
-    ids = ids if len(set(ids)) == len(ids) else list(range(1, len(ids) + 1))
-    images = Images.listed(ids, [str(file) for file in files], [(0, 0)] * len(files))
-    return Split(findings.split, path, images, objects, categories)
+    objects = Objects(table[:, 0].astype(int), table[:, 2:], labels, np.full(len(table), np.nan), crowd, ~crowd)
+    return Split(findings.split, source.origin, Images.of_files([i.image for i in source.items]), objects, categories)
 
 
-def _label_file(image: Path) -> Path:
-    before, found, after = image.absolute().as_posix().rpartition("/images/")
-    in_labels = Path(f"{before}/labels/{after}").with_suffix(".txt")
-    beside = image.with_suffix(".txt")
-    return in_labels if found and (in_labels.is_file() or not beside.is_file()) else beside
+def _lines(files: Sequence[Path | None]) -> Iterator[tuple[int, str, int, list[float]]]:
+    """Each line's image, its place for messages, its class and its other numbers."""
+    for image, file in enumerate(files):
+        if file is None:
+            continue
+        for number, line in enumerate(read_lines(file), 1):
+            if not line.strip():
+                continue
+            where = f"{file}, line {number}"
+            try:
+                label, *values = map(float, line.split())
+            except ValueError:
+                values = []
+            if len(values) < 4 or not label.is_integer():
+                refuse_foreign([file])
+                raise UserError(f"{where}: {brief(line)} is not `class x y width height`, or a class and a polygon.")
+            yield image, where, int(label), values
 
 
-def _lines(path: Path) -> list[str]:
-    try:
-        return read_bounded(path, limits.ANNOTATION_BYTES, "The file").decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+def _long_rows(files: Sequence[Path | None]) -> list[list[float]]:
+    rows = []
+    for _, _, _, values in _lines(files[:: max(len(files) // SAMPLED_LINES, 1)]):
+        if len(values) > 5:
+            rows.append(values)
+        if len(rows) == SAMPLED_LINES:
+            break
+    return rows
 
 
-def _parse(line: str, labels: dict[Id, int], where: str) -> tuple[float, ...]:
-    try:
-        label, *values = map(float, line.split())
-    except ValueError:
-        values = []
-    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-        raise UserError(f"{where}: {brief(line)} is not `class x y width height`, or a class and a polygon.")
-    if not label.is_integer() or int(label) not in labels:
-        raise UserError(f"{where}: the class {label:g} does not exist in 'names'. Add it there, or fix the line.")
+def _box(values: list[float], keypoint_values: int, where: str) -> list[float]:
+    if keypoint_values and len(values) not in (4, 4 + keypoint_values):
+        raise UserError(
+            f"{where} has {len(values)} numbers after the class, but 'kpt_shape' makes them 4 for the box and "
+            f"{keypoint_values} for the keypoints. Make them agree."
+        )
+    if keypoint_values:
+        values = values[:4]
+    if len(values) % 2:
+        raise UserError(
+            f"{where} has {len(values)} numbers after the class, which is no box and no polygon. Remove any score or "
+            "track id from its end, or state 'kpt_shape' in the data YAML for keypoints."
+        )
     if not all(-1 <= value <= 2 for value in values):
-        raise UserError(f"{where}: {brief(line)} is not in fractions. Divide by the image's width and height.")
-    if len(values) > 4:
-        (x0, x1), (y0, y1) = ((min(axis), max(axis)) for axis in (values[0::2], values[1::2]))
-        values = [(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]
-    return labels[int(label)], *values
+        raise UserError(f"{where}: {brief(values)} is not in fractions. Divide by the image's width and height.")
+    if len(values) == 4:
+        return values
+    (x0, x1), (y0, y1) = ((min(axis), max(axis)) for axis in (values[0::2], values[1::2]))
+    return [(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]
