@@ -62,7 +62,9 @@ def _add_yolo(
             lists[file_split(file)].append(file)
     if lists.keys() & {"train", "trainval"}:
         entries = {name: lists[found] for found, name in settle(lists).items()}
-        add_yolo_splits(layout, entries["train"][0], entries, categories, kpt_shape)
+        add_yolo_splits(
+            layout, entries["train"][0], entries, categories, kpt_shape, [*filter(is_image, files), *label_files]
+        )
         return
     # A file with an image's stem is its labels whatever it holds, so that a damaged one is refused and not passed by.
     stems = {folded(file.stem) for file in files if is_image(file)}
@@ -102,7 +104,7 @@ def _splits(
         )
     labelled_folders = {image.parent for image in pairs}
     items = [Item(image, pairs.get(image)) for image in images if image.parent in labelled_folders]
-    found = _by_image_sets(layout, files, items) or _by_folders(root, items)
+    found = _by_image_sets(layout, [file for file in files if file not in stated], items) or _by_folders(root, items)
     splits = {name: found[own] for own, name in settle(found).items()}
 
     used = {file for items in splits.values() for item in items for file in item}
@@ -125,20 +127,21 @@ def _by_image_sets(layout: Layout, files: Sequence[Path], items: Sequence[Item])
     by_stem = defaultdict(list)
     for item in items:
         by_stem[folded(item.image.stem)].append(item)
-    splits = defaultdict(list)
+    splits, unknown = defaultdict(list), defaultdict(list)
     for file in files:
         name, folders = ALIASES.get(file.stem.lower()), [folder.name.lower() for folder in file.parents]
         if name is None or file.suffix.lower() != ".txt" or folders[0] in ("action", "layout", "segmentation"):
             continue
         # VOC2007 and VOC2012 side by side each have their own lists.
         scope = file.parents[folders.index("imagesets") + 1] if "imagesets" in folders[:2] else file.parent
-        unknown = []
         for line in filter(None, map(str.strip, read_lines(file))):
-            matches = [item for item in _named(line, by_stem) if item.image.is_relative_to(scope)]
-            splits[name] += matches
-            unknown += [] if matches else [line]
-        layout.findings(name).add("missing_image", f"lines of {file.name} that name no image, left out", unknown)
-    return {name: items for name, items in splits.items() if items}
+            if matches := [item for item in _named(line, by_stem) if item.image.is_relative_to(scope)]:
+                splits[name] += matches
+            else:
+                unknown[name].append(f"{line} in {file.name}")
+    lines = [line for name in settle([*splits, *unknown]) for line in unknown[name]]
+    layout.findings().add("missing_image", "lines of a split's list that name no image, left out", lines)
+    return splits
 
 
 def _named(line: str, by_stem: Mapping[str, list[Item]]) -> list[Item]:

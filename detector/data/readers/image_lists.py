@@ -8,7 +8,7 @@ from pathlib import Path
 from detector.data.readers import yolo
 from detector.data.readers.leftovers import report_orphans, report_unused_images
 from detector.data.readers.paths import Finder, parts_of, tails
-from detector.data.readers.sources import AbsentSource, AbsentSplitError, Item, Layout, YoloSource
+from detector.data.readers.sources import WHOLE, AbsentSource, AbsentSplitError, Item, Layout, YoloSource
 from detector.data.readers.text import head, read_lines
 from detector.data.readers.walk import files_in, is_image, walk
 from detector.data.records import Findings
@@ -30,8 +30,9 @@ def add_yolo_splits(
     entries: Mapping[str, Sequence[Path]],
     categories: list[Category],
     kpt_shape: tuple[int, int] | None = None,
+    supplied: Sequence[Path] = (),
 ) -> None:
-    """`entries` has each split's folders and lists."""
+    """`entries` has each split's folders and lists. `supplied` are further files to report if no split has them."""
     finder = Finder()
     nearby: dict[str, list[Path]] = {}
     used: set[str] = set()
@@ -50,7 +51,7 @@ def add_yolo_splits(
             layout.sources[name] = AbsentSource(f"{origin}: no image of '{name}' has labels. Expected {expected}.")
 
     # Splits may share their folders, so what is left over is known only now.
-    for name, files in nearby.items():
+    for name, files in (*nearby.items(), (WHOLE, list(supplied))):
         unused = [Path(file) for file in sorted(set(map(os.path.abspath, files)) - used)]
         used.update(map(str, unused))
         report_unused_images(unused, layout.findings(name))

@@ -82,10 +82,7 @@ def _from_file(path: Path) -> Layout:
 def _from_folder(folder: Path) -> Layout:
     if files := describing_files(folder):
         layout = _from_file(files[0]) if len(files) == 1 else _from_annotation_files(folder, files)
-        read = [source.annotations for source in layout.sources.values() if isinstance(source, CocoSource)]
-        others = [file for file in _matching(folder, *_OTHER_JSON) if file not in read and contains(file, _COCO)]
-        advice = "To use them, name the splits in a data YAML."
-        layout.findings().add("unused_label_file", "further COCO files, not read", others, advice=advice)
+        _report_other_files(folder, files[0], layout)
         return layout
     entries = [entry for entry in folder.iterdir() if is_visible(entry.name)]
     wraps = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
@@ -99,6 +96,14 @@ def _from_folder(folder: Path) -> Layout:
         f"{folder} holds no annotations in COCO's, YOLO's, Pascal VOC's or labelme's format. Masks, and folders named "
         "by class, give no boxes. Pass the annotation file or a data YAML as --data."
     )
+
+
+def _report_other_files(folder: Path, chosen: Path, layout: Layout) -> None:
+    read = [chosen] if chosen.suffix != ".json" else []
+    read += [source.annotations for source in layout.sources.values() if isinstance(source, CocoSource)]
+    others = {file for patterns, sign in _OTHER_NAMES for file in _matching(folder, *patterns) if contains(file, sign)}
+    message, advice = "further annotation files, not read", "Pass one as --data, or name the splits in a data YAML."
+    layout.findings().add("unused_label_file", message, sorted(others - set(read)), advice=advice)
 
 
 def _from_annotation_files(folder: Path, files: list[Path]) -> Layout:

@@ -1,6 +1,5 @@
 """Read the small text files of data sets, and peek into files to tell their format."""
 
-import mmap
 import os
 import re
 from pathlib import Path
@@ -26,10 +25,16 @@ def head(path: Path, size: int = 4096) -> str:
 
 
 def contains(path: Path, pattern: bytes) -> bool:
-    if not os.path.isfile(path) or not path.stat().st_size:
+    """For a short pattern anywhere in a file, in little memory. A file that is too large to read contains nothing."""
+    if not os.path.isfile(path) or path.stat().st_size > limits.ANNOTATION_BYTES:
         return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return re.search(pattern, content) is not None
+    with path.open("rb") as file:
+        overlap = b""
+        while chunk := file.read(2**20):
+            if re.search(pattern, overlap + chunk):
+                return True
+            overlap = chunk[-256:]
+    return False
 
 
 def clean_text(value: object) -> str | None:

@@ -20,7 +20,7 @@ def is_voc(file: Path) -> bool:
 
 
 def read_voc(path: Path) -> Annotation:
-    """Corners are taken as written. The challenge counted pixels from 1, but most tools that write its format do not."""
+    """xyxy is taken as written: the challenge counted pixels from 1, but a file does not say whether it does."""
     try:
         root = ElementTree.fromstring(read_bounded(path, limits.ANNOTATION_BYTES, "The label file"))
     except (ElementTree.ParseError, ValueError, LookupError) as error:  # the last two come from its stated encoding
