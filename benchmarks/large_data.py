@@ -42,7 +42,7 @@ def watch_workers(path: Path) -> None:
     split, _ = open_split(path, labels_only=True)
     cv2.imwrite(str(picture := path.with_suffix(".jpg")), np.zeros((24, 32, 3), np.uint8))
     split = replace(split, images=replace(split.images, files=texts([str(picture)] * len(split))))
-    sampler = Sampler(split, ImageCache(split.images, SIDE, 2**26, workers=2), seed=0)
+    sampler = Sampler(split, ImageCache(split.images, SIDE, 2**26), seed=0)
     mosaic = Augmentation(zoom=0, shift=0, hue=0, saturation=0, brightness=0, flip=0)
     requests = [Request(0, range(i, i + 64), SIDE, mosaic) for i in range(0, len(split), 64)]
     samples = []

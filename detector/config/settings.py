@@ -164,6 +164,7 @@ class CheckSettings(Schema):
     """Show what a data set holds, and what is wrong with it."""
 
     data: Location = Field(description=_DATA)
+    imgsz: Side = Field(default=640, description="the input size to judge the boxes by")
     labels_only: bool = Field(default=False, description="check the annotations alone")
     out: Location | None = Field(default=None, description="where to draw samples (default: runs/check, ...)")
 

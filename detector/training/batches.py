@@ -28,6 +28,6 @@ def stream_batches(setup: Setup, world: World) -> Iterator[Batch]:
     if workers is None:  # on a CPU, the cores are better spent on the network
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         workers = 0 if world.device.type == "cpu" else min(8, max((os.cpu_count() or 1) // neighbours - 1, 1))
-    cache = ImageCache(split.images, recipe.imgsz_schedule[-1], int(settings.cache * 2**30), workers)
+    cache = ImageCache(split.images, recipe.imgsz_schedule[-1], int(settings.cache * 2**30))
     wanted = requests(recipe, len(setup.progress.history), world.rank, world.size)
     return load_batches(Sampler(split, cache, settings.seed), wanted, workers, world.device.type == "cuda")
