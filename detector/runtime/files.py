@@ -4,8 +4,9 @@ import hashlib
 import itertools
 import json
 import os
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -18,22 +19,41 @@ from detector.runtime import limits
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_PARTIAL = ".partial-"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}{path.suffix}")
+    partial = path.with_name(f"{_PARTIAL}{secrets.token_hex(8)}{path.suffix}")
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with _claimed(partial, timeout=10):  # only a clean-up that is passing by can be in the way
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     except OSError as error:
+        if error.filename and _PARTIAL not in str(error.filename):  # it concerns another file, and names it
+            raise
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
+def _claimed(partial: Path, timeout: float) -> Iterator[None]:
+    """Hold a temporary file, and remove what is left of it. Raises `Timeout` while another writer holds it.
+
+    A lock shows that its writer lives. A process's number would not: containers and other hosts reuse the numbers.
+    """
+    claim = partial.with_suffix(".claim")
+    lock = FileLock(claim)
+    lock.acquire(timeout)
+    try:
+        yield
     finally:
+        lock.release()
         partial.unlink(missing_ok=True)
+        claim.unlink(missing_ok=True)
 
 
 def write(path: Path, content: str | bytes) -> None:
@@ -67,7 +87,10 @@ def read_bounded(path: Path, limit: int, what: str) -> bytes:
 
 def read_json(path: Path, what: str, **options: Any) -> Any:
     try:
-        return json.loads(read_bounded(path, limits.ANNOTATION_BYTES, what), **options)
+        content = read_bounded(path, limits.ANNOTATION_BYTES, what)
+        text = content.decode(json.detect_encoding(content), "surrogatepass")
+        del content  # or a large file is held twice while it is parsed
+        return json.loads(text, **options)
     except RecursionError:
         raise UserError(f"{path} is nested too deeply to be read as JSON. Export it again.") from None
     except ValueError as error:
@@ -103,19 +126,27 @@ def claim_folder(first: Path) -> Path:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold a folder against other processes. The system lets go of it if this one is killed."""
+    """Hold a folder against other processes and threads. The system lets go of it if this process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise UserError(f"Another process is writing to {folder}. Wait for it, or choose another --out.") from None
+        raise UserError(
+            f"Another process or thread is writing to {folder}. Wait for it, or choose another --out."
+        ) from None
     try:
-        for left in folder.glob(".partial-*"):
-            left.unlink()
+        _remove_abandoned(folder)
         yield
     finally:
         lock.release()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Remove the temporary files of writers that were killed."""
+    for partial in list(folder.glob(f"{_PARTIAL}*")):
+        with suppress(Timeout), _claimed(partial, timeout=0):
+            pass
 
 
 def file_digest(path: Path) -> str:
