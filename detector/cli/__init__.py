@@ -13,6 +13,7 @@ from detector.cli.commands import COMMANDS, Output
 from detector.config.settings import resolve
 from detector.errors import RunError, UserError
 from detector.runtime.console import printable, showing_messages, stderr
+from detector.runtime.memory import reporting_out_of_memory
 
 
 class _Terminated(KeyboardInterrupt):
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not is_main)
         # Whatever a library or a plugin prints must not reach the results.
         level = logging.INFO if is_main else logging.ERROR
-        with redirect_stdout(sys.stderr), showing_messages(level), warnings.catch_warnings():
+        with redirect_stdout(sys.stderr), showing_messages(level), warnings.catch_warnings(), reporting_out_of_memory():
             warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
             return command.run(resolve(command.settings, given), output)
     except BrokenPipeError:  # as in `detector predict ... | head`
