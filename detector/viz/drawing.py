@@ -1,14 +1,19 @@
 """Draw on RGB images."""
 
 import colorsys
+import functools
 import math
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
+from detector.errors import RunError
 from detector.runtime.files import write
+from detector.viz.fonts import spell_out, split_by_font
 
 
 def colour(label: int) -> tuple[int, ...]:
@@ -17,22 +22,50 @@ def colour(label: int) -> tuple[int, ...]:
 
 
 def draw_boxes(image: np.ndarray, boxes: np.ndarray, labels: Sequence[int], captions: Sequence[str]) -> np.ndarray:
-    """A copy of the image with the boxes on it, the first on top."""
+    """A copy of the image with the boxes on it, the first on top. Take the captions' names from `legible_names`."""
     canvas = np.array(image, order="C")
     longest = max(image.shape[:2])
     thickness, scale = max(round(longest / 400), 1), max(longest / 1500, 0.35)
     corners = np.nan_to_num(boxes).clip(0, longest).round().astype(int).tolist()
     for (x0, y0, x1, y1), label, caption in reversed(list(zip(corners, labels, captions, strict=True))):
         cv2.rectangle(canvas, (x0, y0), (x1, y1), colour(label), thickness)
-        weight = max(thickness // 2, 1)
-        (width, height), below = cv2.getTextSize(caption, cv2.FONT_HERSHEY_SIMPLEX, scale, weight)
-        top = y0 - height - below if y0 >= height + below else y0
+        tag = _tag(caption, colour(label), scale, weight=max(thickness // 2, 1))
+        height, width = tag.shape[:2]
+        top = y0 - height if y0 >= height else y0
         left = max(min(x0, canvas.shape[1] - width), 0)
-        cv2.rectangle(canvas, (left, top), (left + width, top + height + below), colour(label), cv2.FILLED)
-        cv2.putText(
-            canvas, caption, (left, top + height), cv2.FONT_HERSHEY_SIMPLEX, scale, (0, 0, 0), weight, cv2.LINE_AA
-        )
+        place = canvas[top : top + height, left : left + width]
+        place[:] = tag[: place.shape[0], : place.shape[1]]
     return canvas
+
+
+def _tag(caption: str, background: tuple[int, ...], scale: float, weight: int) -> np.ndarray:
+    """A caption in black on its class's colour. OpenCV is the quicker, but its own font has only ASCII."""
+    if not caption.isascii():
+        caption = spell_out(caption)
+    if not caption.isascii():
+        return _tag_in_system_fonts(caption, background, size=max(round(28 * scale), 14))
+    (width, height), below = cv2.getTextSize(caption, cv2.FONT_HERSHEY_SIMPLEX, scale, weight)
+    tag = np.full((height + below + 1, width + 1, 3), background, np.uint8)
+    return cv2.putText(tag, caption, (0, height), cv2.FONT_HERSHEY_SIMPLEX, scale, (0, 0, 0), weight, cv2.LINE_AA)
+
+
+def _tag_in_system_fonts(caption: str, background: tuple[int, ...], size: int) -> np.ndarray:
+    runs = [(text, _sized(font.path, size, threading.get_ident())) for text, font in split_by_font(caption)]
+    widths = [math.ceil(font.getlength(text)) for text, font in runs]
+    extents = [font.getbbox(text, anchor="ls") for text, font in runs]  # from the baseline
+    top, bottom = math.floor(min(box[1] for box in extents)) - 2, math.ceil(max(box[3] for box in extents)) + 2
+    tag = Image.new("RGB", (sum(widths) + 2, bottom - top), background)
+    left = 1
+    for (text, font), width in zip(runs, widths, strict=True):
+        ImageDraw.Draw(tag).text((left, -top), text, "black", font, anchor="ls")
+        left += width
+    return np.asarray(tag)
+
+
+@functools.lru_cache(maxsize=32)
+def _sized(path: str, size: int, thread: int) -> ImageFont.FreeTypeFont:
+    """`thread` only parts the cache, as FreeType lets one thread at a time use a face."""
+    return ImageFont.truetype(path, size)
 
 
 def sheet(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:
@@ -46,5 +79,12 @@ def sheet(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.
     return canvas
 
 
+def encode_image(image: np.ndarray, suffix: str) -> bytes:
+    encoded, content = cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+    if not encoded:
+        raise RunError(f"A picture of {image.shape[1]}x{image.shape[0]} px cannot be stored as {suffix}.")
+    return content.tobytes()
+
+
 def save_image(path: Path, image: np.ndarray) -> None:
-    write(path, cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes())
+    write(path, encode_image(image, path.suffix))
