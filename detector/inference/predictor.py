@@ -1,9 +1,9 @@
 """From images to detections in their own pixels, whatever runs the network."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -12,9 +12,15 @@ import numpy as np
 from detector.config.settings import as_pair
 from detector.data.images import read_image
 from detector.errors import UserError
+from detector.ops.boxes import MAX_DETECTIONS
 from detector.ops.categories import Category, Id
-from detector.ops.letterbox import check_size, letterbox
+from detector.ops.letterbox import Placement, check_size, letterbox
 from detector.runtime.files import existing
+from detector.runtime.memory import reporting_out_of_memory
+
+log = logging.getLogger(__name__)
+
+HELD_BYTES = 256 * 2**20  # of decoded images that wait for their batch: eight 4K frames, but not two 48 MP photos
 
 ImageLike = str | Path | np.ndarray
 T = TypeVar("T")
@@ -49,10 +55,11 @@ class Prediction:
     height: int
     detections: list[Detection]
     frame: int | None = None  # of a video, from 0
+    time: float | None = None  # seconds since the video's first frame
 
 
 class Predictor:
-    """What `detector.load` returns."""
+    """What `detector.load` returns. A call changes nothing in it, so threads can share one."""
 
     def __init__(self, engine: Engine, imgsz: tuple[int, int] | int | None = None) -> None:
         self.engine, self.classes = engine, engine.classes
@@ -63,6 +70,11 @@ class Predictor:
                 f"This ONNX file takes only {engine.size[0]}x{engine.size[1]} px. Leave --imgsz out, or export "
                 "again at that size or with --dynamic."
             )
+
+    @property
+    def max_det(self) -> int:
+        """The most detections that the model gives an image."""
+        return getattr(self.engine, "max_det", None) or MAX_DETECTIONS
 
     def predict(self, images: ImageLike | Iterable[ImageLike], conf: float = 0.25, batch: int = 8) -> list[Prediction]:
         """Detect objects in images.
@@ -80,29 +92,64 @@ class Predictor:
         single = isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4)
         listed: Iterable[Any] = [images] if single else images  # type: ignore[assignment]
         named = ((None if isinstance(image, np.ndarray) else str(image), _pixels(image)) for image in listed)
-        return [self.record(file, size, rows) for file, size, rows in self.detect(named, conf, batch)]
+        with reporting_out_of_memory():
+            found = [self.record(file, size, rows) for file, size, rows in self.detect(named, conf, batch)]
+        self.warn_of_cap(sum(len(one.detections) >= self.max_det for one in found), conf)
+        return found
 
     def detect(
-        self, images: Iterable[tuple[T, np.ndarray]], conf: float, batch: int
+        self, images: Iterable[tuple[T, np.ndarray]], conf: float, batch: int, keys_hold_images: bool = False
     ) -> Iterator[tuple[T, tuple[int, int], np.ndarray]]:
-        """From (key, image) pairs to each one's key, height and width, and [detections, 6] in its own pixels."""
-        # Letterboxing copies each image as it arrives, so its source is free to refill the same buffer.
-        framed = ((key, *letterbox(image, self.imgsz)) for key, image in images)
-        while chunk := list(islice(framed, batch)):
-            keys, inputs, placements = zip(*chunk, strict=True)
-            for key, placement, rows in zip(keys, placements, self.engine(np.stack(inputs)), strict=True):
-                kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
-                kept[:, :4] = placement.to_image(kept[:, :4])
-                kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
-                yield key, placement.size, kept
+        """From (key, image) pairs to each one's key, height and width, and [detections, 6] in its own pixels.
 
-    def record(self, file: str | None, size: tuple[int, int], rows: np.ndarray, frame: int | None = None) -> Prediction:
+        With `keys_hold_images`, a batch of large images runs before it is full, so that few of them wait in memory.
+        """
+        waiting: list[tuple[T, np.ndarray, Placement]] = []
+        held = 0
+        for key, image in images:
+            # Letterboxing copies each image as it arrives, so its source is free to refill the same buffer.
+            waiting.append((key, *letterbox(image, self.imgsz)))
+            held += image.nbytes
+            next_would_not_fit = keys_hold_images and held + image.nbytes > HELD_BYTES
+            del key, image  # or they stay while the next image is decoded
+            if len(waiting) == batch or next_would_not_fit:
+                yield from self._run(waiting, conf)
+                waiting, held = [], 0
+        if waiting:
+            yield from self._run(waiting, conf)
+
+    def _run(
+        self, batch: list[tuple[T, np.ndarray, Placement]], conf: float
+    ) -> Iterator[tuple[T, tuple[int, int], np.ndarray]]:
+        keys, inputs, placements = zip(*batch, strict=True)
+        for key, placement, rows in zip(keys, placements, self.engine(np.stack(inputs)), strict=True):
+            kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
+            kept[:, :4] = placement.to_image(kept[:, :4])
+            kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
+            yield key, placement.size, kept
+
+    def warn_of_cap(self, images: int, conf: float) -> None:
+        """`images` is the number in which even the last detection that the model could give reached `conf`."""
+        if images:
+            log.warning(
+                f"{images:,} images or frames reached the limit of {self.max_det:,} detections, so more may score "
+                f"{conf:g} or higher. Raise --max-det; for an ONNX file, export it again with that flag."
+            )
+
+    def record(
+        self,
+        file: str | None,
+        size: tuple[int, int],
+        rows: np.ndarray,
+        frame: int | None = None,
+        time: float | None = None,
+    ) -> Prediction:
         boxes, scores, labels = rows[:, :4].round(2).tolist(), rows[:, 4].tolist(), rows[:, 5].astype(int)
         detections = [
             Detection(tuple(box), score, *self.classes[label])
             for box, score, label in zip(boxes, scores, labels, strict=True)
         ]
-        return Prediction(file, size[1], size[0], detections, frame)
+        return Prediction(file, size[1], size[0], detections, frame, time)
 
 
 def _pixels(image: object) -> np.ndarray:
