@@ -6,10 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.data.records import Objects, Split
-from detector.evaluation.detections import Detections
+from detector.evaluation.detections import Detections, group_rows
 from detector.ops.boxes import area, intersection, iou, xywh_to_xyxy
 
 OVERLAP = 0.5
+
+
+class Matches(NamedTuple):
+    """One flag for each detection, in their order."""
+
+    hits: np.ndarray  # whether it found an object of its class
+    counts: np.ndarray  # one that only lies in a crowd is neither right nor wrong
 
 
 class F1Curve(NamedTuple):
@@ -19,12 +26,10 @@ class F1Curve(NamedTuple):
     f1: np.ndarray
 
 
-def _by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, Detections]]:
-    order = np.lexsort((-found.scores, found.images))
-    starts = np.searchsorted(found.images[order], np.arange(len(split) + 1))
-    for image in range(len(split)):
-        rows = order[starts[image] : starts[image + 1]]
-        yield split.objects.of(image), Detections(*(column[rows] for column in found))
+def _by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, np.ndarray]]:
+    """Each image's objects, and the rows of its detections, best first."""
+    for image, rows in enumerate(group_rows(found.images, len(split))):
+        yield split.objects.of(image), rows[np.argsort(-found.scores[rows], kind="stable")]
 
 
 def _match(objects: Objects, found: Detections, across_classes: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -42,13 +47,19 @@ def _match(objects: Objects, found: Detections, across_classes: bool) -> tuple[n
     return matches, (matches >= 0) | ~(inside & same & objects.crowd).any(1)
 
 
-def f1_curve(split: Split, found: Detections) -> F1Curve:
-    parts = [np.zeros((0, 2))]
-    for objects, own in _by_image(split, found):
-        matches, counts = _match(objects, own, across_classes=False)
-        parts.append(np.column_stack([own.scores, matches >= 0])[counts])
-    table = np.concatenate(parts)
-    scores, hits = table[np.argsort(-table[:, 0], kind="stable")].T
+def match(split: Split, found: Detections) -> Matches:
+    matches = Matches(np.zeros(len(found.scores), bool), np.ones(len(found.scores), bool))
+    for objects, rows in _by_image(split, found):
+        if len(rows) and len(objects.labels):
+            matched, matches.counts[rows] = _match(objects, found.take(rows), across_classes=False)
+            matches.hits[rows] = matched >= 0
+    return matches
+
+
+def f1_curve(split: Split, found: Detections, matches: Matches) -> F1Curve:
+    order = np.argsort(-found.scores, kind="stable")
+    order = order[matches.counts[order]]
+    scores, hits = found.scores[order], matches.hits[order]
     f1 = 2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + (~split.objects.crowd).sum())
     last_of_equals = np.diff(scores, append=-np.inf) != 0
     return F1Curve(scores[last_of_equals], f1[last_of_equals])
@@ -57,7 +68,9 @@ def f1_curve(split: Split, found: Detections) -> F1Curve:
 def confusion_matrix(split: Split, found: Detections, classes: int, conf: float) -> np.ndarray:
     """Counts by [true, predicted] class. The last row and column are the background."""
     matrix = np.zeros((classes + 1, classes + 1), np.int64)
-    for objects, own in _by_image(split, Detections(*(column[found.scores >= conf] for column in found))):
+    confident = found.take(found.scores >= conf)
+    for objects, rows in _by_image(split, confident):
+        own = confident.take(rows)
         matches, counts = _match(objects, own, across_classes=True)
         np.add.at(matrix, (np.append(objects.labels, classes)[matches][counts], own.labels[counts]), 1)
         missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), matches)

@@ -10,21 +10,22 @@ from detector.runtime.console import conf_text
 from detector.viz.figures import literal, new_figure, save_figure
 
 
-def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores, path: Path) -> None:
-    """`precision` is [101 recalls, classes], at IoU 0.5."""
+def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores, names: list[str], path: Path) -> None:
+    """`precision` is [classes, 101 recalls], at IoU 0.5."""
     figure = new_figure(10, 4.2)
     left, right = figure.subplots(1, 2)
-    recall = np.linspace(0, 1, len(precision))
+    recall = np.linspace(0, 1, precision.shape[1])
     scored = [i for i, row in enumerate(scores.per_class) if row.boxes]
     for i in scored:
         row = scores.per_class[i]
-        style = {"label": f"{literal(row.name)} {row.ap50:.3f}"} if len(scored) <= 10 else {"color": "0.8"}
-        left.plot(recall, precision[:, i], linewidth=1, **style)
+        style = {"label": f"{literal(names[i])} {row.ap50:.3f}"} if len(scored) <= 10 else {"color": "0.8"}
+        left.plot(recall, precision[i], linewidth=1, **style)
     if scored:
-        left.plot(recall, precision[:, scored].mean(1), "k", linewidth=2, label=f"mean {scores.ap50:.3f}")
+        left.plot(recall, precision[scored].mean(0), "k", linewidth=2, label=f"mean {scores.ap50:.3f}")
         left.legend(fontsize="small")
     left.set(title="Precision and recall at IoU 0.5", xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
-    right.plot(curve.conf, curve.f1)
+    step = len(curve.conf) // 20_000 + 1  # far finer than the pixels, while millions of points would fill memory
+    right.plot(curve.conf[::step], curve.f1[::step])
     right.set(title="F1 over all objects", xlabel="--conf", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
     if scores.best_conf is not None:
         right.axvline(
@@ -40,7 +41,8 @@ def plot_confusion(matrix: np.ndarray, names: list[str], conf: float, path: Path
     title = f"Confusion at --conf {conf_text(conf)} and IoU 0.5"
     axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
-    figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the row", shrink=0.7)
+    cells = axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation_stage="data")  # as RGBA it takes 4x the memory
+    figure.colorbar(cells, label="share of the row", shrink=0.7)
     if len(matrix) <= 101:
         labels = [*map(literal, names), "background"]
         axes.set_xticks(range(len(matrix)), labels, rotation=90)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from detector.data.records import Split, id_order
-from detector.evaluation.detections import Detections
+from detector.data.records import Objects, Split, id_order
+from detector.evaluation.detections import Detections, group_rows
 from detector.ops.categories import Category, Id
+
+COCO_MAX_DET = 100
 
 
 @dataclass(frozen=True)
@@ -41,65 +43,108 @@ class Scores:
     per_class: list[ClassScores]
     best_conf: float | None = None  # the --conf with the best F1 at IoU 0.5
     best_f1: float | None = None
+    max_det: int = COCO_MAX_DET  # detections that count in each image and class
+    ar_max_det: float | None = None  # recall with that many; `ar100` stays at 100
 
     def figures(self) -> dict[str, float]:
         return {field.name: getattr(self, field.name) for field in fields(self)[:12]}
 
 
-def score(split: Split, classes: Sequence[Category], found: Detections) -> Scores:
-    return summarise(split, classes, *evaluate(split, len(classes), found))
+class Tables(NamedTuple):
+    """COCO's results by class, with -1 where there is no object. The sizes are all, small, medium and large."""
+
+    ap: np.ndarray  # [class, IoU, size]
+    recall: np.ndarray  # [class, IoU, size, limit], at 1, 10, 100 and `max_det` detections
+    precision50: np.ndarray  # [class, 101 recalls], at IoU 0.5
+    max_det: int
 
 
-def evaluate(split: Split, classes: int, found: Detections) -> tuple[np.ndarray, np.ndarray]:
-    """COCO's precision [IoU, recall, class, size, limit] and recall [IoU, class, size, limit]."""
+def score(split: Split, classes: Sequence[Category], found: Detections, max_det: int | None = None) -> Scores:
+    """`max_det` is how many detections count in each image and class (default: COCO's 100). This never warns."""
+    return summarise(split, classes, evaluate(split, len(classes), found, max_det))
+
+
+def evaluate(split: Split, classes: int, found: Detections, max_det: int | None = None) -> Tables:
+    """The evaluator keeps a record for each image and class, so it gets one class, and only the images that hold it."""
+    max_det = max_det or COCO_MAX_DET
+    limits = [min(limit, max_det) for limit in (1, 10, COCO_MAX_DET, max_det)]
+    tables = Tables(
+        ap=np.full((classes, 10, 4), -1.0),
+        recall=np.full((classes, 10, 4, len(limits)), -1.0),
+        precision50=np.full((classes, 101), -1.0),
+        max_det=max_det,
+    )
+    # Images keep the order of their own ids, since that order breaks ties between equal scores.
+    image_numbers = np.empty(len(split), np.int64)
+    image_numbers[sorted(range(len(split)), key=lambda i: id_order(split.images.ids[i]))] = np.arange(len(split)) + 1
+
+    by_class = zip(group_rows(split.objects.labels, classes), group_rows(found.labels, classes), strict=True)
+    for label, (object_rows, detection_rows) in enumerate(by_class):
+        if len(object_rows):
+            objects, detections = split.objects.take(object_rows), found.take(detection_rows)
+            precision, tables.recall[label] = _evaluate_class(objects, detections, image_numbers, limits)
+            tables.ap[label], tables.precision50[label] = precision.mean(1), precision[0, :, 0]
+    return tables
+
+
+def _evaluate_class(
+    objects: Objects, found: Detections, image_numbers: np.ndarray, limits: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Precision [IoU, recall, size] at the last limit, and recall [IoU, size, limit]."""
     from faster_coco_eval import COCO, COCOeval_faster
 
-    # All ids are renumbered from 1: the evaluator takes annotation 0 for "unmatched", and wants small integers.
-    # Images keep the order of their own ids, since that order breaks ties between equal scores.
-    numbers = np.empty(len(split), np.int64)
-    numbers[sorted(range(len(split)), key=lambda i: id_order(split.images.ids[i]))] = np.arange(1, len(split) + 1)
+    images = [{"id": number} for number in image_numbers[np.union1d(objects.images, found.images)].tolist()]
 
-    def index(images: np.ndarray, labels: np.ndarray, **columns: np.ndarray) -> Any:
-        columns |= {"id": np.arange(1, len(images) + 1), "image_id": numbers[images], "category_id": labels + 1}
+    def index(positions: np.ndarray, **columns: np.ndarray) -> Any:
+        # Ids count from 1: the evaluator takes annotation 0 for "unmatched", and wants small integers.
+        columns |= {"id": np.arange(len(positions)) + 1, "image_id": image_numbers[positions]}
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        coco = {
-            "images": [{"id": number} for number in range(1, len(split) + 1)],
-            "categories": [{"id": number} for number in range(1, classes + 1)],
-            "annotations": [dict(zip(columns, row, strict=True)) for row in rows],
-        }
-        return COCO(coco, print_function=_silent)
+        annotations = [dict(zip(columns, row, strict=True), category_id=1) for row in rows]
+        return COCO({"images": images, "categories": [{"id": 1}], "annotations": annotations}, print_function=_silent)
 
-    objects = split.objects
-    truth = index(objects.images, objects.labels, bbox=objects.xywh, area=objects.areas, iscrowd=objects.crowd * 1)
-    results = index(
-        found.images, found.labels, bbox=found.xywh, area=found.xywh[:, 2:].prod(1), score=found.scores,
-        iscrowd=found.labels * 0,
-    )  # fmt: skip
+    truth = index(objects.images, bbox=objects.xywh, area=objects.areas, iscrowd=objects.crowd * 1)
+    areas = found.xywh[:, 2:].prod(1)
+    results = index(found.images, bbox=found.xywh, area=areas, score=found.scores, iscrowd=found.labels * 0)
     evaluator = COCOeval_faster(truth, results, "bbox", print_function=_silent)
+    distinct = sorted(set(limits))
+    evaluator.params.maxDets = [min(limit, len(areas) + 1) for limit in distinct]  # it takes 32-bit integers
     evaluator.evaluate()
     evaluator.accumulate()
-    return evaluator.eval["precision"], evaluator.eval["recall"]
+    precision, recall = evaluator.eval["precision"][:, :, 0], evaluator.eval["recall"][:, 0]
+    return precision[..., -1], recall[..., [distinct.index(limit) for limit in limits]]
 
 
-def summarise(split: Split, classes: Sequence[Category], precision: np.ndarray, recall: np.ndarray) -> Scores:
-    def mean(values: np.ndarray) -> float:
-        return float(values[values > -1].mean()) if (values > -1).any() else -1.0
-
-    def ap(of: np.ndarray) -> tuple[float, float, float]:
-        return mean(of[..., 0, -1]), mean(of[0, ..., 0, -1]), mean(of[5, ..., 0, -1])
-
+def summarise(split: Split, classes: Sequence[Category], tables: Tables) -> Scores:
     counts = np.bincount(split.objects.labels[~split.objects.crowd], minlength=len(classes)).tolist()
     per_class = [
-        ClassScores(category.id, category.name, counts[i], *ap(precision[:, :, i]), mean(recall[:, i, 0, -1]))
-        for i, category in enumerate(classes)
+        ClassScores(category.id, category.name, count, _mean(ap), _mean(ap[0]), _mean(ap[5]), _mean(recall))
+        for category, count, ap, recall in zip(
+            classes, counts, tables.ap[..., 0], tables.recall[..., 0, 2], strict=True
+        )
     ]
-    figures = [
-        *ap(precision),
-        *(mean(precision[..., size, -1]) for size in (1, 2, 3)),
-        *(mean(recall[..., 0, limit]) for limit in (0, 1, 2)),
-        *(mean(recall[..., size, -1]) for size in (1, 2, 3)),
-    ]
-    return Scores(*figures, per_class)  # type: ignore[call-arg, arg-type]
+    ap, recall = tables.ap, tables.recall
+    return Scores(
+        ap=_mean(ap[..., 0]),
+        ap50=_mean(ap[:, 0, 0]),
+        ap75=_mean(ap[:, 5, 0]),
+        ap_small=_mean(ap[..., 1]),
+        ap_medium=_mean(ap[..., 2]),
+        ap_large=_mean(ap[..., 3]),
+        ar1=_mean(recall[..., 0, 0]),
+        ar10=_mean(recall[..., 0, 1]),
+        ar100=_mean(recall[..., 0, 2]),
+        ar_small=_mean(recall[..., 1, -1]),
+        ar_medium=_mean(recall[..., 2, -1]),
+        ar_large=_mean(recall[..., 3, -1]),
+        per_class=per_class,
+        max_det=tables.max_det,
+        ar_max_det=_mean(recall[..., 0, -1]),
+    )
+
+
+def _mean(values: np.ndarray) -> float:
+    scored = values[values > -1]
+    return float(scored.mean()) if len(scored) else -1.0
 
 
 def _silent(*_: object) -> None:

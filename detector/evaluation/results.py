@@ -1,0 +1,90 @@
+"""Read and write a COCO results list."""
+
+import json
+import logging
+import math
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.data.records import Split, id_key
+from detector.errors import UserError, brief
+from detector.evaluation.detections import Detections
+from detector.evaluation.result_ids import IdColumn, describe_shift
+from detector.ops.categories import Category
+from detector.runtime.files import read_json, replacing
+
+log = logging.getLogger(__name__)
+
+
+def write_results(path: Path, found: Detections, split: Split, classes: Sequence[Category]) -> None:
+    """With the split's own ids. Where it gives one name several ids, the first stands for them."""
+    ids = {category.name: category.id for category in (*classes, *reversed(split.categories))}
+    with replacing(path) as partial, partial.open("w") as file:
+        file.write("[")
+        for number, (image, box, score, label) in enumerate(zip(*found, strict=True)):
+            result = {"image_id": split.images.ids[image], "category_id": ids[classes[label].name]}
+            file.write(", " * bool(number) + json.dumps(result | {"bbox": box.tolist(), "score": float(score)}))
+        file.write("]")
+
+
+class _Columns:
+    """Takes each result as it is parsed: in arrays it needs 56 bytes, and as a dict about ten times that."""
+
+    def __init__(self, images: IdColumn, categories: IdColumn) -> None:
+        self.images, self.categories, self.numbers = images, categories, array("d")
+
+    def take(self, record: dict[str, Any]) -> object:
+        """Leaves `self` in the place of a whole result, and any other record as it is."""
+        try:
+            image, category = record["image_id"], record["category_id"]
+            x, y, width, height = record["bbox"]
+            numbers = [float(value) for value in (x, y, width, height, record["score"])]
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return record
+        if not all(map(math.isfinite, numbers)) or id_key(image) is None or id_key(category) is None:
+            return record
+        self.images.append(image)
+        self.categories.append(category)
+        self.numbers.extend(numbers)
+        return self
+
+    def __repr__(self) -> str:
+        return "{...}"
+
+
+def read_results(path: Path, split: Split, classes: Sequence[Category]) -> Detections:
+    labels = {category.name: label for label, category in enumerate(classes)}
+    images = IdColumn("image_id", {id_key(key): position for position, key in enumerate(split.images.ids)})
+    categories = IdColumn("category_id", {id_key(own.id): labels[own.name] for own in split.categories})
+    numbers = _parse(path, _Columns(images, categories))
+    found = Detections(images.positions(), numbers[:, :4], numbers[:, 4], categories.positions())
+
+    shift = describe_shift(split, found, images, categories)
+    for column, positions in ((images, found.images), (categories, found.labels)):
+        if len(strangers := np.flatnonzero(positions < 0)):
+            raise UserError(
+                f"{path}: result number {strangers[0] + 1} has the {column.key} {brief(column.at(strangers[0]))}, which "
+                f"is not in {split.source}. {shift or 'Pass the --data and --split that it was made for.'}"
+            )
+    if shift:
+        log.warning(f"{path} is scored as it is written. {shift}")
+    return found
+
+
+def _parse(path: Path, columns: _Columns) -> np.ndarray:
+    """Fill the columns, and return [results, 5]: xywh and score."""
+    results = read_json(path, "The predictions file", object_hook=columns.take)
+    numbers = np.frombuffer(columns.numbers).reshape(-1, 5)
+    for number, result in enumerate(results if isinstance(results, list) else [], 1):
+        if result is not columns:
+            raise UserError(
+                f"{path}: result number {number} is {brief(result)}. It needs an image_id, a category_id, "
+                "a bbox of four numbers, and a score."
+            )
+    if not isinstance(results, list) or len(results) != len(numbers):
+        raise UserError(f"{path} is not a COCO results list. Write one with `detector val --save-predictions`.")
+    return numbers
