@@ -17,6 +17,7 @@ from detector.config.settings import (
     as_list,
     resolve,
 )
+from detector.runtime.memory import reporting_out_of_memory
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
@@ -45,7 +46,8 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
         def call(**keywords: Any) -> R:
             settings = resolve(cast(type[S], schema), keywords)
             use_plugins(settings)
-            return work(settings)
+            with reporting_out_of_memory(type(settings).model_fields):
+                return work(settings)
 
         call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [
@@ -92,17 +94,19 @@ def ablate(settings: AblateSettings) -> "Report":
     return work.ablate(settings)
 
 
+@reporting_out_of_memory()
 def load(
     weights: str | Path,
     *,
     imgsz: int | tuple[int, int] | None = None,
     device: str | int = "auto",
+    max_det: int | None = None,
     plugin: Sequence[str | Path] | str | Path = (),
 ) -> "Predictor":
     """Open our `.safetensors` or `.onnx`, or a YOLO26 `.pt`, for prediction."""
     from detector.inference.predictor import open_predictor
 
-    given = {"weights": weights, "imgsz": imgsz, "device": device, "plugin": plugin, "source": []}
+    given = {"weights": weights, "imgsz": imgsz, "device": device, "max_det": max_det, "plugin": plugin, "source": []}
     settings = parse(PredictSettings, given, "Settings")
     use_plugins(settings)
-    return open_predictor(settings.weights, settings.imgsz, settings.device)
+    return open_predictor(settings.weights, settings.imgsz, settings.device, settings.max_det)

@@ -35,7 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not is_main)
         # Whatever a library or a plugin prints must not reach the results.
         level = logging.INFO if is_main else logging.ERROR
-        with redirect_stdout(sys.stderr), showing_messages(level), warnings.catch_warnings(), reporting_out_of_memory():
+        with (
+            redirect_stdout(sys.stderr),
+            showing_messages(level),
+            warnings.catch_warnings(),
+            reporting_out_of_memory(command.settings.model_fields),
+        ):
             warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files
             return command.run(resolve(command.settings, given), output)
     except BrokenPipeError:  # as in `detector predict ... | head`

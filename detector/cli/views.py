@@ -46,6 +46,8 @@ def scores(result: "Scores") -> View:
         _table(["AP", "AP50", "AP75", "AP small", "AP medium", "AP large"], [figures[:6]]),
         _table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
     ]
+    if result.ar_max_det is not None and result.max_det != 100:
+        view.append(f"With --max-det {result.max_det}, AR is {_points(result.ar_max_det)}.")
     if result.best_conf is not None:
         view.append(f"The best F1 is {result.best_f1:.3f}, at --conf {conf_text(result.best_conf)}.")
     return view
@@ -59,7 +61,8 @@ def trained(result: "Trained") -> View:
 
 def prediction(result: "Prediction") -> str:
     counts = Counter(detection.name for detection in result.detections)
-    return f"{result.file}: {', '.join(f'{count} {name}' for name, count in counts.most_common()) or 'nothing'}"
+    page = "" if result.page is None else f", page {result.page}"
+    return f"{result.file}{page}: {', '.join(f'{count} {name}' for name, count in counts.most_common()) or 'nothing'}"
 
 
 def exported(result: "Exported") -> View:

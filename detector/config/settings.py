@@ -121,6 +121,9 @@ class ValSettings(Settings):
     imgsz: Size = Field(default=None, description=_SIZE)
     batch: PositiveInt = Field(default=8, description="images a batch")
     device: str | int = Field(default="auto", description=_DEVICE)
+    max_det: PositiveInt | None = Field(
+        default=None, description="most detections to find and score in an image (default: COCO's 100 of each class)"
+    )
     save_predictions: Location | None = Field(default=None, description="write a COCO results list here")
     out: Location | None = Field(default=None, description="a folder for the scores, curves and confusion matrix")
 
@@ -129,6 +132,7 @@ class PredictSettings(Settings):
     weights: Location = Field(description="our .safetensors or .onnx, or a YOLO26 .pt")
     source: Locations = Field(description="images, videos, folders, patterns, or a camera's number")
     conf: Fraction = Field(default=0.25, description="lowest score to keep")
+    max_det: PositiveInt | None = Field(default=None, description="most detections an image (default: the weights')")
     imgsz: Size = Field(default=None, description=_SIZE)
     batch: PositiveInt = Field(default=8, description="images a batch")
     device: str | int = Field(default="auto", description=_DEVICE)

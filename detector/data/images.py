@@ -57,6 +57,14 @@ def read_image(path: str | Path, apply_exif: bool = True) -> np.ndarray:
         return _rgb(image)
 
 
+def read_pages(path: str | Path, positions: list[int]) -> Iterator[np.ndarray]:
+    """Several pictures of one file, which is opened only once."""
+    with _opened(path) as image:
+        for position in positions:
+            image.seek(position)
+            yield _rgb(ImageOps.exif_transpose(image))
+
+
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
     """Measure a file. With `decode`, also hash it and prove that it decodes, at an eighth of its size if JPEG."""
     with _opened(path) as image:

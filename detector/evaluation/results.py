@@ -66,8 +66,9 @@ def read_results(path: Path, split: Split, classes: Sequence[Category]) -> Detec
     shift = describe_shift(split, found, images, categories)
     for column, positions in ((images, found.images), (categories, found.labels)):
         if len(strangers := np.flatnonzero(positions < 0)):
+            row = strangers[0]
             raise UserError(
-                f"{path}: result number {strangers[0] + 1} has the {column.key} {brief(column.at(strangers[0]))}, which "
+                f"{path}: result number {row + 1} has the {column.key} {brief(column.at(row))}, which "
                 f"is not in {split.source}. {shift or 'Pass the --data and --split that it was made for.'}"
             )
     if shift:

@@ -23,8 +23,9 @@ from detector.viz.fonts import legible_names
 def validate(settings: ValSettings) -> Scores:
     if (settings.weights is None) == (settings.predictions is None):
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
-    max_det = getattr(settings, "max_det", None)
-    predictor = open_predictor(settings.weights, settings.imgsz, settings.device) if settings.weights else None
+    predictor = None
+    if settings.weights:
+        predictor = open_predictor(settings.weights, settings.imgsz, settings.device, settings.max_det)
     split, classes = open_split(settings.data, settings.split, labels_only=predictor is None)
     saved = Path(settings.save_predictions).expanduser() if settings.save_predictions else None
     if saved and saved.is_file() and not saved.read_bytes().lstrip().startswith(b"["):
@@ -36,7 +37,7 @@ def validate(settings: ValSettings) -> Scores:
     if saved:
         write_results(saved, found, split, classes)
     out = Path(settings.out).expanduser() if settings.out else None
-    return assess(split, classes, found, out, max_det, predictor.max_det if predictor else None)
+    return assess(split, classes, found, out, settings.max_det, predictor.max_det if predictor else None)
 
 
 def score_weights(
@@ -47,7 +48,7 @@ def score_weights(
     out: Path | None = None,
     max_det: int | None = None,
 ) -> Scores:
-    predictor = open_predictor(weights, device=device)
+    predictor = open_predictor(weights, device=device, max_det=max_det)
     return assess(split, classes, detect_split(predictor, split, classes), out, max_det, predictor.max_det)
 
 

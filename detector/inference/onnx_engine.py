@@ -39,6 +39,8 @@ def best_rows(cells: np.ndarray) -> np.ndarray:
 
 
 class OnnxEngine:
+    max_det = MAX_DETECTIONS
+
     def __init__(self, path: Path, device: str = "auto") -> None:
         providers: list[Any] = ["CPUExecutionProvider"]
         number = "0" if device in ("auto", "cuda") else device.removeprefix("cuda:")

@@ -2,7 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -10,14 +12,20 @@ import numpy as np
 
 from detector.config.settings import PredictSettings, as_list
 from detector.errors import UserError
-from detector.inference.predictor import Prediction, open_predictor
-from detector.inference.sources import Failure, Frame, count_frames, find_sources, is_video, read_frames
-from detector.inference.writers import Pictures, output_paths
+from detector.inference.discovery import find_sources
+from detector.inference.frames import Source
+from detector.inference.ledger import PREDICTIONS
+from detector.inference.predictor import Prediction, Predictor, open_predictor
+from detector.inference.sources import count_frames, is_video, read_frames
+from detector.inference.writers import OutputFolder, Pictures
 from detector.runtime.console import progress_bar
 from detector.runtime.files import claim_folder, replacing, sole_writer
 from detector.viz.drawing import draw_boxes
+from detector.viz.fonts import legible_names
 
 log = logging.getLogger(__name__)
+
+Explainer = Callable[[np.ndarray, np.ndarray, Path], None]
 
 
 @dataclass
@@ -25,7 +33,12 @@ class Predicted:
     out: Path
     frames: int = 0
     failures: list[str] = field(default_factory=list)
+    passed_over: int = 0
     interrupted: bool = False
+
+    def fail(self, message: str) -> None:
+        log.warning(message)
+        self.failures.append(message)
 
     @property
     def exit_status(self) -> int:
@@ -42,46 +55,62 @@ def json_line(prediction: Prediction) -> str:
 
 def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Predicted:
     named = Path(settings.out).expanduser() if settings.out else None
-    sources = find_sources(as_list(settings.source), skip=named)
-    predictor = open_predictor(settings.weights, settings.imgsz, settings.device)
-    explain = None
-    if settings.attention_maps:
-        if Path(settings.weights).suffix.lower() == ".onnx" or any(map(is_video, sources)):
-            raise UserError("--attention-maps needs .safetensors or .pt weights, and still images.")
-        from detector.inference.attention_maps import AttentionMaps
-
-        explain = AttentionMaps(predictor, settings.detection, settings.point)
-    result = Predicted(named or claim_folder(Path("runs/predict")))
-    paths = output_paths(sources, result.out)
+    sources, passed_over = find_sources(as_list(settings.source), named)
+    predictor = open_predictor(settings.weights, settings.imgsz, settings.device, settings.max_det)
+    explain = _open_explainer(settings, predictor, sources) if settings.attention_maps else None
+    result = Predicted(named or claim_folder(Path("runs/predict")), passed_over=passed_over)
+    folder = OutputFolder(result.out, sources)
+    if settings.draw:
+        folder.check_names()
+    names = legible_names(predictor.classes) if settings.draw else []
     batch = 1 if any(isinstance(source, int) for source in sources) else settings.batch  # a camera cannot wait
-
-    def frames() -> Iterator[tuple[Frame, np.ndarray]]:
-        for item in read_frames(sources):
-            if isinstance(item, Failure):
-                log.warning(item.message)
-                result.failures.append(item.message)
-            else:
-                yield item, item.image
+    needs_pixels, capped = settings.draw or settings.attention_maps, 0
 
     with (
         sole_writer(result.out),
-        replacing(result.out / "predictions.jsonl") as partial,
+        replacing(result.out / PREDICTIONS) as partial,
         partial.open("w") as lines,
-        Pictures(paths) as pictures,
+        Pictures(folder) as pictures,
+        closing(read_frames(sources, result.fail)) as frames,
         progress_bar("Predicting", count_frames(sources)) as advance,
     ):
+        folder.ledger.start()
+        keyed = (((frame, image if needs_pixels else None), image) for frame, image in frames)
         try:
-            for frame, size, rows in predictor.detect(frames(), settings.conf, batch):
-                prediction = predictor.record(str(frame.source), size, rows, frame.number)
+            for (frame, image), size, rows in predictor.detect(keyed, settings.conf, batch, needs_pixels):
+                prediction = predictor.record(str(frame.source), size, rows, frame)
                 print(json_line(prediction), file=lines)
                 show(prediction)
-                if settings.draw:
-                    captions = [f"{one.name} {one.score:.2f}" for one in prediction.detections]
-                    pictures.add(frame, draw_boxes(frame.image, rows[:, :4], rows[:, 5].astype(int).tolist(), captions))
-                if explain:
-                    explain(frame.image, rows, paths[frame.source])
+                if settings.draw and image is not None:
+                    pictures.add(frame, _annotated(image, rows, names))
+                if explain and image is not None:
+                    _write_maps(explain, image, rows, folder, folder.name_of(frame))
+                capped += len(rows) >= predictor.max_det
                 result.frames += 1
                 advance()
         except KeyboardInterrupt:  # how a camera is stopped, so keep all that was done
             result.interrupted = True
+    predictor.warn_of_cap(capped, settings.conf)
     return result
+
+
+def _annotated(image: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    labels = rows[:, 5].astype(int).tolist()
+    captions = [f"{names[label]} {score:.2f}" for label, score in zip(labels, rows[:, 4], strict=True)]
+    return draw_boxes(image, rows[:, :4], labels, captions)
+
+
+def _open_explainer(settings: PredictSettings, predictor: Predictor, sources: Sequence[Source]) -> Explainer:
+    if Path(settings.weights).suffix.lower() == ".onnx" or any(map(is_video, sources)):
+        raise UserError("--attention-maps needs .safetensors or .pt weights, and still images.")
+    from detector.inference.attention_maps import AttentionMaps
+
+    return AttentionMaps(predictor, settings.detection, settings.point)
+
+
+def _write_maps(explain: Explainer, image: np.ndarray, rows: np.ndarray, folder: OutputFolder, name: str) -> None:
+    """The maps' names are known only once they are drawn, so they are drawn aside and then checked into the folder."""
+    with tempfile.TemporaryDirectory() as aside:
+        explain(image, rows, Path(aside, name))
+        for drawn in Path(aside).iterdir():
+            folder.write(drawn.name, drawn.read_bytes())

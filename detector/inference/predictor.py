@@ -12,7 +12,8 @@ import numpy as np
 from detector.config.settings import as_pair
 from detector.data.images import read_image
 from detector.errors import UserError
-from detector.ops.boxes import MAX_DETECTIONS
+from detector.inference.frames import Frame
+from detector.inference.pages import list_pages
 from detector.ops.categories import Category, Id
 from detector.ops.letterbox import Placement, check_size, letterbox
 from detector.runtime.files import existing
@@ -31,6 +32,7 @@ class Engine(Protocol):
     size: tuple[int, int]  # the input that it was trained or exported at
     stride: int
     fixed: bool  # whether it takes no other size
+    max_det: int  # the most rows that it gives an image
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """From uint8 RGB [batch, height, width, 3] to [batch, rows, 6]: xyxy, score and class, best first."""
@@ -56,13 +58,15 @@ class Prediction:
     detections: list[Detection]
     frame: int | None = None  # of a video, from 0
     time: float | None = None  # seconds since the video's first frame
+    page: int | None = None  # of an image that has several, from 0
 
 
 class Predictor:
     """What `detector.load` returns. A call changes nothing in it, so threads can share one."""
 
-    def __init__(self, engine: Engine, imgsz: tuple[int, int] | int | None = None) -> None:
+    def __init__(self, engine: Engine, imgsz: tuple[int, int] | int | None = None, max_det: int | None = None) -> None:
         self.engine, self.classes = engine, engine.classes
+        self.max_det = min(max_det or engine.max_det, engine.max_det)  # an ONNX file's top-k cannot be raised
         self.imgsz = as_pair(imgsz, engine.size)
         check_size(self.imgsz, engine.stride)
         if engine.fixed and self.imgsz != engine.size:
@@ -70,11 +74,6 @@ class Predictor:
                 f"This ONNX file takes only {engine.size[0]}x{engine.size[1]} px. Leave --imgsz out, or export "
                 "again at that size or with --dynamic."
             )
-
-    @property
-    def max_det(self) -> int:
-        """The most detections that the model gives an image."""
-        return getattr(self.engine, "max_det", None) or MAX_DETECTIONS
 
     def predict(self, images: ImageLike | Iterable[ImageLike], conf: float = 0.25, batch: int = 8) -> list[Prediction]:
         """Detect objects in images.
@@ -92,7 +91,7 @@ class Predictor:
         single = isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4)
         listed: Iterable[Any] = [images] if single else images  # type: ignore[assignment]
         named = ((None if isinstance(image, np.ndarray) else str(image), _pixels(image)) for image in listed)
-        with reporting_out_of_memory():
+        with reporting_out_of_memory(["batch", "imgsz"]):
             found = [self.record(file, size, rows) for file, size, rows in self.detect(named, conf, batch)]
         self.warn_of_cap(sum(len(one.detections) >= self.max_det for one in found), conf)
         return found
@@ -123,6 +122,7 @@ class Predictor:
     ) -> Iterator[tuple[T, tuple[int, int], np.ndarray]]:
         keys, inputs, placements = zip(*batch, strict=True)
         for key, placement, rows in zip(keys, placements, self.engine(np.stack(inputs)), strict=True):
+            rows = rows[: self.max_det]
             kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
             kept[:, :4] = placement.to_image(kept[:, :4])
             kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
@@ -137,42 +137,45 @@ class Predictor:
             )
 
     def record(
-        self,
-        file: str | None,
-        size: tuple[int, int],
-        rows: np.ndarray,
-        frame: int | None = None,
-        time: float | None = None,
+        self, file: str | None, size: tuple[int, int], rows: np.ndarray, frame: Frame | None = None
     ) -> Prediction:
         boxes, scores, labels = rows[:, :4].round(2).tolist(), rows[:, 4].tolist(), rows[:, 5].astype(int)
         detections = [
             Detection(tuple(box), score, *self.classes[label])
             for box, score, label in zip(boxes, scores, labels, strict=True)
         ]
-        return Prediction(file, size[1], size[0], detections, frame, time)
+        if frame is None:
+            return Prediction(file, size[1], size[0], detections)
+        time = None if frame.time is None else round(frame.time, 6)
+        return Prediction(file, size[1], size[0], detections, frame.number, time, frame.page)
 
 
 def _pixels(image: object) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
-        return read_image(existing(Path(image), "The image"))
+        path = existing(Path(image), "The image")
+        if (pages := len(list_pages(path))) > 1:
+            log.warning(f"{path} has {pages:,} pages, and only the first is read. `detector predict` reads them all.")
+        return read_image(path)
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
         raise UserError("An image must be a path, or a uint8 RGB array of [height, width, 3].")
     return image
 
 
 def open_predictor(
-    weights: str | Path, imgsz: tuple[int, int] | int | None = None, device: str | int = "auto"
+    weights: str | Path,
+    imgsz: tuple[int, int] | int | None = None,
+    device: str | int = "auto",
+    max_det: int | None = None,
 ) -> Predictor:
     if Path(weights).suffix.lower() == ".onnx":
         from detector.inference.onnx_engine import OnnxEngine
 
-        return Predictor(OnnxEngine(existing(weights, "The weights file"), str(device)), imgsz)
+        return Predictor(OnnxEngine(existing(weights, "The weights file"), str(device)), imgsz, max_det)
 
     from detector.inference.torch_engine import TorchEngine
     from detector.runtime.hardware import choose_device
     from detector.weights.loading import open_weights
 
     checkpoint = open_weights(weights)
-    return Predictor(
-        TorchEngine(checkpoint.model(), checkpoint.classes, checkpoint.imgsz, choose_device(device)), imgsz
-    )
+    engine = TorchEngine(checkpoint.model(), checkpoint.classes, checkpoint.imgsz, choose_device(device))
+    return Predictor(engine, imgsz, max_det)

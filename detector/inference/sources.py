@@ -1,98 +1,82 @@
-"""What `--source` can name, as one stream of frames."""
+"""Images, videos and cameras as one stream of frames. PyAV is imported only once a video turns up."""
 
-import glob
-import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from detector.data.images import SUFFIXES, UnreadableImageError, read_image
-from detector.errors import UserError
-from detector.runtime.files import existing
+from detector.data.images import SUFFIXES, UnreadableImageError, probe_image, read_image, read_pages
+from detector.inference.camera import read_camera
+from detector.inference.frames import Frame, Source, UnreadableVideoError
+from detector.inference.pages import list_pages
+from detector.runtime.memory import is_out_of_memory
 
-VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"})
-
-Source = Path | int  # a file, or a camera's number
-
-
-@dataclass(frozen=True)
-class Frame:
-    source: Source
-    image: np.ndarray  # RGB
-    number: int | None = None  # None for a still image
-    rate: float = 0  # frames a second
-
-
-@dataclass(frozen=True)
-class Failure:
-    source: Source
-    message: str
+VIDEO_SUFFIXES = frozenset(
+    {".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265"}
+    | {".hevc", ".m2t", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"}
+    | {".mxf", ".ogv", ".qt", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
+)
 
 
 def is_video(source: Source) -> bool:
-    return isinstance(source, int) or source.suffix.lower() in VIDEO_SUFFIXES
+    """By the suffix, and by the content where the suffix says nothing."""
+    if isinstance(source, int):
+        return True
+    if source.suffix.lower() in SUFFIXES:
+        return False
+    if source.suffix.lower() in VIDEO_SUFFIXES:
+        return True
+    try:
+        probe_image(source, decode=False)
+    except UnreadableImageError:
+        from detector.inference.video_reader import holds_video
 
-
-def find_sources(names: Sequence[str], skip: Path | None = None) -> list[Source]:
-    """Expand folders and patterns, leaving out what lies under `skip`, the folder of results."""
-    sources: list[Source] = []
-    for name in map(os.path.expanduser, names):
-        if os.path.isfile(name):
-            sources.append(Path(name))
-        elif name.isdecimal() and not os.path.exists(name):
-            sources.append(int(name))
-        elif os.path.isdir(name) or any(sign in name for sign in "*?["):
-            pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
-            files = [Path(file) for file in sorted(glob.glob(pattern, recursive=True)) if not os.path.isdir(file)]
-            files = [file for file in files if file.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES]
-            files = [file for file in files if not skip or not file.resolve().is_relative_to(skip.resolve())]
-            if not files:
-                raise UserError(f"--source {name} has no images or videos outside --out. Check both paths.")
-            sources += files
-        else:
-            existing(name, "The source")
-            raise UserError(f"--source {name} is not a file or a folder. For a camera, give its number.")
-    return list(dict.fromkeys(sources))
+        return holds_video(source)
+    return False
 
 
 def count_frames(sources: Sequence[Source]) -> int | None:
-    """For the progress bar. None with a camera."""
+    """An estimate, for the progress bar. None with a camera."""
     total = 0
     for source in sources:
         if isinstance(source, int):
             return None
-        total += max(int(_capture(source).get(cv2.CAP_PROP_FRAME_COUNT)), 1) if is_video(source) else 1
+        if is_video(source):
+            from detector.inference.video_reader import estimate_frames
+
+            total += estimate_frames(source)
+        else:
+            total += 1
     return total
 
 
-def read_frames(sources: Sequence[Source]) -> Iterator[Frame | Failure]:
+def read_frames(
+    sources: Sequence[Source], on_failure: Callable[[str], None]
+) -> Generator[tuple[Frame, np.ndarray], None, None]:
+    """Each frame with its RGB pixels. A source that fails is reported, and the rest go on."""
     for source in sources:
-        if isinstance(source, int) or is_video(source):
-            yield from _video_frames(source)
-            continue
         try:
-            yield Frame(source, read_image(source))
-        except UnreadableImageError as error:
-            yield Failure(source, str(error))
+            yield from _frames_of(source)
+        except (UnreadableImageError, UnreadableVideoError) as error:
+            if is_out_of_memory(error):
+                raise
+            on_failure(str(error))
 
 
-def _capture(source: Source) -> cv2.VideoCapture:
-    return cv2.VideoCapture(source if isinstance(source, int) else str(source.absolute()))
+def _frames_of(source: Source) -> Iterator[tuple[Frame, np.ndarray]]:
+    if isinstance(source, int):
+        return read_camera(source)
+    if is_video(source):
+        from detector.inference.video_reader import read_video
+
+        return read_video(source)
+    return _read_still(source)
 
 
-def _video_frames(source: Source) -> Iterator[Frame | Failure]:
-    capture, number = _capture(source), 0
-    try:
-        rate, stated = capture.get(cv2.CAP_PROP_FPS), int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
-        while (image := capture.read()[1]) is not None:
-            yield Frame(source, cv2.cvtColor(image, cv2.COLOR_BGR2RGB), number, rate if 0 < rate < 1000 else 30)
-            number += 1
-    finally:
-        capture.release()
-    if not number:
-        yield Failure(source, f"{'Camera ' if isinstance(source, int) else ''}{source} cannot be read as video.")
-    elif number < 0.9 * stated - 2:  # some containers only estimate their count
-        yield Failure(source, f"{source} is cut off: it ends after {number:,} of its {stated:,} frames.")
+def _read_still(path: Path) -> Iterator[tuple[Frame, np.ndarray]]:
+    pages = list_pages(path)
+    if len(pages) < 2:
+        yield Frame(path), read_image(path)
+        return
+    for page, image in enumerate(read_pages(path, pages)):
+        yield Frame(path, page=page), image

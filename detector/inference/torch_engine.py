@@ -13,6 +13,7 @@ from detector.ops.categories import Category
 
 class TorchEngine:
     fixed = False
+    max_det = 300
 
     def __init__(self, model: Detector, classes: Sequence[Category], imgsz: int, device: torch.device) -> None:
         self.model = Deployed(model).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

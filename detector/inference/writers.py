@@ -1,56 +1,96 @@
-"""Write annotated images and video, never over a source or over each other."""
+"""Write annotated images and video, never over a source, a user's own file or each other."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from detector.errors import RunError, UserError
-from detector.inference.sources import Frame, Source, is_video
+from detector.errors import UserError
+from detector.inference.frames import Frame, Source
+from detector.inference.ledger import Ledger
+from detector.inference.sources import is_video
 from detector.runtime.files import replacing
-from detector.viz.drawing import save_image
+from detector.viz.drawing import encode_image
 
 
-def output_paths(sources: Sequence[Source], folder: Path) -> dict[Source, Path]:
-    """Each source's own name, with a number added where two would meet."""
-    paths: dict[Source, Path] = {}
-    taken = set()
-    inputs = {source.resolve() for source in sources if isinstance(source, Path)}
-    for source in sources:
-        stem, suffix = (f"camera{source}", "") if isinstance(source, int) else (source.stem, source.suffix)
-        suffix = ".mp4" if is_video(source) else suffix if suffix.lower() in (".jpg", ".jpeg", ".png") else ".png"
+class OutputFolder:
+    """Gives each source its own name, with a number added where two would meet."""
+
+    def __init__(self, path: Path, sources: Sequence[Source]) -> None:
+        self.path, self.ledger = path, Ledger(path)
+        self._inputs = {source.resolve() for source in sources if isinstance(source, Path)}
+        self._taken: set[str] = set()
+        self._names: dict[tuple[Source, int], Path] = {}
+        for source in sources:
+            stem, suffix = (f"camera{source}", "") if isinstance(source, int) else (source.stem, source.suffix)
+            if is_video(source):
+                suffix = ".mp4"
+            elif suffix.lower() not in (".jpg", ".jpeg", ".png"):
+                suffix = ".png"
+            self._names[source, 0] = self._unused(stem, suffix)
+
+    def _unused(self, stem: str, suffix: str) -> Path:
         name, number = stem, 1
-        while name.casefold() in taken:
+        while name.casefold() in self._taken:
             number += 1
             name = f"{stem}-{number}"
-        taken.add(name.casefold())
-        paths[source] = folder / f"{name}{suffix}"
-        if paths[source].resolve() in inputs:
-            raise UserError(f"--out {folder} would overwrite the source {source}. Choose another folder.")
-    return paths
+        self._taken.add(name.casefold())
+        return Path(f"{name}{suffix}")
+
+    def name_of(self, frame: Frame) -> str:
+        key = frame.source, frame.page or 0
+        if key not in self._names:
+            first = self._names[frame.source, 0]
+            self._names[key] = self._unused(f"{first.stem}.page{frame.page}", first.suffix)
+        return self._names[key].name
+
+    def check_names(self) -> None:
+        """Refuse before any work is done."""
+        for name in self._names.values():
+            self._check(name.name)
+
+    def _check(self, name: str) -> None:
+        path = self.path / name
+        if path.resolve() in self._inputs:
+            raise UserError(f"--out {self.path} would overwrite the source {path}. Choose another folder.")
+        if os.path.lexists(path) and not self.ledger.holds(name):
+            raise UserError(
+                f"--out {self.path} would overwrite {path}, which predict did not write. Choose another folder, or "
+                "move that file."
+            )
+
+    @contextmanager
+    def replacing(self, name: str) -> Iterator[Path]:
+        self._check(name)
+        with replacing(self.path / name) as partial:
+            yield partial
+            self.ledger.record(name, partial.stat().st_size)
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.replacing(name) as partial:
+            partial.write_bytes(content)
 
 
 class Pictures(ExitStack):
-    """Holds at most one video open. One that is interrupted is closed, and kept as far as it got."""
+    """Holds at most one video open. It is kept when this closes normally, and dropped after an error."""
 
-    def __init__(self, paths: dict[Source, Path]) -> None:
+    def __init__(self, folder: OutputFolder) -> None:
         super().__init__()
-        self.paths = paths
-        self.video: cv2.VideoWriter | None = None
+        self.folder = folder
+        self._add_to_video: Callable[[Frame, np.ndarray], None]
 
     def add(self, frame: Frame, picture: np.ndarray) -> None:
+        name = self.folder.name_of(frame)
         if not frame.number:
             self.close()
         if frame.number is None:
-            save_image(self.paths[frame.source], picture)
+            self.folder.write(name, encode_image(picture, Path(name).suffix))
             return
-        if frame.number == 0 or self.video is None:
-            partial = self.enter_context(replacing(self.paths[frame.source]))
-            codec = cv2.VideoWriter.fourcc(*"mp4v")
-            self.video = cv2.VideoWriter(str(partial.absolute()), codec, frame.rate, picture.shape[1::-1])
-            self.callback(self.video.release)
-            if not self.video.isOpened():
-                raise RunError(f"OpenCV cannot write the video {self.paths[frame.source]}. Use --draw false.")
-        self.video.write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+        if frame.number == 0:
+            from detector.inference.video_writer import writing_video
+
+            partial = self.enter_context(self.folder.replacing(name))
+            self._add_to_video = self.enter_context(writing_video(partial, frame, picture.shape[:2]))
+        self._add_to_video(frame, picture)

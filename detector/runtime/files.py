@@ -19,6 +19,7 @@ from detector.runtime import limits
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+LOCK = ".lock"
 _PARTIAL = ".partial-"
 
 
@@ -128,7 +129,7 @@ def claim_folder(first: Path) -> Path:
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold a folder against other processes and threads. The system lets go of it if this process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:

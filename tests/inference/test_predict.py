@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import detector
-from detector.inference import sources
 from detector.model.attention import KINDS
 from detector.ops.boxes import iou, xywh_to_xyxy
 from detector.ops.letterbox import letterbox
@@ -102,8 +101,9 @@ def test_stopping_a_camera_keeps_its_results(cli, learnt, monkeypatch):
         def release(self):
             pass
 
-    monkeypatch.setattr(sources, "_capture", Camera)
-    assert cli("predict", "--weights", learnt.onnx, "--source", 2).status == 130
+    with monkeypatch.context() as patch:
+        patch.setattr(cv2, "VideoCapture", Camera)
+        assert cli("predict", "--weights", learnt.onnx, "--source", 2).status == 130
     assert len(Path("runs/predict/predictions.jsonl").read_text().splitlines()) == 5
     assert cv2.VideoCapture("runs/predict/camera2.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 5
 
