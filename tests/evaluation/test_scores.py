@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import detector
 from detector.cli import views
-from tests.support import ANNOTATIONS, SHARED, coco_figures, edit_json, needs_shared
+from tests.support import ANNOTATIONS, ROOT, SHARED, coco_figures, edit_json, needs_shared
 
 
 def write(boxes, results, images=(1,), categories=(1, 2)):
@@ -117,3 +118,59 @@ def test_saved_predictions_have_the_splits_own_ids(learnt):
     np.testing.assert_allclose(list(ours.figures().values()), coco_figures("labels.json", "saved.json")[0], atol=1e-9)
     with pytest.raises(detector.UserError, match="not a results list"):
         detector.validate(data="labels.json", weights=learnt.weights, save_predictions="labels.json")
+
+
+def grid(count):
+    return [[20 * (number % 20), 20 * (number // 20), 12, 12] for number in range(count)]
+
+
+def test_max_det_lifts_cocos_cap_and_the_cap_is_named_where_it_binds(cli):
+    write([(1, 1, box, 0) for box in grid(400)], [(1, 1, box, 0.9) for box in grid(400)], categories=[1])
+    val = ["val", "--data", "truth.json", "--predictions", "results.json", "--json"]
+    capped, lifted = cli(*val), cli(*val, "--max-det", 1000)
+    assert capped.json["ap"] == pytest.approx(26 / 101) and "best 100" in capped.err and "--max-det 400" in capped.err
+    assert [lifted.json[key] for key in ("ap", "ar100", "ar_max_det")] == pytest.approx([1, 0.25, 1])
+    assert lifted.err == ""
+    assert cli(*val, "--max-det", 4).json["ar100"] == pytest.approx(0.01)
+    assert cli(*val, "--max-det", 10**12).json["ap"] == pytest.approx(1)
+
+
+def test_a_cap_that_only_drops_wrong_guesses_is_not_mentioned(caplog):
+    write([(1, 1, grid(1)[0], 0)], [(1, 1, box, 1 / (1 + n)) for n, box in enumerate(grid(300))], categories=[1])
+    assert detector.validate(data="truth.json", predictions="results.json").ap == pytest.approx(1)
+    assert not caplog.records
+
+
+def test_a_model_with_fewer_rows_than_objects_is_named(cli):
+    shutil.copytree(ROOT / "tests/stored/1/data", "data")
+    edit_json(
+        Path("data/valid", ANNOTATIONS),
+        lambda coco: coco.update(
+            annotations=[coco["annotations"][0] | {"id": n, "bbox": [n, 1, 9, 9]} for n in range(1, 9)]
+        ),
+    )
+    val = ["val", "--data", "data", "--weights", ROOT / "tests/stored/1/model.onnx"]
+    assert "at most 5 detections" in cli(*val, "--max-det", 5).err and "at most" not in cli(*val).err
+
+
+@pytest.mark.parametrize(
+    ("image_shift", "category_shift", "words"),
+    [(0, 1, "subtract 1 from each category_id"), (0, -1, "add 1 to each category_id"), (1, 0, "from each image_id")],
+)
+def test_shifted_ids_are_noticed(cli, image_shift, category_shift, words):
+    boxes = [(1 + n % 3, 1 + n % 2, box, 0) for n, box in enumerate(grid(12))]
+    results = [(image + image_shift, category + category_shift, box, 0.9) for image, category, box, _ in boxes]
+    val = ["val", "--data", "truth.json", "--predictions", "results.json", "--json"]
+    write(boxes, results, images=range(5), categories=range(4))
+    warned = cli(*val)
+    assert warned.json["ap"] == 0 and "shifted by one" in warned.err and words in warned.err
+    write(boxes, results, images=[1, 2, 3], categories=[1, 2])
+    assert cli(*val).refused(words)
+    write(boxes, [(*box[:3], 0.9) for box in boxes], images=range(5), categories=range(4))
+    assert "shifted" not in cli(*val).err
+
+
+def test_a_class_with_no_boxes_is_named(caplog):
+    write([(1, 1, [10, 10, 50, 50], 0)], [])
+    detector.validate(data="truth.json", predictions="results.json")
+    assert "no boxes of class 2" in caplog.text

@@ -1,0 +1,62 @@
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detector
+from detector.inference import predictor
+from tests.support import ROOT
+
+STORED = ROOT / "tests/stored/1"
+IMAGES = np.random.default_rng(0).integers(0, 255, (6, 64, 64, 3), np.uint8)
+
+
+@pytest.fixture(params=["model.onnx", "run/last.safetensors"])
+def model(request):
+    return detector.load(STORED / request.param)
+
+
+def test_a_generator_may_refill_one_buffer(model):
+    def refilled():
+        buffer = np.empty_like(IMAGES[0])
+        for image in IMAGES:
+            buffer[:] = image
+            yield buffer
+
+    wanted = model.predict(list(IMAGES), conf=0)
+    assert wanted[0] != wanted[1] and model.predict(refilled(), conf=0) == wanted
+
+
+def test_threads_can_share_a_model(model):
+    wanted = [model.predict(image, conf=0) for image in IMAGES] * 4
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda image: model.predict(image, conf=0), list(IMAGES) * 4)) == wanted
+
+
+def test_max_det_keeps_the_best_and_warns_when_it_binds(predict, caplog):
+    image = STORED / "data/valid/0001.png"
+    (everything,) = predict(image, "--conf", 0)[1]
+    result, (capped,) = predict(image, "--conf", 0, "--max-det", 5)
+    assert capped["detections"] == everything["detections"][:5] and "limit of 5 detections" in result.err
+    assert "limit" not in predict(image, "--conf", 1, "--max-det", 5)[0].err
+    assert len(detector.load(STORED / "model.onnx", max_det=5).predict(image, conf=0)[0].detections) == 5
+    assert "limit of 5 detections" in caplog.text
+
+
+@pytest.mark.parametrize("draw", ["true", "false"])
+def test_large_images_do_not_wait_for_a_full_batch(predict, monkeypatch, draw):
+    decoded, most_alive = [], []
+
+    def read_image(path):
+        image = IMAGES[0].copy()
+        decoded.append(weakref.ref(image))
+        most_alive.append(sum(reference() is not None for reference in decoded))
+        return image
+
+    monkeypatch.setattr(predictor, "HELD_BYTES", IMAGES[0].nbytes)
+    monkeypatch.setattr("detector.inference.sources.read_image", read_image)
+    for number in range(8):
+        Path(f"{number}.png").touch()
+    assert len(predict(".", "--draw", draw)[1]) == 8 and max(most_alive) <= 2
