@@ -89,6 +89,7 @@ def test_every_page_is_read(predict, caplog, name):
 def test_previews_are_not_pages_and_a_lost_page_is_reported(predict):
     photo, preview = Image.new("RGB", (48, 32)), Image.new("RGB", (24, 16))
     photo.save("phone.jpg", "MPO", save_all=True, append_images=[preview])
+    photo, preview = photo.copy(), preview.copy()  # without the JPEG encoder's settings
     preview.encoderinfo = {"tiffinfo": {254: 1}}
     photo.save("map.tif", save_all=True, append_images=[preview])
     assert [(line["width"], "page" in line) for line in predict("phone.jpg", "map.tif")[1]] == [(48, False)] * 2

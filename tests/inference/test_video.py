@@ -39,6 +39,12 @@ def make(name, ticks=STEADY, audio_seconds=0, picture=None, prepare=lambda strea
     return Path(name)
 
 
+def starts(path):
+    """Where the frames lie in the file."""
+    with av.open(str(path)) as container:
+        return [packet.pos for packet in container.demux(video=0) if packet.pos]
+
+
 def times(path):
     with av.open(str(path)) as container:
         return [frame.time for frame in container.decode(video=0)]
@@ -52,7 +58,7 @@ def test_a_whole_video_passes_and_half_of_it_is_cut_off(predict, suffix, kind):
     path = make(f"a{suffix}", **kind)
     result, lines = predict(path, "--draw", "false")
     assert (result.status, len(lines)) == (0, 30) and "Warning" not in result.err
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
+    path.write_bytes(path.read_bytes()[: starts(path)[12] + 500])
     result, lines = predict(path, "--draw", "false")
     assert result.status == 1 and "cut off" in result.err and 0 < len(lines) < 30
 
@@ -60,17 +66,13 @@ def test_a_whole_video_passes_and_half_of_it_is_cut_off(predict, suffix, kind):
 @pytest.mark.parametrize(("suffix", "offset"), [(".mp4", 0), (".avi", -8), (".mkv", 0), (".MTS", 7)])
 def test_a_cut_between_two_frames_is_noticed(predict, suffix, offset):
     path = make(f"a{suffix}")
-    with av.open(str(path)) as container:
-        starts = [packet.pos for packet in container.demux() if packet.size]
-    path.write_bytes(path.read_bytes()[: starts[15] + offset])
+    path.write_bytes(path.read_bytes()[: starts(path)[15] + offset])
     assert "cut off" in predict(path)[0].err
 
 
 def test_damage_in_the_middle_is_reported_and_the_rest_is_read(predict):
     path = make("a.mp4")
-    with av.open(str(path)) as container:
-        start = [packet.pos for packet in container.demux()][10]
-    content = path.read_bytes()
+    start, content = starts(path)[10], path.read_bytes()
     path.write_bytes(content[:start] + b"\xff" * 64 + content[start + 64 :])
     result, lines = predict(path)
     assert result.status == 1 and "damaged" in result.err and len(lines) > 20
@@ -101,15 +103,17 @@ def test_the_output_is_h264_for_browsers_with_the_sources_timing(predict):
     assert content.index(b"moov") < content.index(b"mdat")
 
 
-def test_odd_sides_colours_and_the_pixels_shape_survive(predict):
-    def widen(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
-
-    _, lines = predict(make("a.nut", picture=np.full((45, 63, 3), (200, 40, 90), np.uint8), prepare=widen), "--conf", 1)
+def test_odd_sides_and_colours_survive(predict):
+    _, lines = predict(make("a.nut", picture=np.full((45, 63, 3), (200, 40, 90), np.uint8)), "--conf", 1)
     assert (lines[0]["width"], lines[0]["height"]) == (63, 45)
-    frame, image = next(read_video(Path("runs/predict/a.mp4")))
-    assert image.shape == (46, 64, 3) and frame.pixel_aspect == Fraction(4, 3)
-    assert np.abs(image - np.array([200, 40, 90])).max() <= 4
+    _, image = next(read_video(Path("runs/predict/a.mp4")))
+    assert image.shape == (46, 64, 3) and np.abs(image - np.array([200, 40, 90])).max() <= 4
+
+
+def test_a_camcorders_wide_pixels_stay_wide(predict):
+    predict(make("a.MTS", prepare=lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(4, 3))))
+    with av.open("runs/predict/a.mp4") as container:
+        assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
 
 
 @pytest.mark.parametrize(("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True), (90, True)])
