@@ -46,7 +46,8 @@ def _choose_fonts(figure: "Figure") -> None:
             for font in fonts:
                 if font.path not in known:
                     fontManager.addfont(font.path)
-            text.set_fontfamily([font.family for font in fonts])
+            # Matplotlib measures a line's height on Latin letters, which a font for one script may lack.
+            text.set_fontfamily([*(font.family for font in fonts), "DejaVu Sans"])
 
 
 def save_figure(figure: "Figure", path: Path) -> None:

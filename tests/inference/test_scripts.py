@@ -61,7 +61,7 @@ def test_boxes_are_captioned_in_the_font_that_has_the_letters():
 def test_plots_use_that_font_too():
     def plotted(name):
         figure = new_figure(2, 1)
-        figure.add_subplot().set_xticks([0], [f"{literal(name)} 0.5"])
+        figure.add_subplot().set_xticks([0, 1], [literal(name), f"{literal(name)} 0.5"])
         return render(figure)
 
     assert plotted("猫") != plotted("犬")
