@@ -2,7 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
@@ -29,6 +32,21 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S", bound=Settings)
+
+log = logging.getLogger(__name__)
+_TORCH_STATE = threading.RLock()
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """PyTorch's exporter, random generator and backend flags belong to the whole process, so threads take turns."""
+    if not _TORCH_STATE.acquire(blocking=False):
+        log.warning("Waiting for another thread's training, study or export. Use processes to run them side by side.")
+        _TORCH_STATE.acquire()
+    try:
+        yield
+    finally:
+        _TORCH_STATE.release()
 
 
 def use_plugins(settings: Settings) -> None:
@@ -63,6 +81,7 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
 
 
 @_keywords_of(TrainSettings)
+@_one_at_a_time()
 def train(settings: TrainSettings) -> "Trained":
     """Train a detector, score it and export it."""
     from detector.training import train as work
@@ -79,6 +98,7 @@ def validate(settings: ValSettings) -> "Scores":
 
 
 @_keywords_of(ExportSettings)
+@_one_at_a_time()
 def export(settings: ExportSettings) -> "Exported":
     """Write an ONNX file, and check it against the model."""
     from detector.deploy import export
@@ -87,6 +107,7 @@ def export(settings: ExportSettings) -> "Exported":
 
 
 @_keywords_of(AblateSettings)
+@_one_at_a_time()
 def ablate(settings: AblateSettings) -> "Report":
     """Train every variant of a study on every seed, and compare each with the baseline."""
     from detector.ablation import ablate as work
