@@ -60,7 +60,7 @@ def detect_split(
     table = np.array([labels.get(name, -1) for name in own])
 
     positions = range(len(split)) if positions is None else positions
-    tables = [np.zeros((0, 7))]
+    gathered = bytearray()  # it grows in place, where joining arrays would hold millions of rows twice
     largest_bytes = 3 * int(split.images.sizes.prod(1).max(initial=1))
     at_once = max(min(batch, HELD_BYTES // largest_bytes), 1)  # large photos are decoded one by one
     with ThreadPoolExecutor() as pool, progress_bar("Validating", len(positions)) as advance:
@@ -69,6 +69,6 @@ def detect_split(
         for position, _, rows in predictor.detect(images, LOWEST_SCORE, batch):
             rows[:, 2:4] -= rows[:, :2]
             rows[:, 5] = table[rows[:, 5].astype(int)]
-            tables.append(np.insert(rows[rows[:, 5] >= 0], 0, position, axis=1))
+            gathered += np.insert(rows[rows[:, 5] >= 0], 0, position, axis=1).tobytes()
             advance()
-    return _from_table(np.concatenate(tables))
+    return _from_table(np.frombuffer(gathered, np.float64).reshape(-1, 7))

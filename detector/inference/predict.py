@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,8 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
         progress_bar("Predicting", count_frames(sources)) as advance,
     ):
         folder.ledger.start()
-        keyed = (((frame, image if needs_pixels else None), image) for frame, image in frames)
+        # Unlike a generator's variables, starmap holds no image while the next is decoded.
+        keyed = starmap(lambda frame, image: ((frame, image if needs_pixels else None), image), frames)
         try:
             for (frame, image), size, rows in predictor.detect(keyed, settings.conf, batch, needs_pixels):
                 prediction = predictor.record(str(frame.source), size, rows, frame)
@@ -88,6 +90,7 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
                 capped += len(rows) >= predictor.max_det
                 result.frames += 1
                 advance()
+                del image
         except KeyboardInterrupt:  # how a camera is stopped, so keep all that was done
             result.interrupted = True
     predictor.warn_of_cap(capped, settings.conf)

@@ -59,4 +59,4 @@ def test_large_images_do_not_wait_for_a_full_batch(predict, monkeypatch, draw):
     monkeypatch.setattr("detector.inference.sources.read_image", read_image)
     for number in range(8):
         Path(f"{number}.png").touch()
-    assert len(predict(".", "--draw", draw)[1]) == 8 and max(most_alive) <= 2
+    assert len(predict(".", "--draw", draw)[1]) == 8 and max(most_alive) == 1
