@@ -2,7 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
@@ -17,6 +20,7 @@ from detector.config.settings import (
     as_list,
     resolve,
 )
+from detector.runtime.memory import reporting_out_of_memory
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
@@ -27,6 +31,21 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+log = logging.getLogger(__name__)
+_TORCH_STATE = threading.RLock()
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """PyTorch's exporter, random generator and backend flags belong to the whole process, so threads take turns."""
+    if not _TORCH_STATE.acquire(blocking=False):
+        log.warning("Waiting for another thread's training, study or export. Use processes to run them side by side.")
+        _TORCH_STATE.acquire()
+    try:
+        yield
+    finally:
+        _TORCH_STATE.release()
 
 
 def settle(schema: type[S], given: Mapping[str, Any]) -> S:
@@ -45,7 +64,9 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
     def decorate(work: Callable[[S], R]) -> Callable[P, R]:
         @functools.wraps(work)
         def call(**keywords: Any) -> R:
-            return work(settle(cast(type[S], schema), keywords))
+            settings = settle(cast(type[S], schema), keywords)
+            with reporting_out_of_memory(type(settings).model_fields):
+                return work(settings)
 
         fields = cast(type[S], schema).model_fields
         arguments = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
@@ -57,6 +78,7 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
 
 
 @_keywords_of(TrainSettings)
+@_one_at_a_time()
 def train(settings: TrainSettings) -> "Trained":
     """Train a detector, score it and export it."""
     from detector.training import train as work
@@ -73,6 +95,7 @@ def validate(settings: ValSettings) -> "Scores":
 
 
 @_keywords_of(ExportSettings)
+@_one_at_a_time()
 def export(settings: ExportSettings) -> "Exported":
     """Write an ONNX file, and check it against the model."""
     from detector.deploy import export
@@ -81,6 +104,7 @@ def export(settings: ExportSettings) -> "Exported":
 
 
 @_keywords_of(AblateSettings)
+@_one_at_a_time()
 def ablate(settings: AblateSettings) -> "Report":
     """Train every variant of a study on every seed, and compare each with the baseline."""
     from detector.ablation import ablate as work
@@ -88,11 +112,14 @@ def ablate(settings: AblateSettings) -> "Report":
     return work.ablate(settings)
 
 
+@reporting_out_of_memory()
 def load(
     weights: str | Path,
     *,
     imgsz: int | tuple[int, int] | None = None,
     device: str | int = "auto",
+    nms: bool | None = None,
+    max_det: int | None = None,
     plugin: Sequence[str | Path] | str | Path = (),
 ) -> "Predictor":
     """Open weights for prediction.
@@ -101,10 +128,12 @@ def load(
         weights: Our `.safetensors` or `.onnx`, or an Ultralytics `.pt`.
         imgsz: One side, or a height and a width. The default is the size stored with the weights.
         device: auto, cpu, mps, cuda, or a GPU's number.
+        nms: Whether to use NMS, or the NMS-free head. The default is the choice stored with the weights.
+        max_det: The most detections an image. The default is stored with the weights.
         plugin: Python files that register the kinds of attention that the weights use.
     """
     from detector.inference.predictor import open_predictor
 
-    given = {"weights": weights, "imgsz": imgsz, "device": device, "plugin": plugin, "source": []}
-    settings = settle(PredictSettings, given)
-    return open_predictor(settings.weights, settings.imgsz, settings.device)
+    given = {"weights": weights, "imgsz": imgsz, "device": device, "nms": nms, "max_det": max_det, "plugin": plugin}
+    settings = settle(PredictSettings, given | {"source": []})
+    return open_predictor(settings.weights, settings.imgsz, settings.device, settings.nms, settings.max_det)

@@ -53,7 +53,7 @@ def liven(model, size=64):
 
 def all_anchors_of(model, images):
     """A plain statement of decoding, on the unfolded network: [batch, anchors, 4 + classes]."""
-    maps, rows = model.head.one2one(model.features(images)), []
+    maps, rows = model.head.branch(nms=False)(model.features(images)), []
     for stride, distances, logits in zip(model.levels, maps, maps[len(model.levels) :], strict=False):
         y, x = torch.meshgrid(*(torch.arange(side) + 0.5 for side in logits.shape[2:]), indexing="ij")
         left, top, right, bottom = distances.unbind(1)

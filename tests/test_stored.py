@@ -41,12 +41,12 @@ def test_a_studys_result_is_read():
 
 def test_newer_formats_are_refused(cli):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
-    for name, command in (
-        ("last", ["info", "--weights", "run/last.safetensors"]),
-        ("resume", ["train", "--resume", "--out", "run"]),
+    for name, newer, command in (
+        ("last", 3, ["info", "--weights", "run/last.safetensors"]),
+        ("resume", 2, ["train", "--resume", "--out", "run"]),
     ):
         tensors, header = read_tensors(Path(f"run/{name}.safetensors"), 1)
-        write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": 2})
-        assert cli(*command).refused(f"{name}.safetensors", "version 2", "Upgrade")
+        write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": newer})
+        assert cli(*command).refused(f"{name}.safetensors", f"version {newer}", "Upgrade")
     edit_json(Path("run/run.json"), lambda record: record.update(format=3))
     assert cli("train", "--resume", "--out", "run").refused("run.json", "version 3")

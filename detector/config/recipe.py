@@ -95,6 +95,12 @@ class Recipe(Hyperparameters):
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
+    @property
+    def settled_epoch(self) -> int:
+        """The first epoch, from 1, that has full-size images and ends at half the peak rate or less."""
+        full_size = self.imgsz_schedule.index(self.imgsz_schedule[-1]) + 1
+        return max(full_size, math.ceil(self.epochs * (1 - self.cooldown / 2))) if self.cooldown else full_size
+
     def lr_factor(self, step: int) -> float:
         """The share of the peak rates at a step: up, flat, then straight down to nothing."""
         rising = (step + 1) / max(self.warmup * self.steps, 1)

@@ -76,7 +76,8 @@ class Hardware(Schema):
     device: str | int = Field(default="auto", description=_DEVICE)
     amp: bool = Field(default=True, description="mixed precision, where the hardware has it natively")
     compile: bool = Field(default=False, description="compile the network with torch.compile")
-    workers: NonNegativeInt | None = Field(default=None, description="loader processes (default: 0 on CPU, up to 8)")
+    channels_last: bool | None = Field(default=None, description="the layout of the maps (default: by platform)")
+    workers: NonNegativeInt | None = Field(default=None, description="loader workers (default: 0 on CPU, up to 8)")
     cache: float = Field(default=2.0, ge=0, description="GiB of memory for decoded images")
 
 
@@ -118,7 +119,7 @@ class AblateSettings(RunSettings):
     device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
 
 
-class ValSettings(Settings):
+class ValSettings(DecodingSettings, Settings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
     data: Location = Field(description=_DATA)
@@ -132,7 +133,7 @@ class ValSettings(Settings):
     out: Location | None = Field(default=None, description="a folder for the scores, curves and confusion matrix")
 
 
-class PredictSettings(Settings):
+class PredictSettings(DecodingSettings, Settings):
     """Detect objects in images, video or a camera's frames."""
 
     weights: Location = Field(description="our .safetensors or .onnx, or an Ultralytics .pt")

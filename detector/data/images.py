@@ -83,6 +83,14 @@ def read_image(path: str | Path, apply_exif: bool = True, levels: Levels = None)
         return to_rgb(image, levels)
 
 
+def read_pages(path: str | Path, positions: list[int], levels: Levels = None) -> Iterator[np.ndarray]:
+    """Several pictures of one file, which is opened only once."""
+    with _opened(path) as image:
+        for position in positions:
+            image.seek(position)
+            yield to_rgb(ImageOps.exif_transpose(image), levels)
+
+
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
     """Measure a file. With `decode`, also hash it and prove that it decodes, at an eighth of its size if JPEG."""
     with _opened(path) as image:

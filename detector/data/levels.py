@@ -5,8 +5,6 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
-from detector.errors import UserError, brief
-
 # None keeps the top 8 of 16 bits. A pair is the levels that become black and white. "image" stretches each image
 # over its own range. 8-bit images are the same under all three.
 Levels = tuple[float, float] | Literal["image"] | None
@@ -66,18 +64,6 @@ def to_8_bits(pixels: np.ndarray, levels: Levels) -> np.ndarray:
     low, high = measure(pixels) if levels is None or levels == "image" else levels
     inside = np.nan_to_num(pixels.astype(np.float32), nan=low).clip(low, high)
     return ((inside - low) * (255 / ((high - low) or 1))).round().astype(np.uint8)
-
-
-def parse_levels(stored: object, source: object) -> Levels:
-    """Take back the value that JSON held."""
-    match stored:
-        case None:
-            return None
-        case "image":
-            return "image"
-        case [int() | float() as low, int() | float() as high] if -1e30 < low < high < 1e30:
-            return float(low), float(high)
-    raise UserError(f"{source} is damaged: its levels are {brief(stored)}. Restore the file.")
 
 
 def describe(levels: Levels) -> str:

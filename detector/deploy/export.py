@@ -1,7 +1,7 @@
 """`detector export`."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +21,9 @@ from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.predictor import Engine, Predictor
 from detector.inference.torch_engine import TorchEngine
 from detector.model.detector import Detector
-from detector.ops.categories import Category
-from detector.ops.decoding import Decoding
 from detector.ops.letterbox import check_size, letterbox
 from detector.runtime.files import replacing
+from detector.weights.checkpoint import Checkpoint
 from detector.weights.loading import open_weights
 
 log = logging.getLogger(__name__)
@@ -60,19 +59,20 @@ def export(settings: ExportSettings) -> Exported:
     # A program that reads a raw file runs no NMS unless it asked for it, so that file has the NMS-free branch.
     nms_free = settings.raw and settings.nms is None and model.head.one2one is not None
     decoding = checkpoint.decoding_with(False if nms_free else settings.nms, settings.max_det)
+    checkpoint = replace(checkpoint, decoding=decoding)
     calibration, scored = [], None
     if settings.precision == "int8":
-        dataset = open_for_training(str(settings.data))
+        dataset = open_for_training(str(settings.data)).with_levels(checkpoint.pixel_levels)
         scored = dataset.splits["val"], dataset.classes
         calibration = _letterboxed(dataset.splits["train"], CALIBRATION_IMAGES, size)
     elif settings.data is not None:
         scored = open_split(settings.data)
 
     def ap(engine: Engine) -> float | None:
-        return score(*scored, detect_split(Predictor(engine, size), *scored)).ap if scored else None
+        return score(*scored, detect_split(Predictor(engine, size), *scored), decoding.scored).ap if scored else None
 
-    before = ap(TorchEngine(model, checkpoint.classes, checkpoint.imgsz, decoding, torch.device("cpu")))
-    content, reference = _convert(model, checkpoint.classes, size, decoding, settings, calibration)
+    before = ap(TorchEngine(checkpoint, torch.device("cpu"), model))
+    content, reference = _convert(model, checkpoint, size, settings, calibration)
     batches = _trial_inputs(scored[0] if scored else None, size, model.stride, settings.dynamic)
     with replacing(out) as partial:
         partial.write_bytes(content)
@@ -97,13 +97,13 @@ def export(settings: ExportSettings) -> Exported:
 
 def _convert(
     model: Detector,
-    classes: list[Category],
+    checkpoint: Checkpoint,
     size: tuple[int, int],
-    decoding: Decoding,
     settings: ExportSettings,
     calibration: list[np.ndarray],
 ) -> tuple[bytes, bytes | None]:
     """The file, and for INT8 a float32 one to time it against."""
+    classes, decoding = checkpoint.classes, checkpoint.decoding
     body, tail = onnx_graph.trace(model, size, decoding, settings.dynamic, settings.raw)
     reference = None
     if settings.precision == "int8":
@@ -116,7 +116,7 @@ def _convert(
 
         body = to_half(body)
     joined = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det)
-    describe(joined, classes, size, model.stride, decoding, settings)
+    describe(joined, checkpoint, size, model.stride, settings)
     return joined.SerializeToString(), reference
 
 

@@ -8,27 +8,22 @@ import onnx
 from detector import __version__
 from detector.config.settings import ExportSettings
 from detector.inference.onnx_engine import FORMAT
-from detector.ops.categories import Category
-from detector.ops.decoding import Decoding
 from detector.ops.letterbox import GREY
+from detector.weights.checkpoint import Checkpoint
 
 
 def describe(
-    graph: onnx.ModelProto,
-    classes: list[Category],
-    size: tuple[int, int],
-    stride: int,
-    decoding: Decoding,
-    settings: ExportSettings,
+    graph: onnx.ModelProto, checkpoint: Checkpoint, size: tuple[int, int], stride: int, settings: ExportSettings
 ) -> None:
     ours = {
         "format": FORMAT,
-        "classes": classes,
+        "classes": checkpoint.classes,
         "imgsz": size,
         "stride": stride,
         "dynamic": settings.dynamic,
         "raw": settings.raw,
-        "decoding": asdict(decoding),
+        "decoding": asdict(checkpoint.decoding),
+        "pixel_levels": checkpoint.pixel_levels,
         "precision": settings.precision,
         "preprocessing": {"channels": "RGB", "range": [0, 1], "resize": "bilinear", "letterbox": "centre", "pad": GREY},
     }
@@ -39,7 +34,7 @@ def describe(
         "batch": 1,
         "channels": 3,
         "imgsz": list(size),
-        "names": {index: category.name for index, category in enumerate(classes)},
+        "names": {index: category.name for index, category in enumerate(checkpoint.classes)},
         "end2end": not settings.raw,
         "args": {"batch": 1, "dynamic": settings.dynamic, "nms": False},
     }

@@ -1,17 +1,24 @@
 """Run one of our ONNX files in ONNX Runtime."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from pydantic import ConfigDict, Field, PositiveInt
 
+from detector.config.schema import Schema, parse
+from detector.data.levels import Levels
 from detector.errors import UserError, check_format
 from detector.ops.categories import Category
 from detector.ops.decoding import Decoding, best_rows
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
+_CUDA = "CUDAExecutionProvider"
 INPUT, OUTPUT = "images", "output0"
 
 
@@ -28,31 +35,67 @@ def as_input(images: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / 255
 
 
+class _Header(Schema):
+    model_config = ConfigDict(extra="ignore")
+    classes: list[Category] = Field(min_length=1)
+    imgsz: tuple[PositiveInt, PositiveInt]
+    stride: PositiveInt
+    dynamic: bool
+    raw: bool
+    decoding: Decoding = Field(default=Decoding())
+    pixel_levels: Levels = None
+
+
 class OnnxEngine:
-    def __init__(self, path: Path, device: str = "auto") -> None:
-        providers: list[Any] = ["CPUExecutionProvider"]
-        number = "0" if device in ("auto", "cuda") else device.removeprefix("cuda:")
-        if number.isdecimal() and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": int(number)}))
-        elif device not in ("auto", "cpu"):
-            raise UserError(f"--device {device}: this ONNX Runtime cannot use it. Use cpu, or install onnxruntime-gpu.")
-        try:
-            self.session = open_session(path, providers, spin=False)
-        except Exception as error:  # ONNX Runtime's errors share no other base
-            raise UserError(f"{path} is cut off, or is not an ONNX model. Export it again. ({error})") from None
-        metadata = self.session.get_modelmeta().custom_metadata_map
-        if "detector" not in metadata:
-            raise UserError(f"{path} was not written by `detector export`, so its classes are unknown. Export it here.")
-        header = json.loads(metadata["detector"])
-        check_format(header, FORMAT, path)
-        self.classes = [Category(*pair) for pair in header["classes"]]
-        self.size: tuple[int, int] = tuple(header["imgsz"])
-        self.stride: int = header["stride"]
-        self.fixed: bool = not header["dynamic"]
-        self.raw: bool = header["raw"]
-        self.decoding = Decoding(**header.get("decoding", {}))
+    def __init__(self, path: Path, device: str = "auto", nms: bool | None = None, max_det: int | None = None) -> None:
+        self.session = _open_on(path, device)
+        header = _read_header(self.session, path)
+        self.classes, self.size, self.stride, self.raw = header.classes, header.imgsz, header.stride, header.raw
+        self.fixed, self.pixel_levels = not header.dynamic, header.pixel_levels
+        if nms not in (None, header.decoding.nms):
+            raise UserError(f"{path} holds only one branch of the head. Export it again with --nms {str(nms).lower()}.")
+        if max_det and max_det > header.decoding.max_det and not self.raw:
+            log.warning(
+                f"{path} stops at {header.decoding.max_det} detections. Export it with a higher --max-det."
+            )
+            max_det = None
+        self.decoding = header.decoding.overridden(nms, max_det)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         parts = np.split(images, len(images)) if self.fixed else [images]
         outputs = np.concatenate([self.session.run([OUTPUT], {INPUT: as_input(part)})[0] for part in parts])
         return np.stack([best_rows(raw, self.decoding) for raw in outputs]) if self.raw else outputs
+
+
+def _open_on(path: Path, device: str) -> Any:
+    """ONNX Runtime falls back to the CPU when a provider's libraries fail to load, so ask which one it got."""
+    number = "0" if device in ("auto", "cuda") else device.removeprefix("cuda:")
+    on_gpu = number.isdecimal() and _CUDA in onnxruntime.get_available_providers()
+    if not on_gpu and device not in ("auto", "cpu"):
+        raise UserError(
+            f"--device {device}: this ONNX Runtime cannot use it. Use --device cpu, or the .safetensors weights. For "
+            "CUDA, `pip uninstall onnxruntime` first, as the two share files, then `pip install onnxruntime-gpu`."
+        )
+    providers: list[Any] = [(_CUDA, {"device_id": int(number)})] if on_gpu else []
+    try:
+        session = open_session(path, [*providers, "CPUExecutionProvider"], spin=False)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise UserError(f"{path} is cut off, or is not an ONNX model. Export it again. ({error})") from None
+    if on_gpu and _CUDA not in session.get_providers():
+        problem = "ONNX Runtime could not start CUDA. Check that its CUDA and cuDNN versions are installed"
+        if device != "auto":
+            raise UserError(f"--device {device}: {problem}, or use --device cpu.")
+        log.warning(f"{problem}. {path} runs on the CPU.")
+    return session
+
+
+def _read_header(session: Any, path: Path) -> _Header:
+    metadata = session.get_modelmeta().custom_metadata_map
+    if "detector" not in metadata:
+        raise UserError(f"{path} was not written by `detector export`, so its classes are unknown. Export it here.")
+    try:
+        stored = json.loads(metadata["detector"])
+    except ValueError:
+        stored = None
+    check_format(stored, FORMAT, path)
+    return parse(_Header, stored, f"{path} has a damaged header, so export it again")

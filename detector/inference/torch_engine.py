@@ -1,29 +1,29 @@
 """Run a network in PyTorch."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from detector.model.detector import Detector
 from detector.model.postprocess import boxes_and_logits, detections
-from detector.ops.categories import Category
-from detector.ops.decoding import Decoding
+from detector.runtime.hardware import memory_format, network_input
+from detector.weights.checkpoint import Checkpoint
 
 
 class TorchEngine:
     fixed = False
 
-    def __init__(
-        self, model: Detector, classes: Sequence[Category], imgsz: int, decoding: Decoding, device: torch.device
-    ) -> None:
-        self.model = model.deployed(decoding.nms).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.classes, self.size, self.stride, self.device = list(classes), (imgsz, imgsz), model.stride, device
-        self.decoding = decoding
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, model: Detector | None = None) -> None:
+        """`model` is the checkpoint's, for a caller that has built it already."""
+        self.classes, self.size = checkpoint.classes, (checkpoint.imgsz, checkpoint.imgsz)
+        self.decoding, self.pixel_levels = checkpoint.decoding, checkpoint.pixel_levels
+        self.device, self.layout = device, memory_format(device, training=False)
+        deployed = (model or checkpoint.model()).deployed(self.decoding.nms)
+        self.model = deployed.to(device, memory_format=self.layout)  # type: ignore[call-overload]
+        self.stride = deployed.stride
 
     def inputs(self, images: np.ndarray) -> Tensor:
-        return torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2).float() / 255
+        return network_input(torch.from_numpy(images), self.device, self.layout)
 
     @torch.inference_mode()
     def __call__(self, images: np.ndarray) -> np.ndarray:

@@ -22,6 +22,11 @@ class Decoding:
         """The (anchor, class) pairs that are looked at. The one2many branch gives an object about ten."""
         return 10 * self.max_det if self.nms else self.max_det
 
+    @property
+    def scored(self) -> int | None:
+        """The detections that count in each image and class. None is COCO's 100, which holds unless a cap was set."""
+        return None if self.max_det == MAX_DETECTIONS else self.max_det
+
     def overridden(self, nms: bool | None, max_det: int | None) -> "Decoding":
         return replace(self, nms=self.nms if nms is None else nms, max_det=max_det or self.max_det)
 

@@ -20,7 +20,7 @@ def choose_device(name: str | int) -> torch.device:
     number = text.removeprefix("cuda:")
     if number.isdecimal():
         if int(number) >= (count := torch.cuda.device_count()):
-            raise UserError(f"--device {name}: this machine has {count} CUDA GPUs. Use --device cpu, or leave it out.")
+            raise UserError(f"--device {name}: {_lacking_cuda(count)}")
         return torch.device("cuda", int(number))
     if "," in text:
         raise UserError(f"--device {name}: give one device. To train on several, use `torchrun ... train.py`.")
@@ -29,6 +29,32 @@ def choose_device(name: str | int) -> torch.device:
     if text == "mps" and not torch.backends.mps.is_available():
         raise UserError("--device mps: this machine has no Apple GPU. Use --device cpu, or leave it out.")
     return torch.device(text)
+
+
+def _lacking_cuda(count: int) -> str:
+    if torch.version.cuda or torch.version.hip or platform.system() == "Darwin":
+        return f"this machine has {count} CUDA GPUs. Use --device cpu, or leave it out."
+    origin = ", as PyPI's is on Windows" if platform.system() == "Windows" else ""
+    return (
+        f"torch {torch.__version__} was built without CUDA{origin}. Install a CUDA build with the command from "
+        "https://pytorch.org/get-started/locally/, or use --device cpu."
+    )
+
+
+def memory_format(device: torch.device, training: bool, channels_last: bool | None = None) -> torch.memory_format:
+    """Channels-last is the faster layout, but for two platforms where it is reported to do harm."""
+    if channels_last is None:
+        slow = device.type == "cuda" and platform.system() == "Windows"  # Ultralytics PR 26105
+        # BatchNorm's backward pass: pytorch issues 175189 and 181411.
+        wrong = training and device.type == "mps" and torch.__version__ < "2.14"
+        channels_last = not (slow or wrong)
+    return torch.channels_last if channels_last else torch.contiguous_format
+
+
+def network_input(images: torch.Tensor, device: torch.device, layout: torch.memory_format) -> torch.Tensor:
+    """From uint8 [batch, height, width, 3] to [batch, 3, height, width] in 0 to 1."""
+    planes = images.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+    return planes.to(torch.float32, memory_format=layout).div_(255)
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 from detector.errors import RunError, UserError
 
 T = TypeVar("T")
+# The other ranks wait while rank 0 fills a teacher's cache, scores or exports. If a rank dies, torchrun ends them all.
+WAIT = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -62,16 +65,24 @@ class World:
 
 
 @contextmanager
-def join_world(device: torch.device) -> Iterator[World]:
-    size = int(os.environ.get("WORLD_SIZE", "1"))
+def join_world(device: torch.device, asked: str | int = "auto") -> Iterator[World]:
+    """`asked` is `--device` as it was given."""
+    size, neighbours = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    if size > 1 and neighbours > 1 and str(asked).removeprefix("cuda:").isdecimal():
+        raise UserError(
+            f"--device {asked} would put all {neighbours} processes on one GPU. Leave it out, so that each takes its "
+            "own, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if size > 1 and device.type == "mps":
+        raise UserError("torchrun cannot share an Apple GPU. Train without torchrun, or use --device cpu.")
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if size == 1:
         yield World(device)
         return
     ours = not dist.is_initialized()
-    if ours:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    if ours:  # Windows has no NCCL
+        dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo", timeout=WAIT)
     try:
         yield World(device, dist.get_rank(), size)
     finally:

@@ -4,14 +4,16 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import ConfigDict, Field
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
 from detector.config.recipe import Recipe
+from detector.config.schema import Schema, parse
 from detector.config.settings import TrainSettings, as_list
 from detector.config.yaml_files import dump_yaml
 from detector.errors import UserError, brief, check_format
@@ -39,9 +41,10 @@ class RunRecord:
     data: str  # its fingerprint
     weights: str | None  # the digest of the file that it started from
     processes: int
+    format: int = field(default=FORMAT, compare=False)  # of the file that it was read from
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT} | to_jsonable_python(self)
+        return to_jsonable_python(self) | {"format": FORMAT}
 
     def gives_the_same_as(self, other: "RunRecord") -> bool:
         """Whether the two would end with the same weights, given one seed and one kind of device."""
@@ -57,6 +60,19 @@ class Progress:
     tensors: Mapping[str, Tensor]
     history: list[Metrics]
     lr_scales: dict[str, float]  # for the parameters that were pretrained
+    frozen: list[str]
+
+
+class _Row(Schema):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=True)
+    epoch: int
+    skipped_steps: int
+    ap: float = 0
+
+
+class _ProgressHeader(Schema):
+    history: list[_Row] = Field(min_length=1)
+    shares: dict[str, float]
     frozen: list[str]
 
 
@@ -77,7 +93,11 @@ class RunFolder:
         self._record, self._progress = path / "run.json", path / "resume.safetensors"
 
     def holds_run(self) -> bool:
-        return any(file.exists() for file in (self._record, self._progress, self.last, self.best))
+        return self._record.exists() or self.holds_results()
+
+    def holds_results(self) -> bool:
+        """A run that failed in its first epoch has none, so another may take its place."""
+        return any(file.exists() for file in (self._progress, self.last, self.best))
 
     def has_progress(self) -> bool:
         return self._progress.exists()
@@ -90,8 +110,13 @@ class RunFolder:
         try:
             stored = upgrade(stored) if found == 1 else stored
             parts = {"architecture": Architecture(**stored["architecture"]), "recipe": Recipe(**stored["recipe"])}
-            return RunRecord(**stored | parts)
-        except (KeyError, TypeError, ValueError):
+            record = RunRecord(**stored | parts)
+            TrainSettings(**record.settings)
+            missing = TrainSettings.model_fields.keys() - record.settings.keys() - {"config", "resume", "out"}
+            if missing or len(record.recipe.imgsz_schedule) != record.recipe.epochs:
+                raise ValueError
+            return replace(record, format=found)
+        except (KeyError, TypeError, ValueError, AttributeError):
             raise UserError(f"{self._record} is damaged. Restore it, or start a new run from its weights.") from None
 
     def write_record(self, record: RunRecord) -> None:
@@ -99,9 +124,10 @@ class RunFolder:
         write(self.path / "config.yaml", dump_yaml(record.settings))
 
     def read_progress(self) -> Progress:
-        tensors, header = read_tensors(self._progress, RESUME_FORMAT)
-        lr_scales = {live_name(name): scale for name, scale in header["shares"].items()}
-        return Progress(tensors, header["history"], lr_scales, [*map(live_name, header["frozen"])])
+        tensors, stored = read_tensors(self._progress, RESUME_FORMAT)
+        header = parse(_ProgressHeader, stored, f"{self._progress} is damaged, so start a new run from the weights")
+        lr_scales = {live_name(name): scale for name, scale in header.shares.items()}
+        return Progress(tensors, stored["history"], lr_scales, [*map(live_name, header.frozen)])
 
     def write_progress(self, progress: Progress) -> None:
         """Written after the epoch's other files. If a kill comes between, the epoch is done again, and they with it."""

@@ -1,5 +1,6 @@
 """Turn settings into a run that is ready to start. Every refusal comes from here, before anything is written."""
 
+import logging
 import math
 import os
 from dataclasses import dataclass
@@ -7,8 +8,10 @@ from dataclasses import dataclass
 from detector.config.recipe import fit_recipe
 from detector.config.schema import parse
 from detector.config.settings import TrainSettings
+from detector.data.advice import training_warnings
 from detector.data.dataset import open_for_training
 from detector.data.records import Dataset
+from detector.data.resume import open_to_resume
 from detector.errors import UserError
 from detector.model.builder import build
 from detector.model.detector import Detector
@@ -20,6 +23,8 @@ from detector.weights import transfer
 from detector.weights.checkpoint import Checkpoint
 from detector.weights.download import locate_weights
 from detector.weights.loading import choose_architecture, choose_start
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
         raise UserError("--freeze would hold random weights fixed. Add --weights, or leave it out.")
     transfer.freeze(model, settings.freeze)
     warn_of_cost(model, (imgsz, imgsz))
+    for problem in training_warnings(dataset, imgsz, settings.flip, model.stride):
+        log.warning(str(problem))
 
     recipe = fit_recipe(settings, len(dataset.splits["train"]), imgsz, model.stride, processes)
     val_every = math.ceil(recipe.epochs / 10) if settings.val_every is None else settings.val_every
@@ -74,6 +81,8 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
         if folder.holds_run():
             raise UserError(f"{folder.path} has weights but no run.json, so it cannot resume. Use another --out.")
         return prepare(given, processes, dataset)
+    if not folder.holds_results():
+        return prepare(_restarted(record, given, folder), processes, dataset)
     folder.check_settings(record, given)
     asked = {key: getattr(given, key) for key in given.model_fields_set & (FREE | {"data", "weights"})}
     settings = parse(
@@ -82,16 +91,23 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
     _check_start(given, settings, record, folder)
     if processes != record.processes:
         raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {processes}")
-    dataset = dataset or open_for_training(str(settings.data))
-    if dataset.fingerprint() != record.data:
+    imgsz, released = record.recipe.imgsz_schedule[-1], record.format == 1
+    dataset = open_to_resume(str(settings.data), record.data, released=released, imgsz=imgsz, opened=dataset)
+    if dataset is None:
         raise folder.refuse_change(f"--data {settings.data} has other images, labels or classes than it started with")
     if not folder.has_progress():
         return prepare(settings, processes, dataset)
     progress = folder.read_progress()
     model = build(record.architecture, len(dataset.classes), name=str(folder.path))
-    for key in progress.frozen:
-        model.get_parameter(key).requires_grad_(False)
+    for key, parameter in model.named_parameters():
+        parameter.requires_grad_(key not in progress.frozen and parameter.requires_grad)
     return Setup(settings, record, dataset, model, progress)
+
+
+def _restarted(record: RunRecord, given: TrainSettings, folder: RunFolder) -> TrainSettings:
+    """A run with no checkpoint has nothing to lose, so any setting may change."""
+    asked = {key: value for key, value in given if key in given.model_fields_set and value is not None}
+    return parse(TrainSettings, record.settings | asked, str(folder.path))
 
 
 def _check_start(given: TrainSettings, settings: TrainSettings, record: RunRecord, folder: RunFolder) -> None:

@@ -14,7 +14,7 @@ from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
 from detector.model.detector import Detector
 from detector.model.head import Output
-from detector.runtime.hardware import fast_dtype, tune_allocator
+from detector.runtime.hardware import fast_dtype, memory_format, network_input, tune_allocator
 from detector.training.distributed import World
 from detector.training.ema import EMA
 from detector.training.guards import LossScaler, RunningStatistics
@@ -27,7 +27,8 @@ class Step:
         self.dtype = fast_dtype(self.device) if use.amp else torch.float32
         if self.device.type == "cpu":
             tune_allocator()
-        self.model = model.train().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layout = memory_format(self.device, training=True, channels_last=use.channels_last)
+        self.model = model.train().to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.criterion = Criterion(recipe, model.levels)
         self.optimizer = Optimizer(model, recipe, lr_scales, model.parameters_of(Output), self.dtype)
         self.statistics = RunningStatistics(model, recipe.bn_momentum, self.device)
@@ -58,7 +59,7 @@ class Step:
                 self.totals[name] = self.totals.get(name, 0) + value.nan_to_num(0, 0, 0) * taken
 
     def losses(self, batch: Batch) -> dict[str, Loss]:
-        images = batch.images.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+        images = network_input(batch.images, self.device, self.layout)
         with torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext():
             branches = self.network(images)
         return self.criterion(branches, Targets(batch.boxes, batch.labels, batch.batch_idx), images.shape[2:])  # type: ignore[arg-type]

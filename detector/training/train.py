@@ -15,6 +15,7 @@ from detector.evaluation.scores import Scores
 from detector.evaluation.validation import score_weights
 from detector.runtime.files import claim_folder, sole_writer
 from detector.runtime.hardware import choose_device
+from detector.runtime.memory import is_out_of_memory
 from detector.training.distributed import World, join_world
 from detector.training.folder import RunFolder
 from detector.training.plots import plot_curves
@@ -46,13 +47,14 @@ def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
         raise UserError(f"--out {named.path} is a file. Name a folder.")
     record = named.read_record() if named and settings.resume else None
     if named and record:
-        named.check_settings(record, settings)
+        if named.holds_results():
+            named.check_settings(record, settings)
         if not settings.plugin and record.settings["plugin"]:
             # A run's folder may come from someone else, so it names the files and never runs them by itself.
             log.info(f"This run was started with --plugin {' '.join(record.settings['plugin'])}.")
     device = choose_device(record.settings["device"] if record and settings.device == "auto" else settings.device)
 
-    with join_world(device) as world, ExitStack() as held:
+    with join_world(device, settings.device) as world, ExitStack() as held:
         # A new folder is made only once the settings and the data have passed.
         locked = world.on_main(lambda: bool(named and named.path.exists() and _hold(named, settings.resume, held)))
         if named and settings.resume:
@@ -70,7 +72,7 @@ def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
 
 def _hold(folder: RunFolder, resume: bool, held: ExitStack) -> bool:
     held.enter_context(sole_writer(folder.path))
-    if folder.holds_run() and not resume:
+    if folder.holds_results() and not resume:
         raise UserError(f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out.")
     return True
 
@@ -105,8 +107,8 @@ def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
         raise RunError(
             f"{error}. The last good checkpoint is kept. Fix that, such as by freeing space. {resume}"
         ) from None
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
         raise RunError(
             f"Out of memory on {world.device}. Lower --batch (now {recipe.batch}; --accumulate makes up for it), "
@@ -122,7 +124,9 @@ def _finish(trainer: Trainer) -> Trained:
     scores = onnx = None
     if trainer.settings.val_every:
         device = str(trainer.world.device)
-        scores = score_weights(folder.best, dataset.splits["val"], dataset.classes, device=device, out=folder.path)
+        scores = score_weights(
+            folder.best, dataset.splits["val"], dataset.classes, device, folder.path, trainer.settings.max_det
+        )
     if trainer.settings.export or (trainer.settings.export is None and scores):
         from detector.deploy.export import export  # a run that does not export need not import ONNX
 

@@ -34,8 +34,6 @@ class Trainer:
     def __init__(self, setup: Setup, folder: RunFolder, world: World) -> None:
         self.setup, self.folder, self.world = setup, folder, world
         self.settings, self.recipe = setup.settings, setup.record.recipe
-        self.imgsz = self.recipe.imgsz_schedule[-1]
-        self.decoding = TRAINED.overridden(self.settings.nms, self.settings.max_det)
         self.history = list(setup.progress.history)
         self.step = Step(setup.model, self.recipe, setup.progress.lr_scales, world, setup.settings)
         if stored := setup.progress.tensors:
@@ -67,10 +65,14 @@ class Trainer:
     def _finished(self) -> bool:
         done, patience = len(self.history), self.settings.patience
         validated = 0 < done < self.recipe.epochs and "ap" in self.history[-1]
-        if patience and validated and done - (best := best_row(self.history)["epoch"]) >= patience:
-            log.info(f"Stopping early: mAP has not risen since epoch {best}.")
+        if patience and validated and done - (since := self._last_gain()) >= patience:
+            log.info(f"Stopping early: mAP has not risen since epoch {since}.")
             return True
         return done >= self.recipe.epochs
+
+    def _last_gain(self) -> int:
+        """Patience counts only once the images have their full size and the rate falls, as mAP rises most then."""
+        return max(best_row(self.history)["epoch"], self.recipe.settled_epoch)
 
     def _refuse_divergence(self) -> None:
         streak = int(self.step.streak)
@@ -103,19 +105,21 @@ class Trainer:
         """Each rank takes every nth image, with no padding, so that each counts once."""
         world, dataset = self.world, self.setup.dataset
         split = dataset.splits["val"]
-        predictor = Predictor(
-            TorchEngine(self.step.ema.model(), dataset.classes, self.imgsz, self.decoding, world.device)
-        )
+        predictor = Predictor(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
         own = detect_split(predictor, split, dataset.classes, positions=range(world.rank, len(split), world.size))
         found = join(world.gather(own))
-        return world.on_main(lambda: score(split, dataset.classes, found).figures())
+        return world.on_main(lambda: score(split, dataset.classes, found, self.settings.max_det).figures())
+
+    def _checkpoint(self) -> Checkpoint:
+        """The EMA, as it is validated and saved."""
+        model, dataset, imgsz = self.step.ema.model(), self.setup.dataset, self.recipe.imgsz_schedule[-1]
+        decoding = TRAINED.overridden(self.settings.nms, self.settings.max_det)
+        return Checkpoint(
+            model.architecture, dataset.classes, imgsz, model.state_dict(), None, decoding, dataset.levels
+        )
 
     def _save(self) -> None:
-        model, classes = self.step.ema.model(), self.setup.dataset.classes
-        save_checkpoint(
-            self.folder.last,
-            Checkpoint(model.architecture, classes, self.imgsz, model.state_dict(), decoding=self.decoding),
-        )
+        save_checkpoint(self.folder.last, self._checkpoint())
         if best_row(self.history) is self.history[-1]:
             write(self.folder.best, self.folder.last.read_bytes())
         self.folder.write_progress(replace(self.setup.progress, tensors=self.step.state(), history=self.history))

@@ -14,6 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 from detector.config.schema import Schema, parse
+from detector.data.levels import Levels
 from detector.errors import UserError, check_format, some
 from detector.model.builder import build
 from detector.model.detector import Detector
@@ -32,6 +33,7 @@ class _Header(Schema):
     classes: list[Category]
     imgsz: int
     decoding: Decoding = Field(default=Decoding())
+    pixel_levels: Levels = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
     source: Path | None = None
     decoding: Decoding = field(default_factory=Decoding)
+    pixel_levels: Levels = None  # how the network was shown images of more than 8 bits
+
+    def refuse_non_finite(self) -> None:
+        """Such weights would load, and detect nothing."""
+        if broken := [name for name, tensor in self.tensors.items() if not tensor.isfinite().all()]:
+            raise UserError(
+                f"{self.source} holds NaN or infinity in {some(broken)}, so it is damaged or its training diverged. "
+                "Use an earlier checkpoint."
+            )
 
     def decoding_with(self, nms: bool | None, max_det: int | None) -> Decoding:
         if nms is False and not self.architecture.spec.head_options.one2one:
@@ -95,6 +106,7 @@ def read_tensors(path: Path, supported: int) -> tuple[dict[str, Tensor], dict[st
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("detector", "{}"))
             check_format(header, supported, path)
-            return {live_name(name): file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+            # Copies, as a tensor keeps its file mapped, and Windows refuses to replace a mapped file.
+            return {live_name(name): file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError) as error:
         raise UserError(f"{path} is cut off, or is not a safetensors file ({error}). Copy it again.") from None

@@ -12,14 +12,15 @@ from detector.weights.transfer import changed_attention, inherited_widths
 from detector.weights.ultralytics import load_ultralytics
 
 DEFAULT_IMGSZ = 640
+_READERS = {".safetensors": load_checkpoint, ".pt": load_ultralytics}
 
 
 def open_weights(path: str | Path) -> Checkpoint:
     path = existing(locate_weights(path), "The weights file")
-    if path.is_file() and path.suffix.lower() == ".safetensors":
-        return load_checkpoint(path)
-    if path.is_file() and path.suffix.lower() == ".pt":
-        return load_ultralytics(path)
+    if path.is_file() and (read := _READERS.get(path.suffix.lower())):
+        checkpoint = read(path)
+        checkpoint.refuse_non_finite()
+        return checkpoint
     hint = " An ONNX file serves only val and predict." if path.suffix.lower() == ".onnx" else ""
     raise UserError(f"{path} is not a weights file. Pass a run's best.safetensors, or an Ultralytics .pt.{hint}")
 

@@ -13,7 +13,6 @@ from PIL import Image
 from detector import UserError
 from detector.data.dataset import open_dataset
 from detector.data.images import read_image
-from detector.data.levels import parse_levels
 from tests.data.writers import BOX, coco, counts, put
 
 
@@ -54,7 +53,7 @@ def test_the_data_chooses_the_rule_and_json_keeps_it(scenes, levels, wanted):
     assert stored == levels
     trained_on = dataset.splits["train"].images.read(0)
     assert greys(trained_on) == wanted
-    assert np.array_equal(read_image("set/train/0.tif", levels=parse_levels(stored, "weights")), trained_on)
+    assert np.array_equal(read_image("set/train/0.tif", levels=stored), trained_on)
 
 
 def test_without_a_rule_16_bits_keep_their_top_8():
@@ -94,7 +93,3 @@ def test_12_bit_colour_is_turned_by_its_exif():
     assert np.array_equal(read_image("a.png", levels=(0, 4095)) > 0, np.rot90(bgr, -1) > 0)
 
 
-@pytest.mark.parametrize("stored", [[1, 1], [0], "x", [0, float("nan")], 5])
-def test_damaged_levels_are_refused(stored):
-    with pytest.raises(UserError, match="damaged"):
-        parse_levels(stored, "weights")

@@ -13,6 +13,7 @@ from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
 from detector.model.attention import KINDS, load_plugins
+from detector.ops.decoding import Decoding
 from detector.ops.letterbox import letterbox
 from tests.support import ROOT, all_anchors_of, liven, network, run, save
 
@@ -68,7 +69,7 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dynamic):
-    body, _ = onnx_graph.trace(liven(network(), 64), (64, 96), dynamic, raw=False)
+    body, _ = onnx_graph.trace(liven(network(), 64), (64, 96), Decoding(), dynamic, raw=False)
     images = made_up_images(2, (64, 96))
     tiled = int8.to_int8(body, images)
     monkeypatch.setattr(int8, "tile_for_resize", lambda model: model)
@@ -134,7 +135,7 @@ def test_openvino_and_opencv_agree_with_onnx_runtime(learnt, photo, monkeypatch)
     images = as_input(letterbox(read_image(photo), (128, 128))[0][None])
     compiled = openvino.Core().compile_model(str(learnt.onnx), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     np.testing.assert_allclose(compiled(images)[0][0, :10], output(learnt.onnx, images)[0, :10], atol=0.01)
-    raw = detector.export(weights=learnt.weights, out="raw.onnx", raw=True).file
+    raw = detector.export(weights=learnt.weights, out="raw.onnx", raw=True, nms=True).file
     net = cv2.dnn.readNetFromONNX(str(raw))
     net.setInput(images)
     np.testing.assert_allclose(net.forward(), output(raw, images), atol=0.01)

@@ -166,8 +166,10 @@ def test_context():
 def test_every_weight_learns_at_batch_one_on_odd_maps(kind):
     attention = {"p2": {"type": kind, "at": "inner"}, "p5": {"type": kind}, "mid4_up": {"type": kind}}
     model = network(attention=attention).train()
-    sum(part.square().mean() for branch in model(torch.rand(1, 3, 96, 160)) for part in branch).backward()
+    sum(part.square().mean() for branch in model(torch.rand(1, 3, 96, 160)) for part in branch[:2]).backward()
     for name, weight in model.named_parameters():
+        if not weight.requires_grad:
+            continue
         assert weight.grad.isfinite().all(), name
         assert weight.grad.any() or ".attention." not in name or name.endswith("bias"), name
 

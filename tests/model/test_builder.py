@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from detector.model.postprocess import all_anchors, boxes_and_logits, top_detections
+from detector.model.postprocess import all_anchors, boxes_and_logits, detections
+from detector.ops.decoding import Decoding
 from detector.model.spec import read_spec
 from tests.support import TINY, all_anchors_of, liven, network
 
@@ -16,7 +17,7 @@ def written(text):
 @pytest.mark.parametrize(
     ("scale", "count"), [("n", 2_572_280), ("s", 10_009_784), ("m", 21_896_248), ("l", 26_299_704), ("x", 58_993_368)]
 )
-def test_yolo26_has_the_peers_parameter_count(cli, scale, count):
+def test_yolo26_has_ultralytics_parameter_count(cli, scale, count):
     assert cli("info", "--model", "yolo26", "--scale", scale, "--imgsz", 64, "--json").json["parameters"] == count
 
 
@@ -107,7 +108,7 @@ def test_a_cycle_of_bases(cli):
 
 def test_folding_changes_no_output():
     model, images = liven(network()), torch.rand(2, 3, 64, 96)
-    deployed = model.deployed()
+    deployed = model.deployed(nms=False)
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in deployed.modules())
     found = all_anchors(*boxes_and_logits(deployed(images), model.levels))
     torch.testing.assert_close(found, all_anchors_of(model, images), rtol=1e-3, atol=1e-2)
@@ -117,7 +118,7 @@ def test_top_detections_are_the_best_of_all_pairs():
     boxes, logits = torch.rand(1, 4, 1000), torch.randn(1, 7, 1000)
     scores, pairs = logits[0].T.flatten().sigmoid().topk(300)
     wanted = torch.column_stack([boxes[0].T[pairs // 7], scores, pairs % 7])
-    torch.testing.assert_close(top_detections(boxes, logits)[0], wanted)
+    torch.testing.assert_close(detections(boxes, logits, Decoding())[0], wanted)
 
 
 def test_only_the_one2many_class_loss_reaches_the_features():

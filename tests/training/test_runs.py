@@ -154,7 +154,8 @@ def test_a_config_file_overrides_a_loss_gain(few):
 
 def test_early_stopping(few):
     run = detector.train(data=few, **QUICK | {"epochs": 30, "lr": 1e-9, "val_every": 1, "patience": 2, "export": False})
-    assert run.epochs == run.best_epoch + 2 < 30
+    # The images are full from the start, but the rate is down to half only at epoch 21.
+    assert run.epochs == max(run.best_epoch, 21) + 2 < 30
     assert detector.train(out=run.out, resume=True).epochs == run.epochs
 
 

@@ -59,8 +59,7 @@ def test_every_command_takes_the_file(cli, few):
 @pytest.mark.parametrize(
     ("config", "kind", "words"),
     [
-        ("yolo11n.yaml", "DetectionModel", "YOLO11"),
-        ("yolov8n.yaml", "DetectionModel", "YOLOv8"),
+        ("yolov5n.yaml", "DetectionModel", "YOLOv5"),
         ("yolo26n-seg.yaml", "SegmentationModel", "segmentation"),
         ("yolo26n-p2.yaml", "DetectionModel", "changed network"),
     ],

@@ -127,7 +127,8 @@ def _by_image_sets(layout: Layout, files: Sequence[Path], items: Sequence[Item])
     by_stem = defaultdict(list)
     for item in items:
         by_stem[folded(item.image.stem)].append(item)
-    splits, unknown = defaultdict(list), defaultdict(list)
+    splits: dict[str, list[Item]] = defaultdict(list)
+    unknown: dict[str, list[str]] = defaultdict(list)
     for file in files:
         name, folders = ALIASES.get(file.stem.lower()), [folder.name.lower() for folder in file.parents]
         if name is None or file.suffix.lower() != ".txt" or folders[0] in ("action", "layout", "segmentation"):

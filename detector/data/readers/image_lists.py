@@ -62,7 +62,8 @@ def _split_files(
     places: Sequence[Path], origin: Path, findings: Findings, finder: Finder
 ) -> tuple[list[Path], list[Path]]:
     """A split's images, and all the files that lie among them and their labels."""
-    images, nearby = [], []
+    images: list[Path] = []
+    nearby: list[Path] = []
     for place in places:
         try:
             existing(place, f"{origin}: '{findings.split}'")

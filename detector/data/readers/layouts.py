@@ -52,8 +52,8 @@ def describing_files(folder: Path) -> list[Path]:
     for patterns in _KNOWN_NAMES:
         if files := _matching(folder, *patterns):
             return files
-    for patterns, sign in _OTHER_NAMES:
-        if files := [file for file in _matching(folder, *patterns) if contains(file, sign)]:
+    for others, sign in _OTHER_NAMES:
+        if files := [file for file in _matching(folder, *others) if contains(file, sign)]:
             return files
     return []
 

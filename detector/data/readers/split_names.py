@@ -55,6 +55,6 @@ def settle(names: Iterable[str]) -> dict[str, str]:
     found = set(names)
     if found == {UNSPLIT}:
         return {UNSPLIT: UNSPLIT}
-    used = {name: name for name in ("val", "test") if name in found}
+    used: dict[str, str] = {name: name for name in ("val", "test") if name in found}
     train = next((name for name in ("train", "trainval", UNSPLIT) if name in found), None)
     return {train: "train"} | used if train else used
