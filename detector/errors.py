@@ -32,6 +32,10 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     return f"unknown {what} {brief(name)}.{guess} Choose from: {some(valid, 24) or 'nothing'}."
 
 
+def missing_extra(what: str, extra: str) -> UserError:
+    return UserError(f"{what} needs the `{extra}` extra. Install it with `pip install 'detector[{extra}]'`.")
+
+
 def check_format(header: object, supported: int, source: object) -> int:
     """Refuse a stored file whose format version this release cannot read. Takes the version out of `header`."""
     found = header.pop("format", None) if isinstance(header, dict) else None

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from detector.data.demo import generate
 from tests.support import ROOT, TINY
 
 os.environ["PYTHONPATH"] = str(ROOT)
+# pytest adds its handler to loggers that do not propagate, and any handler here turns on torch's slow tracing.
+logging.getLogger("torch.__trace").propagate = True
 
 
 class Result(NamedTuple):

@@ -26,6 +26,7 @@ from detector.runtime.files import read_json, write_json
 from detector.training.batches import requests
 from detector.training.distributed import World
 from detector.training.folder import plain_settings
+from detector.training.objective import Objective
 from detector.training.prepare import Setup
 from detector.training.step import Step
 from detector.training.train import train
@@ -53,7 +54,7 @@ def train_and_score(settings: TrainSettings, dataset: Dataset) -> None:
 def estimate_seconds(setup: Setup, device: torch.device) -> float:
     """The time of one run, from a few real steps. This uses up the setup's model."""
     recipe, split = setup.record.recipe, setup.dataset.splits["train"]
-    step = Step(setup.model, recipe, {}, World(device), Hardware(amp=setup.settings.amp))
+    step = Step(Objective(setup.model, recipe), recipe, {}, World(device), Hardware(amp=setup.settings.amp))
     sampler = Sampler(split, ImageCache(split.images, recipe.imgsz_schedule[-1], 0), seed=0)
     request, seconds = next(requests(recipe, 0)), {}
     for side in sorted(set(recipe.imgsz_schedule)):

@@ -13,7 +13,20 @@ from detector.config.recipe import Augmentation, Losses, Optimization, Schedule
 from detector.config.settings import Hardware
 from detector.errors import UserError, unknown
 
-_FIRST = ("study", "data", "weights", "source", "model", "scale", "attention", "out", "epochs", "imgsz", "batch")
+_FIRST = (
+    "study",
+    "data",
+    "weights",
+    "teacher",
+    "source",
+    "model",
+    "scale",
+    "attention",
+    "out",
+    "epochs",
+    "imgsz",
+    "batch",
+)
 _TOPICS = (Schedule, Optimization, Losses, Augmentation, Hardware)
 
 

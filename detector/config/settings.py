@@ -87,6 +87,8 @@ class RunSettings(Hardware, Hyperparameters, Settings):
     data: Location | None = Field(default=None, description=_DATA)
     config: Location | None = Field(default=None, description="a YAML file of these settings; flags win over it")
     imgsz: Side | None = Field(default=None, description="side of the square input (default: the weights', or 640)")
+    teacher: Location | None = Field(default=None, description="`dinov2`, or a trained detector's weights, to distil")
+    unlabelled: Location | None = Field(default=None, description="a folder of more images, for the teacher alone")
     nms: bool = Field(default=True, description="whether the weights predict with NMS, or with the NMS-free head")
     max_det: MaxDet | None = Field(default=None, description="most detections an image (default: 300; COCO scores 100)")
     freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")

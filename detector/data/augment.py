@@ -21,6 +21,7 @@ class Sample(NamedTuple):
     image: np.ndarray  # [side, side, 3], RGB
     boxes: np.ndarray  # [objects, 4], xyxy in pixels
     labels: np.ndarray
+    tiles: np.ndarray  # [4, 5]: each image's number or -1, and its whole extent, with x0 > x1 where it is mirrored
 
 
 class Sampler:
@@ -33,9 +34,13 @@ class Sampler:
         self._order = -1, np.arange(0)
 
     def order(self, epoch: int) -> np.ndarray:
-        if self._order[0] != epoch:
-            self._order = epoch, np.random.default_rng([self.seed, epoch, 0]).permutation(self.count)
-        return self._order[1]
+        known = self._order  # read once, as another thread may be in another epoch
+        if known[0] != epoch:
+            known = self._order = epoch, np.random.default_rng([self.seed, epoch, 0]).permutation(self.count)
+        return known[1]
+
+    def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]:
+        return [self.sample(epoch, index, side, settings) for index in indices]
 
     def sample(self, epoch: int, index: int, side: int, settings: Augmentation) -> Sample:
         """An index past the last image wraps round, with augmentation of its own."""
@@ -55,20 +60,25 @@ class Sampler:
             centre += side * zoom * random.uniform(-0.5, 0.5, 2)
 
         image = np.full((side, side, 3), GREY, np.uint8)
-        drawn = [self._draw(image, int(tile), centre.round(), np.array(pin), zoom, colour) for tile, pin in tiles]
+        placed = np.tile([-1.0, -2, -2, -1, -1], (4, 1))
+        for row, (tile, pin) in zip(placed, tiles, strict=False):
+            shape = self.cache.shapes[tile, ::-1]
+            extent = np.maximum(np.round(shape * (zoom * side / shape.max())), 1)
+            origin = np.floor(centre.round() - pin * extent)
+            row[:] = tile, *origin, *(origin + extent)
+        drawn = [self._draw(image, int(row[0]), row[1:3], row[3:] - row[1:3], colour) for row in placed[: len(tiles)]]
         boxes, labels = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
         if flipped:
             cv2.flip(image, 1, image)
             boxes[:, [0, 2]] = side - boxes[:, [2, 0]]
-        return Sample(image, boxes.astype(np.float32), labels)
+            placed[:, [1, 3]] = side - placed[:, [1, 3]]
+        return Sample(image, boxes.astype(np.float32), labels, placed.astype(np.float32))
 
     def _draw(
-        self, canvas: np.ndarray, index: int, centre: np.ndarray, pin: np.ndarray, zoom: float, colour: np.ndarray
+        self, canvas: np.ndarray, index: int, origin: np.ndarray, extent: np.ndarray, colour: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Warp only the visible part of one image, straight into the canvas, and return its boxes there."""
         side, shape = len(canvas), self.cache.shapes[index, ::-1]
-        extent = np.maximum(np.round(shape * (zoom * side / shape.max())), 1)
-        origin = np.floor(centre - pin * extent)
         (x0, y0), (x1, y1) = (np.clip(corner, 0, side).astype(int).tolist() for corner in (origin, origin + extent))
         if x0 == x1 or y0 == y1:
             return self.boxes[:0], self.labels[:0]

@@ -1,6 +1,5 @@
 """Batches for a whole run, from one stream, so that workers start once and run ahead across epochs."""
 
-import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -34,13 +33,15 @@ class Batch(NamedTuple):
     boxes: Tensor  # [objects, 4], xyxy in pixels
     labels: Tensor  # [objects]
     batch_idx: Tensor  # [objects]: which image
+    tiles: Tensor = torch.empty(0)  # [batch, 4, 5]: where each sample's images lie, as in `Sample`
 
 
 def make_batch(sampler: Sampler, request: Request) -> Batch:
-    samples = [sampler.sample(request.epoch, index, request.side, request.augmentation) for index in request.indices]
-    images, boxes, labels = zip(*samples, strict=True)
+    samples = sampler.samples(request.epoch, request.indices, request.side, request.augmentation)
+    images, boxes, labels, tiles = zip(*samples, strict=True)
     batch_idx = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
-    return Batch(*map(torch.from_numpy, (np.stack(images), np.concatenate(boxes), np.concatenate(labels), batch_idx)))
+    arrays = np.stack(images), np.concatenate(boxes), np.concatenate(labels), batch_idx, np.stack(tiles)
+    return Batch(*map(torch.from_numpy, arrays))
 
 
 def load_batches(sampler: Sampler, requests: Iterable[Request], workers: int, pin: bool) -> Iterator[Batch]:
@@ -85,20 +86,17 @@ def load_batches(sampler: Sampler, requests: Iterable[Request], workers: int, pi
 
 def _start_workers(sampler: Sampler, count: int, stack: ExitStack) -> list[Callable[[Request], Batch]]:
     if not can_fork():
-        # A sampler remembers its epoch's order, and threads may be in different epochs.
-        return [partial(make_batch, copy.copy(sampler)) for _ in range(count)]
+        return [partial(make_batch, sampler)] * count
 
-    def as_arrays(request: Request) -> list[np.ndarray | None]:
+    def as_arrays(request: Request) -> list[np.ndarray]:
         """Pickling a tensor would copy it several times."""
-        return [None if tensor is None else tensor.numpy() for tensor in make_batch(sampler, request)]
+        return [tensor.numpy() for tensor in make_batch(sampler, request)]
 
     def as_batch(worker: Callable[[Request], list[Any]], request: Request) -> Batch:
-        fields: list[Any] = [None if array is None else torch.from_numpy(array) for array in worker(request)]
-        return Batch(*fields)
+        return Batch(*map(torch.from_numpy, worker(request)))
 
     return [partial(as_batch, worker) for worker in stack.enter_context(forked_workers(as_arrays, count))]
 
 
 def _pinned(batch: Batch) -> Batch:
-    fields: list[Any] = [None if tensor is None else tensor.pin_memory() for tensor in batch]
-    return Batch(*fields)
+    return Batch(*(tensor.pin_memory() for tensor in batch))

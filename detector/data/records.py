@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -78,6 +78,11 @@ class Images:
 
     def take(self, rows: np.ndarray) -> Self:
         columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **columns)
+
+    def joined(self, other: Self) -> Self:
+        names = [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
+        columns: dict[str, Any] = {name: np.concatenate([vars(self)[name], vars(other)[name]]) for name in names}
         return replace(self, **columns)
 
     def read(self, position: int) -> np.ndarray:

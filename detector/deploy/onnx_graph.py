@@ -95,6 +95,7 @@ def _find_culprit(body: Detector, images: Tensor, dynamic: bool) -> str:
 def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, max_det: int) -> onnx.ModelProto:
     """One graph with one output."""
     # Nodes and inner tensors of both graphs are numbered from 0, so the tail's need a prefix.
+    del tail.graph.value_info[:]  # `add_prefix` would rename the inputs and outputs that it lists
     tail = onnx.compose.add_prefix(tail, "decode/", rename_inputs=False, rename_outputs=False)
     joined = onnx.compose.merge_models(body, tail, [(value.name, value.name) for value in tail.graph.input])
     batch, anchors = (dim.dim_value for dim in tail.graph.output[1].type.tensor_type.shape.dim[::2])

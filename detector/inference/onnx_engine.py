@@ -55,9 +55,7 @@ class OnnxEngine:
         if nms not in (None, header.decoding.nms):
             raise UserError(f"{path} holds only one branch of the head. Export it again with --nms {str(nms).lower()}.")
         if max_det and max_det > header.decoding.max_det and not self.raw:
-            log.warning(
-                f"{path} stops at {header.decoding.max_det} detections. Export it with a higher --max-det."
-            )
+            log.warning(f"{path} stops at {header.decoding.max_det} detections. Export it with a higher --max-det.")
             max_det = None
         self.decoding = header.decoding.overridden(nms, max_det)
 

@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import platform
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -67,6 +68,10 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     if native and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
 @functools.cache

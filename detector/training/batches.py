@@ -7,6 +7,7 @@ from detector.config.recipe import Recipe
 from detector.data.augment import Sampler
 from detector.data.cache import ImageCache
 from detector.data.loader import Batch, Request, load_batches
+from detector.data.unlabelled import WithUnlabelled
 from detector.training.distributed import World
 from detector.training.prepare import Setup
 
@@ -28,6 +29,11 @@ def stream_batches(setup: Setup, world: World) -> Iterator[Batch]:
     if workers is None:  # on a CPU, the cores are better spent on the network
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         workers = 0 if world.device.type == "cpu" else min(8, max((os.cpu_count() or 1) // neighbours - 1, 1))
-    cache = ImageCache(split.images, recipe.imgsz_schedule[-1], int(settings.cache * 2**30))
+    side, budget = recipe.imgsz_schedule[-1], int(settings.cache * 2**30)
+    cache = ImageCache(split.images, side, budget)
+    sampler = Sampler(split, cache, settings.seed)
+    if setup.unlabelled is not None:
+        rest = ImageCache(setup.unlabelled, side, budget - cache.pixels.nbytes)
+        sampler = WithUnlabelled(split, cache, settings.seed, rest)
     wanted = requests(recipe, len(setup.progress.history), world.rank, world.size)
-    return load_batches(Sampler(split, cache, settings.seed), wanted, workers, world.device.type == "cuda")
+    return load_batches(sampler, wanted, workers, world.device.type == "cuda")

@@ -24,6 +24,7 @@ class EMA:
         return {name: view for flat, average in self.averages.items() for name, view in flat.views(average).items()}
 
     def model(self) -> Detector:
-        self.ema_model.load_state_dict(self.live.state_dict() | self.state())
+        averages = self.state()  # which may hold auxiliary layers too
+        self.ema_model.load_state_dict({name: averages.get(name, own) for name, own in self.live.state_dict().items()})
         self.ema_model.head.share_boxes()
         return self.ema_model

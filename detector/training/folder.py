@@ -26,7 +26,7 @@ FORMAT, RESUME_FORMAT = 2, 1  # of run.json, and of resume.safetensors
 # These change where a run lies or how fast it goes, and never its result.
 FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export"})
 # These name files, so they are compared by what the files hold.
-BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale"})
+BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale", "teacher", "unlabelled"})
 
 Metrics = dict[str, Any]
 
@@ -41,6 +41,7 @@ class RunRecord:
     data: str  # its fingerprint
     weights: str | None  # the digest of the file that it started from
     processes: int
+    teaching: str | None = None  # the fingerprint of the teacher and of any unlabelled images
     format: int = field(default=FORMAT, compare=False)  # of the file that it was read from
 
     def as_json(self) -> dict[str, Any]:
@@ -79,8 +80,8 @@ class _ProgressHeader(Schema):
 def plain_settings(settings: TrainSettings) -> dict[str, Any]:
     """As JSON values, with paths that hold from any working folder."""
     values = json.loads(json.dumps(dict(settings), default=str))
-    for key in ("data", "weights", "model"):  # a name that is no file is a shipped or a released one
-        if values[key] not in (None, "demo") and os.path.exists(path := os.path.expanduser(values[key])):
+    for key in ("data", "weights", "model", "teacher", "unlabelled"):  # a name that is no file is a shipped one
+        if values[key] not in (None, "demo", "dinov2") and os.path.exists(path := os.path.expanduser(values[key])):
             values[key] = os.path.abspath(path)
     values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
     return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}

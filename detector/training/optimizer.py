@@ -8,7 +8,7 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, dtype, nn
+from torch import Tensor, dtype
 
 from detector.config.recipe import Recipe
 from detector.training.flat import Flat
@@ -58,14 +58,16 @@ def _matrix_shape(weight: Tensor) -> tuple[int, int] | None:
 
 
 class Optimizer:
-    """Takes over the model's trainable parameters. Adam trains `outputs`, the head's last layers."""
+    """Takes over the trainable parameters. Adam trains `outputs`, the head's last layers."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, lr_scales: LrScales, outputs: Set[str], dtype: dtype) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Tensor], recipe: Recipe, lr_scales: LrScales, outputs: Set[str], dtype: dtype
+    ) -> None:
         self.recipe, self.dtype = recipe, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
-        named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        named = {name: weight for name, weight in parameters.items() if weight.requires_grad}
         shapes = {name: shape for name in named if name not in outputs and (shape := _matrix_shape(named[name]))}
         muon_names, self.adam_names = sorted(shapes, key=shapes.__getitem__), [n for n in named if n not in shapes]
-        device = next(model.parameters()).device
+        device = next(iter(parameters.values())).device
         self.weights = Flat({name: named[name] for name in muon_names + self.adam_names}, device)
         self.gradient, self.rates, self.momentum, self.variance = map(torch.zeros_like, [self.weights.values] * 4)
         self.count = self.gradient.new_zeros(())  # of the steps that were taken

@@ -1,5 +1,6 @@
 """Turn settings into a run that is ready to start. Every refusal comes from here, before anything is written."""
 
+import hashlib
 import logging
 import math
 import os
@@ -10,15 +11,21 @@ from detector.config.schema import parse
 from detector.config.settings import TrainSettings
 from detector.data.advice import training_warnings
 from detector.data.dataset import open_for_training
-from detector.data.records import Dataset
+from detector.data.records import Dataset, Images
 from detector.data.resume import open_to_resume
+from detector.data.unlabelled import open_unlabelled
+from detector.distillation.features import Features
+from detector.distillation.teachers import open_teacher, teacher_identity
 from detector.errors import UserError
 from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.summary import warn_of_cost
 from detector.ops.letterbox import check_size
 from detector.runtime.files import file_digest
+from detector.training.distillation import Distillation
+from detector.training.distributed import World
 from detector.training.folder import FREE, Progress, RunFolder, RunRecord, plain_settings
+from detector.training.objective import Objective
 from detector.weights import transfer
 from detector.weights.checkpoint import Checkpoint
 from detector.weights.download import locate_weights
@@ -34,6 +41,18 @@ class Setup:
     dataset: Dataset
     model: Detector
     progress: Progress
+    unlabelled: Images | None = None
+
+    def objective(self, world: World) -> Objective:
+        """With a teacher, this fills the cache of its features."""
+        recipe = self.record.recipe
+        if self.settings.teacher is None:
+            return Objective(self.model, recipe)
+        images = self.dataset.splits["train"].images
+        teacher = open_teacher(self.settings.teacher, recipe.imgsz_schedule[-1])
+        features = Features(teacher, images if self.unlabelled is None else images.joined(self.unlabelled))
+        features.open(world.device)
+        return Distillation(self.model, recipe, features, recipe.batch // world.size, self.settings.seed)
 
 
 def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None = None) -> Setup:
@@ -45,6 +64,7 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
     check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several positions
 
     dataset = dataset or open_for_training(data)
+    unlabelled, teaching = _teaching(settings, dataset)
     backbone = architecture.spec.backbone
     download = bool(backbone and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone))
     model = build(architecture, len(dataset.classes), settings.seed, download, name)
@@ -68,10 +88,12 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
     fitted |= {"imgsz": imgsz, "scale": architecture.scale, "val_every": val_every}
     digest = file_digest(start.source) if start and start.source else None
     settings = settings.model_copy(update=fitted)
-    record = RunRecord(plain_settings(settings), architecture, recipe, dataset.fingerprint(), digest, processes)
+    record = RunRecord(
+        plain_settings(settings), architecture, recipe, dataset.fingerprint(), digest, processes, teaching
+    )
     lr_scales = {key: recipe.loaded_lr for key, _ in model.named_parameters() if key in loaded}
     frozen = [key for key, parameter in model.named_parameters() if not parameter.requires_grad]
-    return Setup(settings, record, dataset, model, Progress({}, [], lr_scales, frozen))
+    return Setup(settings, record, dataset, model, Progress({}, [], lr_scales, frozen), unlabelled)
 
 
 def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dataset: Dataset | None = None) -> Setup:
@@ -84,7 +106,10 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
     if not folder.holds_results():
         return prepare(_restarted(record, given, folder), processes, dataset)
     folder.check_settings(record, given)
-    asked = {key: getattr(given, key) for key in given.model_fields_set & (FREE | {"data", "weights"})}
+    asked = {
+        key: getattr(given, key)
+        for key in given.model_fields_set & (FREE | {"data", "weights", "teacher", "unlabelled"})
+    }
     settings = parse(
         TrainSettings, record.settings | {k: v for k, v in asked.items() if v is not None}, str(folder.path)
     )
@@ -97,11 +122,27 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
         raise folder.refuse_change(f"--data {settings.data} has other images, labels or classes than it started with")
     if not folder.has_progress():
         return prepare(settings, processes, dataset)
+    unlabelled, teaching = _teaching(settings, dataset)
+    if teaching != record.teaching:
+        raise folder.refuse_change("--teacher or --unlabelled does not hold what it started with")
     progress = folder.read_progress()
     model = build(record.architecture, len(dataset.classes), name=str(folder.path))
     for key, parameter in model.named_parameters():
         parameter.requires_grad_(key not in progress.frozen and parameter.requires_grad)
-    return Setup(settings, record, dataset, model, progress)
+    return Setup(settings, record, dataset, model, progress, unlabelled)
+
+
+def _teaching(settings: TrainSettings, dataset: Dataset) -> tuple[Images | None, str | None]:
+    """The unlabelled images, and a fingerprint of them and the teacher."""
+    if settings.teacher is None:
+        if settings.unlabelled is not None:
+            raise UserError("--unlabelled images are learnt from only through a teacher. Add --teacher dinov2.")
+        return None, None
+    teacher = teacher_identity(settings.teacher)
+    if settings.unlabelled is None:
+        return None, teacher
+    images = open_unlabelled(settings.unlabelled, dataset)
+    return images, f"{teacher}/{hashlib.sha256(images.digests.tobytes()).hexdigest()}"
 
 
 def _restarted(record: RunRecord, given: TrainSettings, folder: RunFolder) -> TrainSettings:

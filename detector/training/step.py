@@ -10,33 +10,32 @@ from torch import Tensor
 from detector.config.recipe import Recipe
 from detector.config.settings import Hardware
 from detector.data.loader import Batch
-from detector.loss.candidates import Targets
-from detector.loss.criterion import Criterion, Loss
-from detector.model.detector import Detector
+from detector.loss.criterion import Loss
 from detector.model.head import Output
-from detector.runtime.hardware import fast_dtype, memory_format, network_input, tune_allocator
+from detector.runtime.hardware import autocast, fast_dtype, memory_format, network_input, tune_allocator
 from detector.training.distributed import World
 from detector.training.ema import EMA
 from detector.training.guards import LossScaler, RunningStatistics
+from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
 
 
 class Step:
-    def __init__(self, model: Detector, recipe: Recipe, lr_scales: LrScales, world: World, use: Hardware) -> None:
+    def __init__(self, objective: Objective, recipe: Recipe, lr_scales: LrScales, world: World, use: Hardware) -> None:
         self.recipe, self.world, self.device = recipe, world, world.device
         self.dtype = fast_dtype(self.device) if use.amp else torch.float32
         if self.device.type == "cpu":
             tune_allocator()
         self.layout = memory_format(self.device, training=True, channels_last=use.channels_last)
-        self.model = model.train().to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.criterion = Criterion(recipe, model.levels)
-        self.optimizer = Optimizer(model, recipe, lr_scales, model.parameters_of(Output), self.dtype)
+        self.objective = objective.train().to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
+        model = self.model = objective.model
+        self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, model.parameters_of(Output), self.dtype)
         self.statistics = RunningStatistics(model, recipe.bn_momentum, self.device)
         self.ema = EMA(model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
         self.scaler = LossScaler(self.dtype, self.device)
         self.streak = torch.zeros((), device=self.device)  # of skipped steps, up to now
         self.totals: dict[str, Tensor] = {}  # each loss, summed over the epoch's good steps
-        self.parallel = world.parallel(model)
+        self.parallel = world.parallel(objective)
         self.network: Any = torch.compile(self.parallel, dynamic=False) if use.compile else self.parallel
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
@@ -44,7 +43,8 @@ class Step:
         before, logged = self.statistics.values.clone(), []
         for batch in batches:
             with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():
-                losses = {name: (value / len(batches), weight) for name, (value, weight) in self.losses(batch).items()}
+                whole = self.losses(batch, number)
+                losses = {name: (value / len(batches), weight) for name, (value, weight) in whole.items()}
                 (sum(value * weight for value, weight in losses.values()) * self.scaler.scale).backward()
             logged += [(name, value) for name, (value, _) in losses.items()]
 
@@ -58,11 +58,11 @@ class Step:
             for name, value in logged:
                 self.totals[name] = self.totals.get(name, 0) + value.nan_to_num(0, 0, 0) * taken
 
-    def losses(self, batch: Batch) -> dict[str, Loss]:
+    def losses(self, batch: Batch, number: int) -> dict[str, Loss]:
         images = network_input(batch.images, self.device, self.layout)
-        with torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext():
-            branches = self.network(images)
-        return self.criterion(branches, Targets(batch.boxes, batch.labels, batch.batch_idx), images.shape[2:])  # type: ignore[arg-type]
+        with autocast(self.device, self.dtype):
+            outputs = self.network(images)
+        return self.objective.losses(outputs, batch, number / self.recipe.steps)
 
     def end_epoch(self) -> dict[str, float]:
         """Bring the ranks' BatchNorm statistics together, and hand over the epoch's summed losses."""
@@ -75,5 +75,5 @@ class Step:
         """Live views of all that a resumed run needs, by name, so that the stored form is free of our layout."""
         counters = {"steps": self.optimizer.count, "scale": self.scaler.scale, "streak": self.streak}
         groups = {"model": self.model.state_dict(), "average": self.ema.state(), "counter": counters}
-        groups |= self.optimizer.state()
+        groups |= self.optimizer.state() | {"auxiliary": self.objective.auxiliary.state_dict()}
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}

@@ -35,7 +35,7 @@ class Trainer:
         self.setup, self.folder, self.world = setup, folder, world
         self.settings, self.recipe = setup.settings, setup.record.recipe
         self.history = list(setup.progress.history)
-        self.step = Step(setup.model, self.recipe, setup.progress.lr_scales, world, setup.settings)
+        self.step = Step(setup.objective(world), self.recipe, setup.progress.lr_scales, world, setup.settings)
         if stored := setup.progress.tensors:
             state = self.step.state()
             if any(name not in stored or stored[name].shape != tensor.shape for name, tensor in state.items()):

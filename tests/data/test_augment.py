@@ -38,7 +38,7 @@ def split():
 def test_boxes_follow_their_pixels(split, side):
     sampler, errors = Sampler(split, ImageCache(split.images, 192, 2**24), seed=0), []
     for number in range(300):
-        image, boxes, labels = sampler.sample(number // 10, number % 10, side, EVERYTHING)
+        image, boxes, labels, _ = sampler.sample(number // 10, number % 10, side, EVERYTHING)
         chroma = image.astype(int) - np.median(image, axis=2, keepdims=True)
         for box, label in zip(boxes, labels, strict=True):
             left, top = (box[:2] - 3).clip(0).astype(int)

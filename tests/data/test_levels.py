@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detector import UserError
 from detector.data.dataset import open_dataset
 from detector.data.images import read_image
 from tests.data.writers import BOX, coco, counts, put
@@ -91,5 +90,3 @@ def test_12_bit_colour_is_turned_by_its_exif():
         png[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + png[33:]
     )
     assert np.array_equal(read_image("a.png", levels=(0, 4095)) > 0, np.rot90(bgr, -1) > 0)
-
-

@@ -177,7 +177,8 @@ def test_a_layer_that_cannot_be_exported_is_named_in_one_line(cli, monkeypatch):
 
 def test_the_file_is_lean_and_names_no_path(learnt):
     kinds = [node.op_type for node in onnx.load(learnt.onnx).graph.node]
-    assert kinds.count("GlobalAveragePool") == 2 and not {"Shape", "Slice", "ReduceMean", "Range"} & set(kinds)
+    assert kinds.count("GlobalAveragePool") == 2 and not {"Shape", "ReduceMean", "Range"} & set(kinds)
+    assert "Slice" not in kinds[: kinds.index("TopK")]
     assert str(ROOT).encode() not in learnt.onnx.read_bytes()
 
 

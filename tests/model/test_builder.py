@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from detector.model.postprocess import all_anchors, boxes_and_logits, detections
-from detector.ops.decoding import Decoding
 from detector.model.spec import read_spec
+from detector.ops.decoding import Decoding
 from tests.support import TINY, all_anchors_of, liven, network
 
 

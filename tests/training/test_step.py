@@ -13,6 +13,7 @@ from detector.training import step as step_module
 from detector.training.batches import requests
 from detector.training.distributed import World
 from detector.training.guards import LossScaler
+from detector.training.objective import Objective
 from detector.training.optimizer import Optimizer, orthogonalise
 from detector.training.step import Step
 from tests.support import network
@@ -24,7 +25,11 @@ DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
 def make(device="cpu", attention=None, amp=True, compile=False, **given):
     recipe = fit_recipe(TrainSettings(epochs=10, **given), 100, 64, 32, 1)
     return Step(
-        network(attention=attention), recipe, {}, World(torch.device(device)), Hardware(amp=amp, compile=compile)
+        Objective(network(attention=attention), recipe),
+        recipe,
+        {},
+        World(torch.device(device)),
+        Hardware(amp=amp, compile=compile),
     )
 
 
@@ -53,7 +58,7 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adam():
         for p in ours.parameters()
     ]
     recipe = fit_recipe(TrainSettings(epochs=10, batch=16, lr=0.01), 100, 64, 32, 1)
-    optimizer = Optimizer(ours, recipe, {}, (), torch.float32)
+    optimizer = Optimizer(dict(ours.named_parameters()), recipe, {}, (), torch.float32)
     references = [
         torch.optim.Muon(theirs[0::2], recipe.lr, recipe.weight_decay, recipe.momentum),
         torch.optim.Adam(theirs[1::2], recipe.adam_lr, (0.9, 0.99)),

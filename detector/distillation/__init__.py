@@ -1,0 +1,1 @@
+"""Learning from a teacher's feature maps, which are computed once and cached."""

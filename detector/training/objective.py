@@ -1,0 +1,32 @@
+"""What a step minimises. Another way of training is another objective, with no change to the step or the loop."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from detector.config.recipe import Losses
+from detector.data.loader import Batch
+from detector.loss.candidates import Targets
+from detector.loss.criterion import Criterion, Loss
+from detector.model.detector import Detector
+
+
+class Objective(nn.Module):
+    """The detection losses. `forward` is what runs under autocast, DDP and torch.compile."""
+
+    def __init__(self, model: Detector, settings: Losses) -> None:
+        super().__init__()
+        self.model, self.criterion = model, Criterion(settings, model.levels)
+        self.auxiliary = nn.ModuleDict()  # layers that train with the model, and are no part of its weights
+
+    def forward(self, images: Tensor) -> Any:
+        return self.model(images)
+
+    def losses(self, outputs: Any, batch: Batch, progress: float) -> dict[str, Loss]:
+        """`progress` is the share of the run that is done."""
+        size = batch.images.shape[1], batch.images.shape[2]
+        return self.criterion(outputs, Targets(batch.boxes, batch.labels, batch.batch_idx), size)
+
+    def trained(self) -> dict[str, nn.Parameter]:
+        """Every parameter, by the name that it has in a resume file."""
+        return dict(self.model.named_parameters()) | dict(self.auxiliary.named_parameters("auxiliary"))
