@@ -33,7 +33,7 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
 
 
 def missing_extra(what: str, extra: str) -> UserError:
-    return UserError(f"{what} needs the `{extra}` extra. Install it with `pip install 'detector[{extra}]'`.")
+    return UserError(f"{what} needs the `{extra}` extra. Install it with `pip install '.[{extra}]'` in the checkout.")
 
 
 def check_format(header: object, supported: int, source: object) -> int:

@@ -8,6 +8,7 @@ from statistics import fmean
 import torch
 
 from detector.ablation.executors import estimate_seconds, run_jobs, stored_scores
+from detector.ablation.released import with_released_defaults
 from detector.ablation.report import write_report
 from detector.ablation.results import FORMAT, Failure, Report, VariantResult
 from detector.ablation.statistics import Comparison, compare
@@ -17,6 +18,7 @@ from detector.data.dataset import open_for_training
 from detector.deploy.export import export
 from detector.deploy.latency import measure_latency
 from detector.errors import UserError, check_format
+from detector.inference.onnx_engine import OnnxEngine
 from detector.model.summary import Summary, summarise
 from detector.runtime.files import read_json, sole_writer
 from detector.runtime.hardware import choose_device
@@ -31,6 +33,7 @@ def ablate(settings: AblateSettings) -> Report:
         raise UserError(f"{out} holds a training run. Give the study another --out.")
     if (earlier := out / "report.json").exists():
         check_format(read_json(earlier, "The report"), FORMAT, earlier)
+    settings = with_released_defaults(settings, out)
     devices = _devices(str(settings.device))
     # Runs are keyed by the kind of device, so that a study may resume on fewer GPUs, or on others.
     settings = settings.model_copy(update={"device": torch.device(devices[0]).type})
@@ -84,10 +87,18 @@ def _latencies(jobs: dict[str, list[Job]], size: tuple[int, int], failures: list
         if finished := next((job.folder.last for job in own if stored_scores(job)), None):
             try:
                 file = finished.with_suffix(".onnx")
-                files[name] = file if file.exists() else export(ExportSettings(weights=finished)).file
+                files[name] = file if _opens(file) else export(ExportSettings(weights=finished)).file
             except Exception as error:  # a user's layer may not export, and its accuracy is still worth having
                 failures.append(Failure(name, None, str(error)))
     return dict(zip(files, measure_latency(list(files.values()), size, rounds=50), strict=True))
+
+
+def _opens(file: Path) -> bool:
+    """A damaged export is made again."""
+    try:
+        return file.exists() and bool(OnnxEngine(file, "cpu"))
+    except UserError:
+        return False
 
 
 def _results(

@@ -20,7 +20,8 @@ from detector.data.augment import Sampler
 from detector.data.cache import ImageCache
 from detector.data.loader import make_batch
 from detector.data.records import Dataset
-from detector.errors import check_format
+from detector.errors import UserError, check_format
+from detector.evaluation.scores import FIGURES
 from detector.evaluation.validation import score_weights
 from detector.runtime.files import read_json, write_json
 from detector.training.batches import requests
@@ -42,12 +43,16 @@ def stored_scores(job: Job) -> dict[str, float] | None:
         return None
     result = read_json(path, "The run's result")
     check_format(result, FORMAT, path)
+    if not all(isinstance(result.get(key), int | float) for key in FIGURES):
+        raise UserError(f"{path} is damaged. Remove it, and the run is scored again.")
     return result
 
 
 def train_and_score(settings: TrainSettings, dataset: Dataset) -> None:
     run = train(settings, dataset)
-    scores = score_weights(run.last, dataset.splits["val"], dataset.classes, str(settings.device))
+    scores = score_weights(
+        run.last, dataset.splits["val"], dataset.classes, str(settings.device), None, settings.max_det
+    )
     write_json(run.out / "result.json", {"format": FORMAT} | scores.figures())
 
 

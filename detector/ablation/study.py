@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from detector import __version__
+from detector.ablation.released import find_released
 from detector.config.schema import Schema, parse
 from detector.config.settings import AblateSettings, TrainSettings, as_list
 from detector.config.yaml_files import read_yaml
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
 from detector.model.spec import change_attention, read_spec
-from detector.runtime.files import file_digest, find_config, read_json
+from detector.runtime.files import file_digest, find_config
 from detector.training.folder import BY_CONTENT, FREE, RunFolder
 from detector.training.prepare import Setup, prepare
 
@@ -72,19 +73,11 @@ def plan(name: str, setup: Setup, seeds: int, out: Path) -> list[Job]:
     plugins = [file_digest(Path(path).expanduser()) for path in as_list(setup.settings.plugin)]
     stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:40] or "variant"
 
-    def folder_of(record: dict[str, Any], version: str) -> Path:
-        settings = {key: value for key, value in record["settings"].items() if key not in FREE | BY_CONTENT}
-        settings |= {"seed": 0, "device": setup.settings.device}
-        key = json.dumps([name, record | {"settings": settings}, plugins, version])
-        return out / "runs" / f"{stem}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
-
-    folder = folder_of(setup.record.as_json(), __version__)
-    # The first release hashed the record in its own format. Its runs serve if they are this variant's in all else.
-    for path in sorted(out.glob(f"runs/{stem}-*/seed*/run.json")):
-        earlier = RunFolder(path.parent).read_record()
-        named = folder_of(read_json(path, "The run's record"), "0.1.0") == path.parents[1]
-        if named and earlier and earlier.gives_the_same_as(setup.record):
-            folder = path.parents[1]
+    record = setup.record.as_json()
+    settings = {key: value for key, value in record["settings"].items() if key not in FREE | BY_CONTENT}
+    key = json.dumps([name, record | {"settings": settings | {"seed": 0}}, plugins, __version__])
+    folder = out / "runs" / f"{stem}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    folder = find_released(name, stem, setup, plugins, out) or folder
     return [
         Job(name, seed, setup.settings.model_copy(update={"seed": seed, "out": folder / f"seed{seed}"}))
         for seed in range(seeds)

@@ -40,6 +40,8 @@ def teacher_identity(name: str | Path) -> str:
     """What a run stores, so that it never resumes under another teacher."""
     if str(name) == DINOV2:
         return DINOV2
+    if not Path(name).suffix:
+        raise UserError(f"--teacher {name} is neither `{DINOV2}` nor a weights file.")
     open_weights(name)
     return file_digest(locate_weights(name))
 

@@ -47,7 +47,10 @@ class Scores:
     ar_max_det: float | None = None  # recall with that many; `ar100` stays at 100
 
     def figures(self) -> dict[str, float]:
-        return {field.name: getattr(self, field.name) for field in fields(self)[:12]}
+        return {name: getattr(self, name) for name in FIGURES}
+
+
+FIGURES = [field.name for field in fields(Scores)[:12]]  # COCO's twelve
 
 
 class Tables(NamedTuple):

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 import torch
 from torch import Tensor, nn
 
-from detector.errors import UserError, some
+from detector.errors import UserError, missing_extra, some
 
 
 class TimmBackbone(nn.Module):
@@ -19,7 +19,7 @@ class TimmBackbone(nn.Module):
         try:
             import timm
         except ImportError:
-            raise UserError(f"the backbone '{name}' needs timm. Install it with `pip install timm`.") from None
+            raise missing_extra(f"the backbone '{name}'", "timm") from None
         # Only names in timm's own table, so that a weights file cannot point it at a hub or a folder.
         if ":" in name or "/" in name or not timm.is_model(name):
             nearest = get_close_matches(name.partition(".")[0], timm.list_models())

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from detector.config.recipe import Recipe
+from detector.config.recipe import Losses, Recipe
 
 _RENAMED = {
     "iterations": "muon_iterations", "decay": "cooldown", "norm_momentum": "bn_momentum",
@@ -13,7 +13,7 @@ RELEASED = {
     "progressive_start": 0.6, "cooldown": 0.6, "adam_betas": [0.9, 0.99], "box_gain": 7.5, "class_gain": 2.0,
     "l1_gain": 1.5, "one2one_weight": 0.5, "tal_alpha": 0.5, "tal_beta": 2.0, "tal_topk": 10, "one2one_topk": 7,
     "dfl_gain": 1.5, "nms": False, "max_det": None, "channels_last": None,
-    "teacher": None, "unlabelled": None, "teacher_gain": 0.0,
+    "teacher": None, "unlabelled": None, "teacher_gain": Losses().teacher_gain,
 }  # fmt: skip
 
 

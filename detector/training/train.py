@@ -24,6 +24,8 @@ from detector.training.trainer import Trainer, best_row
 
 log = logging.getLogger(__name__)
 
+FEW_IMAGES = 10_000
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -61,6 +63,7 @@ def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
             setup = prepare_resumed(settings, named, world.size, dataset)
         else:
             setup = prepare(settings, world.size, dataset)
+            _suggest_a_start(setup)
         if len(set(world.gather((len(setup.progress.history), setup.record.data)))) > 1:
             raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
         folder = world.on_main(lambda: _begin(setup, named, locked, held))
@@ -68,6 +71,16 @@ def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
             trainer = Trainer(setup, folder, world)
             trainer.run()
             return world.on_main(lambda: _finish(trainer))
+
+
+def _suggest_a_start(setup: Setup) -> None:
+    settings, images = setup.settings, len(setup.dataset.splits["train"])
+    from_scratch = not (setup.progress.lr_scales or settings.teacher)
+    if from_scratch and images < FEW_IMAGES and not str(settings.data).startswith("demo"):
+        log.info(
+            f"This run starts from scratch. On {images:,} images, `--weights yolo26n.pt` (AGPL-3.0) or "
+            "`--teacher dinov2` (Apache 2.0) should do far better. Each downloads its weights once."
+        )
 
 
 def _hold(folder: RunFolder, resume: bool, held: ExitStack) -> bool:

@@ -27,7 +27,7 @@ from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, r
         ("train --data DATA --scale xl", ["unknown scale"]),
         ("train --data DATA --attention p3", ["NODE=TYPE"]),
         ("train --data DATA --device tpu", ["Did you mean 'cpu'"]),
-        ("train --data DATA --device 99", ["CUDA GPUs"]),
+        ("train --data DATA --device 99", ["CUDA"]),
         ("train --data DATA --patience 2 --val-every 0", ["--patience"]),
         ("train --data DATA --resume", ["--out"]),
         ("train --data DATA --plugin nowhere.py", ["does not exist"]),

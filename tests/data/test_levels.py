@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import detector
 from detector.data.dataset import open_dataset
 from detector.data.images import read_image
 from tests.data.writers import BOX, coco, counts, put
+from tests.support import ROOT
 
 
 def scene(background, target, dtype=np.uint16):
@@ -90,3 +92,12 @@ def test_12_bit_colour_is_turned_by_its_exif():
         png[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + png[33:]
     )
     assert np.array_equal(read_image("a.png", levels=(0, 4095)) > 0, np.rot90(bgr, -1) > 0)
+
+
+def test_the_weights_and_their_export_repeat_the_rule():
+    opened([scene(7700, 7900), scene(7800, 8100)])
+    trained_on = read_image("set/train/0.tif", levels=(7700, 8100))
+    run = detector.train(data="set", model=ROOT / "tests/stored/1/model.yaml", imgsz=64, epochs=1, device="cpu")
+    for weights in (run.best, run.onnx):
+        from_file, wanted = detector.load(weights).predict(["set/train/0.tif", trained_on], conf=0, batch=1)
+        assert from_file.detections == wanted.detections

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from detector import RunError, UserError
+from detector.config.recipe import Augmentation
 from detector.data import loader, records, workers
-from detector.data.augment import Augmentation, Sampler
+from detector.data.augment import Sampler
 from detector.data.cache import ImageCache
 from detector.data.dataset import open_dataset
 from detector.data.loader import Request, load_batches

@@ -7,9 +7,10 @@ import torch
 import detector
 from detector.config.settings import TrainSettings
 from detector.model.attention import KINDS
+from detector.ops.categories import Category
 from detector.training.prepare import prepare
-from detector.weights.checkpoint import load_checkpoint
-from tests.support import ANNOTATIONS, QUICK, all_anchors_of, edit_json, flags
+from detector.weights.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, flags, liven, network
 
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 
@@ -115,4 +116,58 @@ def test_timm_mistakes(cli, few, monkeypatch):
     Path("typo.yaml").write_text("base: resnet18\nbackbone: {timm: resnet188}")
     assert cli("info", "--model", "typo.yaml").refused("resnet18")
     monkeypatch.setitem(sys.modules, "timm", None)
-    assert cli("info", "--model", "resnet18").refused("pip install timm")
+    assert cli("info", "--model", "resnet18").refused("`timm` extra", "pip install")
+
+
+def test_three_of_80_classes_score_as_they_did(few):
+    names = [f"class {number}" for number in range(80)]
+    names[70], names[5], names[33] = "circle", "square", "triangle"
+    model, images = liven(network(classes=80)), torch.rand(2, 3, 64, 64)
+    classes = [Category(*pair) for pair in enumerate(names)]
+    save_checkpoint(Path("w.safetensors"), Checkpoint(model.architecture, classes, 64, model.state_dict()))
+    narrowed = prepare(TrainSettings(data=few, weights="w.safetensors")).model.eval()
+    torch.testing.assert_close(
+        all_anchors_of(narrowed, images), all_anchors_of(model, images)[..., [0, 1, 2, 3, 74, 9, 37]]
+    )
+
+
+def test_a_new_level_leaves_the_others_their_towers(learnt, few):
+    nodes = (
+        "{out3_up: {type: upsample, after: out3}, out2: {type: c3k2, from: [out3_up, p2], channels: 64, after: out3_up}"
+    )
+    Path("p2.yaml").write_text(
+        f"base: {TINY}\nnodes: {nodes}, out3_down: {{from: out3}}}}\nhead: {{from: [out2, out3, out4, out5]}}"
+    )
+    model, images = (
+        prepare(TrainSettings(data=few, weights=learnt.weights, model="p2.yaml")).model,
+        torch.rand(1, 3, 64, 64),
+    )
+    wanted = all_anchors_of(load_checkpoint(learnt.weights).model(), images)
+    torch.testing.assert_close(all_anchors_of(model.eval(), images)[:, 16 * 16 :], wanted)
+
+
+@pytest.mark.parametrize(
+    ("attention", "gated"),
+    [
+        ({"p3": {"type": "se", "reduction": 16, "at": "after"}}, []),
+        ({"p5": {"type": "c2psa", "repeats": 2, "heads": 1, "dropout": 0.1}}, []),
+        ({"p5": {"type": "c2psa", "repeats": 2, "heads": 2}}, ["p5"]),
+    ],
+)
+def test_attention_is_compared_by_its_resolved_settings(learnt, few, attention, gated):
+    assert (
+        prepare(TrainSettings(data=few, weights=learnt.weights, attention=attention)).model.architecture.gated == gated
+    )
+
+
+def test_any_timm_backbone_is_narrowed_and_keeps_sppf(cli):
+    nodes = {
+        node["name"]: node for node in cli("info", "--model", "timm/resnet50", "--imgsz", 64, "--json").json["nodes"]
+    }
+    assert (nodes["down5"]["channels"], nodes["p5"]["type"], nodes["p5"]["channels"]) == (2048, "sppf", 256)
+    assert cli("info", "--model", "timm/maxvit_pico_rw_256").refused("one input size")
+
+
+def test_only_a_start_from_scratch_is_told_of_better_ones(cli, learnt, few):
+    assert "--teacher dinov2" in cli("train", *flags(data=few, **QUICK | {"epochs": 1})).err
+    assert "--teacher" not in cli("train", *flags(data=few, weights=learnt.weights, **TUNE | {"epochs": 1})).err

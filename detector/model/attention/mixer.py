@@ -28,6 +28,11 @@ class Mixer(Attention):
         self.feed = nn.Sequential(Conv(channels, 2 * channels), Conv(2 * channels, channels, activate=False))
         self.dropout = nn.Dropout(dropout)
 
+    @property
+    def layout(self) -> torch.memory_format:
+        """That of the network. A 1x1 kernel is dense in both, so only its strides tell."""
+        return torch.channels_last if self.project.conv.weight.stride(3) > 1 else torch.contiguous_format
+
     @abstractmethod
     def embed(self, x: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, as tokens."""
@@ -51,7 +56,7 @@ class Mixer(Attention):
 
     def as_map(self, tokens: Tensor, shape: Shape) -> Tensor:
         x = tokens.transpose(2, 3).reshape(-1, self.heads * self.value_width, *shape)
-        return x if torch.compiler.is_exporting() else x.contiguous(memory_format=torch.channels_last)
+        return x if torch.compiler.is_exporting() else x.contiguous(memory_format=self.layout)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         """Softmax attention. `mask` is true for the keys that a query may see."""
