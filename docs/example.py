@@ -27,7 +27,7 @@ top, left = (input_height - new_height) // 2, (input_width - new_width) // 2
 canvas = np.full((input_height, input_width, 3), 114, np.uint8)
 canvas[top : top + new_height, left : left + new_width] = cv2.resize(image, (new_width, new_height))
 
-# The input is RGB in 0 to 1, channels first. Each output row is x0, y0, x1, y1, score, class; no NMS is needed.
+# The input is RGB in 0 to 1, channels first. Each output row is x0, y0, x1, y1, score, class, with no duplicates.
 images = cv2.dnn.blobFromImage(canvas, 1 / 255, swapRB=True)
 rows = session.run(["output0"], {"images": images})[0][0]
 rows = rows[rows[:, 4] >= CONFIDENCE]
