@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,peer,timm]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,peer,timm,supervision,tensorboard,mlflow,wandb,slurm]"
 	touch $@
 
 # Each demo gets a folder of its own, so that a second one overwrites nothing.

@@ -4,9 +4,12 @@ from .deploy.export import Exported as Exported
 from .deploy.verify import Difference as Difference
 from .errors import RunError as RunError, UserError as UserError
 from .evaluation.scores import ClassScores as ClassScores, Scores as Scores
-from .inference.predictor import Detection as Detection, Prediction as Prediction, Predictor as Predictor
+from .inference.predictor import Predictor as Predictor
+from .inference.results import Detection as Detection, Prediction as Prediction
 from .model.attention import register_attention as register_attention
 from .model.attention.base import Attention as Attention, Explanation as Explanation
+from .loss.iou import register_box_loss as register_box_loss
+from .model.user_blocks import register_block as register_block
 from .ops.categories import Category as Category
 from .training.train import Trained as Trained
 

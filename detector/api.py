@@ -20,6 +20,8 @@ from detector.config.settings import (
     as_list,
     resolve,
 )
+from detector.runtime.plugins import load_plugins
+from detector.runtime.console import showing_messages_by_default
 from detector.runtime.memory import reporting_out_of_memory
 
 if TYPE_CHECKING:
@@ -43,7 +45,8 @@ def _one_at_a_time() -> Iterator[None]:
         log.warning("Waiting for another thread's training, study or export. Use processes to run them side by side.")
         _TORCH_STATE.acquire()
     try:
-        yield
+        with showing_messages_by_default():
+            yield
     finally:
         _TORCH_STATE.release()
 
@@ -51,9 +54,7 @@ def _one_at_a_time() -> Iterator[None]:
 def settle(schema: type[S], given: Mapping[str, Any]) -> S:
     """Validate a call's settings, and run the plugins that they name."""
     settings = resolve(schema, given)
-    if isinstance(settings, Settings) and settings.plugin:  # the table of kinds imports torch
-        from detector.model.attention import load_plugins
-
+    if isinstance(settings, Settings):
         load_plugins(as_list(settings.plugin))
     return settings
 
@@ -120,6 +121,8 @@ def load(
     device: str | int = "auto",
     nms: bool | None = None,
     max_det: int | None = None,
+    rect: bool | None = None,
+    reduce_jpeg: bool | None = None,
     plugin: Sequence[str | Path] | str | Path = (),
 ) -> "Predictor":
     """Open weights for prediction.
@@ -130,10 +133,12 @@ def load(
         device: auto, cpu, mps, cuda, or a GPU's number.
         nms: Whether to use NMS, or the NMS-free head. The default is the choice stored with the weights.
         max_det: The most detections an image. The default is stored with the weights.
+        rect: Whether to pad images only to the stride, and not to a square. The default is stored with the weights.
+        reduce_jpeg: Whether to decode large JPEGs at a reduced size. The default is stored with the weights.
         plugin: Python files that register the kinds of attention that the weights use.
     """
-    from detector.inference.predictor import open_predictor
+    from detector.inference.predictor import Predictor, open_pipeline
 
     given = {"weights": weights, "imgsz": imgsz, "device": device, "nms": nms, "max_det": max_det, "plugin": plugin}
-    settings = settle(PredictSettings, given | {"source": []})
-    return open_predictor(settings.weights, settings.imgsz, settings.device, settings.nms, settings.max_det)
+    settings = settle(PredictSettings, given | {"rect": rect, "reduce_jpeg": reduce_jpeg, "source": []})
+    return Predictor(open_pipeline(settings.weights, settings))

@@ -9,7 +9,7 @@ import threading
 from detector.ablation.executors import train_and_score
 from detector.config.settings import TrainSettings, as_list
 from detector.data.dataset import open_for_training
-from detector.model.attention import load_plugins
+from detector.runtime.plugins import load_plugins
 
 
 def _end_with_study() -> None:

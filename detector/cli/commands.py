@@ -47,7 +47,7 @@ def _showing(work: str, view: Callable[[Any], views.View]) -> Callable[[Any, Out
 
 def predict(settings: s.PredictSettings, output: Output) -> int:
     from detector.inference.predict import json_line, predict
-    from detector.inference.predictor import Prediction
+    from detector.inference.results import Prediction
 
     def show(prediction: Prediction) -> None:
         if output.as_json:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from detector.data.check import Checked
     from detector.deploy.export import Exported
     from detector.evaluation.scores import Scores
-    from detector.inference.predictor import Prediction
+    from detector.inference.results import Prediction
     from detector.model.summary import Summary
     from detector.training.train import Trained
 
@@ -32,22 +32,33 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return table
 
 
-def _points(fraction: float) -> str:
-    return "-" if fraction < 0 else f"{100 * fraction:.1f}"
+def _points(fraction: float | None) -> str:
+    return "-" if fraction is None or fraction < 0 else f"{100 * fraction:.1f}"
 
 
 def scores(result: "Scores") -> View:
     figures = [_points(value) for value in result.figures().values()]
     per_class = [
-        (row.name, row.boxes, *map(_points, (row.ap, row.ap50, row.ap75, row.ar100))) for row in result.per_class
+        (row.name, row.boxes, *map(_points, (row.ap, row.ap50, row.ap75, row.ar100, row.precision, row.recall, row.f1)))
+        for row in result.per_class
     ]
     view: View = [
-        _table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100"], per_class),
+        _table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100", "precision", "recall", "F1"], per_class),
         _table(["mAP50-95", "mAP50", "mAP75", "small", "medium", "large"], [figures[:6]]),
         _table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
     ]
     if result.ar_max_det is not None and result.max_det != 100:
         view.append(f"With --max-det {result.max_det}, AR is {_points(result.ar_max_det)}.")
+    if result.conf is not None and result.for_recall:
+        rows = [
+            (_points(row["recall"]), conf_text(row["conf"]) if row["conf"] else "out of reach", _points(row["precision"]))
+            for row in result.for_recall
+        ]
+        view.append(_table(["for recall", "--conf", "precision"], rows))
+        view.append(
+            f"At --conf {conf_text(result.conf)} and IoU 0.5: precision {_points(result.precision)}, "
+            f"recall {_points(result.recall)}, F1 {_points(result.f1)}."
+        )
     if result.best_conf is not None:
         view.append(f"The best F1 is {result.best_f1:.3f}, at --conf {conf_text(result.best_conf)}.")
     return view
@@ -82,7 +93,7 @@ def exported(result: "Exported") -> View:
 def summary(result: "Summary") -> View:
     rows = []
     for node in result.nodes:
-        attention = f"{node.attention} (inner)" if node.at == "inner" else node.attention or ""
+        attention = f"{node.attention} ({node.at})" if "inner" in (node.at or "") else node.attention or ""
         rows.append((node.name, node.type, node.stride, node.channels, attention, node.tokens, node.pairs or ""))
     return [
         _table(["node", "type", "stride", "channels", "attention", "tokens", "pairs"], rows),

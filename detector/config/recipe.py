@@ -47,7 +47,8 @@ class Optimization(Schema):
 class Losses(Schema):
     # The box gains, alpha and both top-k are YOLO26's. A short run learns classes last, so they count four times as
     # much as there in the loss, and IoU counts less (2, not 6) in the choice of anchors.
-    box_gain: NonNegativeFloat = Field(default=7.5, description="weight of the CIoU loss")
+    box_gain: NonNegativeFloat = Field(default=7.5, description="weight of the box loss")
+    box_loss: str = Field(default="ciou", description="that loss: ciou, or one that a plugin registers")
     class_gain: NonNegativeFloat = Field(default=2.0, description="weight of the class loss")
     l1_gain: NonNegativeFloat = Field(default=1.5, description="weight of the L1 loss on a box's sides")
     dfl_gain: NonNegativeFloat = Field(default=1.5, description="weight of the DFL loss, in a head with bins")
@@ -69,6 +70,12 @@ class Augmentation(Schema):
     saturation: Fraction = Field(default=0.5, description="saturation is scaled by 1 plus or minus up to this")
     brightness: Fraction = Field(default=0.3, description="brightness is scaled by 1 plus or minus up to this")
     flip: Fraction = Field(default=0.5, description="chance of a left-right flip")
+    flipud: Fraction = Field(default=0.0, description="chance of an up-down flip, for pictures taken from above")
+    rotate90: Fraction = Field(default=0.0, description="chance of a quarter turn, either way")
+    # Grey padding costs as much as the image does, and teaches nothing.
+    rect: bool = Field(default=True, description="keep the images' own shape without mosaic, and in prediction")
+    # A memory that has met only one frame rate learns that rate's speeds.
+    frame_step: TopK = Field(default=2, description="largest step between the frames of a training clip")
 
 
 class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
@@ -91,6 +98,7 @@ class Recipe(Hyperparameters):
     steps_per_epoch: PositiveInt  # of the optimiser
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
+    clip_frames: PositiveInt = 1  # of each training clip, for a model with a frame memory
 
     @property
     def steps(self) -> int:
@@ -108,13 +116,17 @@ class Recipe(Hyperparameters):
         return min(1.0, rising, (self.steps - step) / max(self.cooldown * self.steps, 1e-9))
 
 
-def fit_recipe(given: Hyperparameters, images: int, imgsz: int, stride: int, world: int) -> Recipe:
-    epochs, seen = given.epochs, images * given.epochs
+def fit_recipe(
+    given: Hyperparameters, images: int, imgsz: int, stride: int, world: int, fits: int = 16, clip_frames: int = 1
+) -> Recipe:
+    """`fits` is the most images that one process should take at once."""
+    epochs, seen, unit = given.epochs, images * given.epochs, world * clip_frames
     # A short run needs many small steps; a long one does better with fewer, steadier ones.
-    ideal = min(max(2 ** round(math.log2(seen / 100) / 2), 4), 64)
-    batch = given.batch or math.ceil(min(ideal, 16 * world, images) / world) * world
-    if batch % world:
-        raise UserError(f"--batch {batch} is shared by {world} processes. Use {math.ceil(batch / world) * world}.")
+    ideal = min(max(2 ** round(math.log2(seen / 100) / 2), 4, 2 * clip_frames), 64)
+    batch = given.batch or math.ceil(min(ideal, fits * world, images) / unit) * unit
+    if batch % unit:
+        shared = f"is shared by {world} processes" if batch % world else f"is cut into clips of {clip_frames} frames"
+        raise UserError(f"--batch {batch} {shared}. Use {math.ceil(batch / unit) * unit}.")
     accumulate = given.accumulate or (max(min(ideal, images) // batch, 1) if seen > 200_000 else 1)
     steps_per_epoch = math.ceil(images / (batch * accumulate))
     steps = epochs * steps_per_epoch
@@ -130,10 +142,10 @@ def fit_recipe(given: Hyperparameters, images: int, imgsz: int, stride: int, wor
         "bn_momentum": 0.1 if steps < 5000 else 0.03,  # the statistics must keep up with fast-changing weights
         "ema_steps": min(max(0.03 * steps, 1), 10_000),
         "imgsz_schedule": [_side(epoch / epochs, start, imgsz, stride) for epoch in range(epochs)],
-        "mosaic_epochs": epochs - round(mosaic_off * epochs),
+        "mosaic_epochs": epochs - round(mosaic_off * epochs), "clip_frames": clip_frames,
     }  # fmt: skip
     chosen = {key: value for key, value in given if key in Hyperparameters.model_fields and value is not None}
-    return Recipe.model_validate(fitted | chosen)
+    return Recipe.model_validate(fitted | chosen | {"rect": given.rect and not given.rotate90})  # a turn needs a square
 
 
 def _side(progress: float, start: float, imgsz: int, stride: int) -> int:

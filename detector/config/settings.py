@@ -37,21 +37,26 @@ def _changes(value: object) -> object:
     return value
 
 
+DEMOS = "demo", "demo-context", "demo-context-near", "demo-video"  # generated data, each with a config of its name
+
 Location = str | Path
 MaxDet = Annotated[int, Field(gt=0, le=100_000)]
 Side = Annotated[int, Field(gt=0, le=16384)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
+Tile = Annotated[int, Field(ge=32, le=16384)]
+TileOrOff = Tile | Annotated[int, Field(ge=0, le=0)]
 Names = Annotated[Sequence[str], BeforeValidator(_listed)]
+Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)]
 AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], BeforeValidator(_changes)]
 
-_DATA = "a data set's folder, a data YAML, one annotation file, or `demo`"
+_DATA = "a data set's folder, a data YAML, one annotation file, or demo, demo-context or demo-video"
 _DEVICE = "auto, cpu, mps, cuda, or a GPU's number"
 _SIZE = "one side, or a height and a width (default: the size stored with the weights)"
 
 
 class Settings(Schema):
-    plugin: Locations = Field(default=(), description="Python files that register your own kinds of attention")
+    plugin: Locations = Field(default=(), description="Python files that register your own attention, blocks or losses")
 
 
 class DecodingSettings(Schema):
@@ -59,10 +64,19 @@ class DecodingSettings(Schema):
     max_det: MaxDet | None = Field(default=None, description="most detections an image (default: as the weights say)")
 
 
+class PredictorSettings(DecodingSettings):
+    rect: bool | None = Field(default=None, description="pad to the stride, not to a square (default: the weights')")
+    reduce_jpeg: bool | None = Field(default=None, description="decode large JPEGs smaller (default: the weights')")
+    tile: TileOrOff | None = Field(default=None, description="tiles' side; 0 for none (default: the weights')")
+    imgsz: Size = Field(default=None, description=_SIZE)
+    batch: PositiveInt = Field(default=8, description="images a batch")
+    device: str | int = Field(default="auto", description=_DEVICE)
+
+
 class ModelSettings(Settings):
     model: Location | None = Field(default=None, description="a model YAML or a shipped name (default: default)")
     scale: str | None = Field(default=None, description="n, s, m, l or x (default: the weights' own, or n)")
-    attention: AttentionChanges = Field(default={}, description="changes such as p4=window or p3=none")
+    attention: AttentionChanges = Field(default={}, description="changes such as p4=window, p3=none or p5=c2psa+cbam")
     weights: Location | None = Field(default=None, description="our .safetensors or an Ultralytics .pt")
 
 
@@ -77,7 +91,7 @@ class Hardware(Schema):
     amp: bool = Field(default=True, description="mixed precision, where the hardware has it natively")
     compile: bool = Field(default=False, description="compile the network with torch.compile")
     channels_last: bool | None = Field(default=None, description="the layout of the maps (default: by platform)")
-    workers: NonNegativeInt | None = Field(default=None, description="loader workers (default: 0 on CPU, up to 8)")
+    workers: NonNegativeInt | None = Field(default=None, description="loader workers (default: 0 on CPU, up to 16)")
     cache: float = Field(default=2.0, ge=0, description="GiB of memory for decoded images")
 
 
@@ -91,6 +105,8 @@ class RunSettings(Hardware, Hyperparameters, Settings):
     unlabelled: Location | None = Field(default=None, description="a folder of more images, for the teacher alone")
     nms: bool = Field(default=True, description="whether the weights predict with NMS, or with the NMS-free head")
     max_det: MaxDet | None = Field(default=None, description="most detections an image (default: 300; COCO scores 100)")
+    tile: Tile | None = Field(default=None, description="work on overlapping tiles of this many source pixels")
+    reduce_jpeg: bool = Field(default=True, description="decode large JPEGs at a reduced size, in prediction too")
     freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
 
     def require_data(self) -> str:
@@ -107,6 +123,7 @@ class TrainSettings(ModelSettings, RunSettings):
     resume: bool = Field(default=False, description="continue the run in --out")
     val_every: NonNegativeInt | None = Field(default=None, description="epochs between validations; 0 for never")
     patience: NonNegativeInt = Field(default=0, description="stop after this many epochs with no better mAP; 0: never")
+    logger: Loggers = Field(default=(), description="any of tensorboard, mlflow and wandb")
     export: bool | None = Field(default=None, description="end with best.onnx (default: yes, unless --val-every 0)")
 
 
@@ -121,30 +138,27 @@ class AblateSettings(RunSettings):
     device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
 
 
-class ValSettings(DecodingSettings, Settings):
+class ValSettings(PredictorSettings, Settings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
     data: Location = Field(description=_DATA)
     weights: Location | None = Field(default=None, description="our .safetensors or .onnx, or an Ultralytics .pt")
-    predictions: Location | None = Field(default=None, description="a COCO results list, in place of --weights")
+    predictions: Location | None = Field(default=None, description="a COCO results list or our JSON lines, to score")
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
-    imgsz: Size = Field(default=None, description=_SIZE)
-    batch: PositiveInt = Field(default=8, description="images a batch")
-    device: str | int = Field(default="auto", description=_DEVICE)
+    conf: Fraction | None = Field(default=None, description="where to take precision and recall (default: the best F1)")
     save_predictions: Location | None = Field(default=None, description="write a COCO results list here")
-    out: Location | None = Field(default=None, description="a folder for the scores, curves and confusion matrix")
+    out: Location | None = Field(default=None, description="a folder for the scores, plots and errors.html")
 
 
-class PredictSettings(DecodingSettings, Settings):
-    """Detect objects in images, video or a camera's frames."""
+class PredictSettings(PredictorSettings, Settings):
+    """Detect objects in images, video, a camera's frames or a stream."""
 
     weights: Location = Field(description="our .safetensors or .onnx, or an Ultralytics .pt")
-    source: Locations = Field(description="images, videos, folders, patterns, or a camera's number")
+    source: Locations = Field(description="images, videos, folders, patterns, a camera's number or a stream's URL")
     conf: Fraction = Field(default=0.25, description="lowest score to keep")
-    imgsz: Size = Field(default=None, description=_SIZE)
-    batch: PositiveInt = Field(default=8, description="images a batch")
-    device: str | int = Field(default="auto", description=_DEVICE)
+    classes: Names | None = Field(default=None, description="the names of the only classes to keep")
     out: Location | None = Field(default=None, description="where to write (default: runs/predict, runs/predict2, ...)")
+    format: Literal["jsonl", "coco", "yolo"] = Field(default="jsonl", description="coco and yolo also write a data set")
     draw: bool = Field(default=True, description="write annotated images and video")
     attention_maps: bool = Field(default=False, description="also draw what each attention block looks at")
     detection: NonNegativeInt = Field(default=0, description="the detection that the maps explain, best first")
@@ -161,6 +175,8 @@ class ExportSettings(DecodingSettings, Settings):
     precision: Literal["fp32", "fp16", "int8"] = Field(default="fp32", description="fp32, fp16 or int8")
     data: Location | None = Field(default=None, description="data to calibrate int8 on, and to score before and after")
     raw: bool = Field(default=False, description="leave the top-k out, for runtimes that lack it")
+    uint8: bool = Field(default=False, description="take uint8 [batch, height, width, 3], and scale it in the graph")
+    symmetric: bool = Field(default=False, description="int8 with signed, symmetric activations, as TensorRT wants")
 
 
 class CheckSettings(Schema):
@@ -175,7 +191,7 @@ class CheckSettings(Schema):
 def resolve(schema: type[S], given: Mapping[str, Any]) -> S:
     """Validate flags or keywords, laid over the `config` file that they name."""
     stored: dict[str, Any] = {}
-    config = given.get("config") or ("demo" if given.get("data") == "demo" else None)
+    config = given.get("config") or (given.get("data") if given.get("data") in DEMOS else None)
     if config is not None and "config" in schema.model_fields:
         path = find_config(str(config), "train")
         written = read_yaml(path)

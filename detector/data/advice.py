@@ -69,9 +69,9 @@ def _judge_sizes(split: Split, imgsz: int, stride: int, findings: Findings) -> N
     enough = imgsz * LARGE_ENOUGH / max(typical, 1e-9)
     advice = f"The median is {typical:.1f} px. "
     if enough <= LARGEST_IMGSZ:
-        advice += f"Use --imgsz {math.ceil(enough / stride) * stride} to make it {LARGE_ENOUGH}, or cut the images up."
+        advice += f"Use --imgsz {math.ceil(enough / stride) * stride} to make it {LARGE_ENOUGH}, or use --tile."
     else:
-        advice += "No --imgsz would do: cut the images up, and make sure that the boxes are in pixels."
+        advice += "No --imgsz would do: use --tile, and make sure that the boxes are in pixels."
     message = f"most boxes are too small to learn at --imgsz {imgsz}, with a side under {TOO_SMALL} px"
     images = split.objects.images[split.objects.usable][small]
     findings.add("small_box", message, split.images.files[images], advice=advice)

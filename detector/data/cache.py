@@ -26,8 +26,8 @@ class ImageCache:
     neighbours.
     """
 
-    def __init__(self, images: Images, side: int, budget: int) -> None:
-        self.images, self.side = images, side
+    def __init__(self, images: Images, side: int, budget: int, reduce_jpeg: bool = False) -> None:
+        self.images, self.least = images, side if reduce_jpeg else 0
         self.shapes = np.array([fitted(size, (side, side)) for size in images.sizes.tolist()]).reshape(-1, 2)
         self.starts = np.concatenate([[0], np.cumsum(self.shapes.prod(1) * 3)])
         self.held = int(np.searchsorted(self.starts, budget, side="right")) - 1
@@ -37,16 +37,29 @@ class ImageCache:
 
     def __getitem__(self, index: int) -> np.ndarray:
         if index < self.held:
-            image = self.pixels[self.starts[index] : self.starts[index + 1]].reshape(*self.shapes[index], 3)
             if not self.filled[index]:
-                image[:] = self._decode(index)
-                self.filled[index] = 1
-            return image
+                self._fill(index)
+            return self._place(index)
         recent = self.recent.images
         recent[index] = recent.pop(index) if index in recent else self._decode(index)
         if len(recent) > RECENT:
             recent.popitem(last=False)
         return recent[index]
 
+    def _place(self, index: int) -> np.ndarray:
+        return self.pixels[self.starts[index] : self.starts[index + 1]].reshape(*self.shapes[index], 3)
+
+    def _fill(self, index: int) -> None:
+        """The tiles of one file are all filled from one decoding."""
+        if not self.images.windows[index].any():
+            self._place(index)[:], self.filled[index] = self._decode(index), 1
+            return
+        pixels = self.images.read_file(index)
+        for tile in np.flatnonzero(self.images.files[: self.held] == self.images.files[index]):
+            self._place(tile)[:], self.filled[tile] = self._fitted(self.images.crop(pixels, tile), tile), 1
+
     def _decode(self, index: int) -> np.ndarray:
-        return cv2.resize(self.images.read(index), self.shapes[index, ::-1].tolist())
+        return self._fitted(self.images.read(index, self.least), index)
+
+    def _fitted(self, pixels: np.ndarray, index: int) -> np.ndarray:
+        return cv2.resize(pixels, self.shapes[index, ::-1].tolist())

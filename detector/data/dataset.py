@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from detector.data.readers.split_names import split_name
 from detector.data.readers.walk import files_in
 from detector.data.readers.yolo import read_yolo
 from detector.data.records import Dataset, Findings, Split, id_key, texts
+from detector.data.videos import audit_videos, independent_groups
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
 
@@ -56,6 +58,7 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
             findings.add("absent_split", "splits that are absent, not checked", [name], advice=str(error))
             continue
         audit.audit_overlap(split, splits, findings)
+        audit_videos(split, splits, findings)
         _audit_classes(split, splits, findings)
         splits.append(split)
     classes = _classes(splits)
@@ -90,6 +93,16 @@ def open_split(data: str | Path, name: str | None = None, labels_only: bool = Fa
     return split, dataset.classes
 
 
+def with_located_images(split: Split, data: str | Path) -> Split:
+    """A split that was opened for its labels alone, with the paths of its images if they are to be found."""
+    source = find_splits(data)[1].sources[split.name]
+    if isinstance(source, CocoSource):
+        with suppress(UserError):
+            files = texts(locate_images(split.images.files.tolist(), source))
+            return replace(split, images=replace(split.images, files=files))
+    return split
+
+
 def open_for_training(data: str | Path) -> Dataset:
     """A data set with exactly the splits `train` and `val`. A test split is never used for either."""
     dataset = _reported(open_dataset(data, choose=lambda names: training_splits(names, data)))
@@ -119,11 +132,13 @@ def train_and_val(dataset: Dataset) -> Dataset:
 
 def _hold_out(split: Split) -> tuple[Split, Split]:
     """The part depends on the images alone, so that every seed and variant is scored on the same one."""
-    _, first, groups = np.unique(split.images.digests, return_index=True, return_inverse=True)  # copies stay together
+    groups = independent_groups(split.images)
+    first = np.unique(groups)
     if len(first) < 2:
-        raise UserError(f"{split.source} has too few images to train on and to validate. Add more.")
+        what = "videos" if (split.images.videos != "").any() else "images"
+        raise UserError(f"{split.source} has too few {what} to train on and to validate. Add more.")
     count = min(max(round(HELD_OUT_SHARE * len(first)), 1), HELD_OUT_MOST)
-    held = np.isin(first[groups], np.random.default_rng(0).permutation(np.sort(first))[:count])
+    held = np.isin(groups, np.random.default_rng(0).permutation(first)[:count])
     log.info(f"There is no validation split, so {held.sum():,} of the {len(split):,} images are held out for it.")
     return split.subset(~held, "train"), split.subset(held, "val")
 

@@ -1,6 +1,8 @@
 """Decode image files to 8-bit RGB, as [height, width, 3]."""
 
 import hashlib
+import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,11 +53,17 @@ class Probe(NamedTuple):
     extent: Extent | None = None  # of an image of more than 8 bits
 
 
+class Picture(NamedTuple):
+    pixels: np.ndarray  # which may be fewer than the image has
+    size: tuple[int, int]  # the image's own height and width
+
+
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def _opened(file: str | Path | bytes) -> Iterator[Image.Image]:
+    path = "The data" if isinstance(file, bytes) else file
     past_limit = f"{path} is past the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down, or cut it into tiles."
     try:
-        with Image.open(path, formats=list(_FORMATS)) as image:
+        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=list(_FORMATS)) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise OversizedImageError(past_limit)
             yield image
@@ -73,14 +81,26 @@ def read_image(path: str | Path, apply_exif: bool = True, levels: Levels = None)
 
     `levels` maps more than 8 bits to 8. Transparency is dropped, as exports' clients do.
     """
-    with _opened(path) as image:
+    return read_picture(path, apply_exif, levels).pixels
+
+
+def read_picture(file: str | Path | bytes, apply_exif: bool = True, levels: Levels = None, least: int = 0) -> Picture:
+    """With `least`, a JPEG is decoded at a half, a quarter or an eighth, as long as its longer side keeps that many."""
+    with _opened(file) as image:
+        size = image.height, image.width
+        if least:
+            image.draft(None, tuple(math.ceil(side * least / max(size)) for side in image.size))  # type: ignore[arg-type]
         if levels is not None and _has_deep_colour(image):
             exif = image.getexif() if image.format != "TIFF" else Image.Exif()  # OpenCV turns a TIFF itself
-            image = Image.fromarray(to_8_bits(_deep_colour(path), levels))
+            image = Image.fromarray(to_8_bits(_deep_colour(file), levels))
             image.getexif().update(exif)
+        stored = image.size
         if apply_exif:
             ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image, levels)
+        pixels = to_rgb(image, levels)
+    if size == stored[::-1]:
+        return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
+    return Picture(pixels, size if pixels.shape[:2] == stored[::-1] else size[::-1])
 
 
 def read_pages(path: str | Path, positions: list[int], levels: Levels = None) -> Iterator[np.ndarray]:
@@ -136,9 +156,9 @@ def _has_deep_colour(image: Image.Image) -> bool:
     return any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
 
 
-def _deep_colour(path: str | Path) -> np.ndarray:
+def _deep_colour(file: str | Path | bytes) -> np.ndarray:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-    bgr = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    bgr = cv2.imdecode(np.frombuffer(file if isinstance(file, bytes) else Path(file).read_bytes(), np.uint8), flags)
     if bgr is None:
         raise ValueError("its 16-bit colour does not decode")
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)

@@ -6,17 +6,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from detector.config.recipe import Augmentation
-from detector.data.augment import Sampler
+from detector.data.augment import Sample
 from detector.data.workers import can_fork, forked_workers
 
 AHEAD = 2  # batches a worker
+
+
+class Samples(Protocol):
+    def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]: ...
 
 
 class Request(NamedTuple):
@@ -29,14 +33,14 @@ class Request(NamedTuple):
 
 
 class Batch(NamedTuple):
-    images: Tensor  # [batch, side, side, 3], uint8 RGB
+    images: Tensor  # [batch, height, width, 3], uint8 RGB
     boxes: Tensor  # [objects, 4], xyxy in pixels
     labels: Tensor  # [objects]
     batch_idx: Tensor  # [objects]: which image
-    tiles: Tensor = torch.empty(0)  # [batch, 4, 5]: where each sample's images lie, as in `Sample`
+    tiles: Tensor = torch.empty(0)  # [batch, 4, 6]: where each sample's images lie, as in `Sample`
 
 
-def make_batch(sampler: Sampler, request: Request) -> Batch:
+def make_batch(sampler: Samples, request: Request) -> Batch:
     samples = sampler.samples(request.epoch, request.indices, request.side, request.augmentation)
     images, boxes, labels, tiles = zip(*samples, strict=True)
     batch_idx = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
@@ -44,7 +48,7 @@ def make_batch(sampler: Sampler, request: Request) -> Batch:
     return Batch(*map(torch.from_numpy, arrays))
 
 
-def load_batches(sampler: Sampler, requests: Iterable[Request], workers: int, pin: bool) -> Iterator[Batch]:
+def load_batches(sampler: Samples, requests: Iterable[Request], workers: int, pin: bool) -> Iterator[Batch]:
     """Batches in the order of their requests, the same for any number of workers.
 
     Each worker is a thread. Where processes can be forked, it only waits for one, which keeps the interpreter's lock
@@ -84,7 +88,7 @@ def load_batches(sampler: Sampler, requests: Iterable[Request], workers: int, pi
             yield pending.popleft().result()
 
 
-def _start_workers(sampler: Sampler, count: int, stack: ExitStack) -> list[Callable[[Request], Batch]]:
+def _start_workers(sampler: Samples, count: int, stack: ExitStack) -> list[Callable[[Request], Batch]]:
     if not can_fork():
         return [partial(make_batch, sampler)] * count
 

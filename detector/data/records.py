@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from detector.data.images import read_image
+from detector.data.images import read_picture
 from detector.data.levels import Levels
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
@@ -55,6 +55,9 @@ class Images:
     apply_exif: np.ndarray  # whether the EXIF orientation applies
     digests: np.ndarray  # of each file's bytes; 0 where not read
     extents: np.ndarray  # [images, 2]: the darkest and brightest level; NaN for 8 bits, and where not read
+    videos: np.ndarray  # of text: each frame's video; empty for a still
+    frames: np.ndarray  # its number there
+    windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
     levels: Levels = None
 
     @classmethod
@@ -67,6 +70,9 @@ class Images:
             np.ones(count, bool),
             np.zeros(count, np.uint64),
             np.full((count, 2), np.nan),
+            texts([""] * count),
+            np.zeros(count, np.int64),
+            np.zeros((count, 4), np.int64),
         )
 
     @classmethod
@@ -85,9 +91,18 @@ class Images:
         columns: dict[str, Any] = {name: np.concatenate([vars(self)[name], vars(other)[name]]) for name in names}
         return replace(self, **columns)
 
-    def read(self, position: int) -> np.ndarray:
-        """One image's pixels, the way up that its boxes describe."""
-        return read_image(self.files[position], self.apply_exif[position], self.levels)
+    def read(self, position: int, least: int = 0) -> np.ndarray:
+        """One image's pixels, the way up that its boxes describe. `least` lets a JPEG be reduced, as in `read_picture`."""
+        if self.windows[position].any():
+            return self.crop(self.read_file(position), position)
+        return self.read_file(position, least)
+
+    def read_file(self, position: int, least: int = 0) -> np.ndarray:
+        return read_picture(self.files[position], self.apply_exif[position], self.levels, least).pixels
+
+    def crop(self, pixels: np.ndarray, position: int) -> np.ndarray:
+        x0, y0, x1, y1 = self.windows[position]
+        return pixels[y0:y1, x0:x1]
 
 
 @dataclass(frozen=True)
@@ -149,6 +164,9 @@ class Dataset:
 
     def with_levels(self, levels: Levels) -> Self:
         return replace(self, splits={name: split.with_levels(levels) for name, split in self.splits.items()})
+
+    def with_train(self, split: Split) -> Self:
+        return replace(self, splits=self.splits | {"train": split})
 
     def fingerprint(self) -> str:
         """Changes with any image, label or class, and not with where the data lies."""

@@ -41,16 +41,18 @@ def open_unlabelled(folder: str | Path, dataset: Dataset) -> Images:
     return replace(images, levels=dataset.levels)
 
 
-class WithUnlabelled(Sampler):
+class WithUnlabelled:
     """Follows a batch's samples with as many again of the unlabelled images, which are numbered after the others."""
 
-    def __init__(self, split: Split, cache: ImageCache, seed: int, unlabelled: ImageCache) -> None:
-        super().__init__(split, cache, seed)
-        no_boxes = replace(split, images=unlabelled.images, objects=split.objects.take(slice(0)))
-        self.unlabelled = Sampler(no_boxes, unlabelled, seed + 2**32)
+    def __init__(self, labelled: Sampler, split: Split, cache: ImageCache) -> None:
+        no_boxes = replace(split, images=cache.images, objects=split.objects.take(slice(0)))
+        self.labelled, self.unlabelled = labelled, Sampler(no_boxes, cache, labelled.seed + 2**32)
 
     def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]:
-        extra = self.unlabelled.samples(epoch, indices, side, settings)
-        for sample in extra:
-            sample.tiles[sample.tiles[:, 0] >= 0, 0] += self.count
-        return super().samples(epoch, indices, side, settings) + extra
+        samples = self.labelled.samples(epoch, indices, side, settings)
+        size = samples[0].image.shape[:2]
+        for index in indices:
+            samples.append(self.unlabelled.draw(self.unlabelled.plan(epoch, index, size, settings), size))
+            tiles = samples[-1].tiles
+            tiles[tiles[:, 0] >= 0, 0] += self.labelled.count
+        return samples

@@ -13,12 +13,13 @@ from detector.data.records import Split
 from detector.deploy import onnx_graph
 from detector.deploy.latency import measure_latency
 from detector.deploy.metadata import describe
-from detector.deploy.verify import TOLERANCES, Difference, made_up_images, verify
+from detector.deploy.verify import TOLERANCES, Difference, made_up_images, reshapes, verify
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split
 from detector.evaluation.scores import score
 from detector.inference.onnx_engine import OnnxEngine
-from detector.inference.predictor import Engine, Predictor
+from detector.inference.pipeline import Pipeline
+from detector.data.tiled import cut_split
 from detector.inference.torch_engine import TorchEngine
 from detector.model.detector import Detector
 from detector.ops.letterbox import check_size, letterbox
@@ -52,6 +53,8 @@ def export(settings: ExportSettings) -> Exported:
         raise UserError(f"--out {out} must name a file that ends in .onnx.")
     if settings.precision == "int8" and settings.data is None:
         raise UserError("--precision int8 is calibrated on your training images. Add --data.")
+    if settings.symmetric and settings.precision != "int8":
+        raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
     checkpoint = open_weights(settings.weights)
     model = checkpoint.model()
     size = as_pair(settings.imgsz, (checkpoint.imgsz, checkpoint.imgsz))
@@ -63,17 +66,13 @@ def export(settings: ExportSettings) -> Exported:
     calibration, scored = [], None
     if settings.precision == "int8":
         dataset = open_for_training(str(settings.data)).with_levels(checkpoint.pixel_levels)
-        scored = dataset.splits["val"], dataset.classes
-        calibration = _letterboxed(dataset.splits["train"], CALIBRATION_IMAGES, size)
+        scored, training, tile = (dataset.splits["val"], dataset.classes), dataset.splits["train"], checkpoint.framing.tile
+        calibration = _letterboxed(cut_split(training, tile) if tile else training, CALIBRATION_IMAGES, size)
     elif settings.data is not None:
         scored = open_split(settings.data)
 
-    def ap(engine: Engine) -> float | None:
-        return score(*scored, detect_split(Predictor(engine, size), *scored), decoding.scored).ap if scored else None
-
-    before = ap(TorchEngine(checkpoint, torch.device("cpu"), model))
     content, reference = _convert(model, checkpoint, size, settings, calibration)
-    batches = _trial_inputs(scored[0] if scored else None, size, model.stride, settings.dynamic)
+    batches = _trial_inputs(scored[0] if scored else None, size, model, settings.dynamic)
     with replacing(out) as partial:
         partial.write_bytes(content)
         try:
@@ -81,7 +80,11 @@ def export(settings: ExportSettings) -> Exported:
         except RunError as failure:
             advice = " Try a higher --precision." if settings.precision != "fp32" else ""
             raise RunError(f"The export failed its check, so {out} was not written: {failure}.{advice}") from None
-        after = ap(OnnxEngine(partial, "cpu"))
+        before = after = None
+        if scored:
+            exported = Pipeline(OnnxEngine(partial, "cpu"), size)
+            original = Pipeline(TorchEngine(checkpoint, torch.device("cpu"), model), size, exported.framing)
+            before, after = (score(*scored, detect_split(own, *scored), decoding.scored).ap for own in (original, exported))
 
     latency, *float_latency = measure_latency([content, *filter(None, [reference])], size, rounds=10)
     if float_latency and latency >= float_latency[0]:
@@ -110,13 +113,17 @@ def _convert(
         from detector.deploy.int8 import to_int8
 
         reference = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det).SerializeToString()
-        body = to_int8(body, calibration)
+        body = to_int8(body, calibration, settings.symmetric)
     elif settings.precision == "fp16":
         from detector.deploy.fp16 import to_half
 
         body = to_half(body)
     joined = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det)
-    describe(joined, checkpoint, size, model.stride, settings)
+    if settings.uint8:
+        onnx_graph.take_uint8(joined)
+    static_still = not settings.dynamic and model.frames == 1
+    reshapable = static_still and reshapes(joined, model, size, decoding.nms, settings.precision)
+    describe(joined, checkpoint, size, model.stride, settings, model.levels if reshapable else None)
     return joined.SerializeToString(), reference
 
 
@@ -125,11 +132,12 @@ def _letterboxed(split: Split, count: int, size: tuple[int, int]) -> list[np.nda
     return [letterbox(split.images.read(i), size)[0] for i in chosen]
 
 
-def _trial_inputs(split: Split | None, size: tuple[int, int], stride: int, dynamic: bool) -> list[np.ndarray]:
+def _trial_inputs(split: Split | None, size: tuple[int, int], model: Detector, dynamic: bool) -> list[np.ndarray]:
     def images(count: int, shape: tuple[int, int]) -> np.ndarray:
         return np.stack(_letterboxed(split, count, shape) * count)[:count] if split else made_up_images(count, shape)
 
-    batches = list(images(4 if split else 2, size)[:, None])
+    # A frame memory is run until it has been filled twice.
+    stride, batches = model.stride, list(images(max(4 if split else 2, 2 * model.frames), size)[:, None])
     if dynamic:  # another batch with fewer anchors than rows, then sides that are odd at the last stride
-        batches += [images(3, (3 * stride, 2 * stride)), images(1, (11 * stride, 23 * stride))]
+        batches += [images(3, (3 * stride, 2 * stride)), *images(model.frames, (11 * stride, 23 * stride))[:, None]]
     return batches

@@ -1,6 +1,7 @@
 """What an ONNX file says about itself."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import onnx
@@ -12,9 +13,8 @@ from detector.ops.letterbox import GREY
 from detector.weights.checkpoint import Checkpoint
 
 
-def describe(
-    graph: onnx.ModelProto, checkpoint: Checkpoint, size: tuple[int, int], stride: int, settings: ExportSettings
-) -> None:
+def describe(graph: onnx.ModelProto, checkpoint: Checkpoint, size: tuple[int, int], stride: int, settings: ExportSettings, reshapable_levels: Sequence[int] | None) -> None:
+    top = 255 if settings.uint8 else 1
     ours = {
         "format": FORMAT,
         "classes": checkpoint.classes,
@@ -24,8 +24,10 @@ def describe(
         "raw": settings.raw,
         "decoding": asdict(checkpoint.decoding),
         "pixel_levels": checkpoint.pixel_levels,
+        "framing": asdict(checkpoint.framing),
+        "reshapable_levels": reshapable_levels,
         "precision": settings.precision,
-        "preprocessing": {"channels": "RGB", "range": [0, 1], "resize": "bilinear", "letterbox": "centre", "pad": GREY},
+        "preprocessing": {"channels": "RGB", "range": [0, top], "resize": "bilinear", "letterbox": "centre", "pad": GREY},
     }
     # Ultralytics' client reads these, as Python literals.
     theirs = {

@@ -13,7 +13,9 @@ from torch.export import Dim
 from detector.deploy.operators import TRANSLATIONS, nms_operator
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT
+from detector.inference.onnx_reshaping import map_names
 from detector.model.detector import Detector
+from detector.model.memory import Stream
 from detector.model.postprocess import all_anchors, boxes_and_logits, detections
 from detector.ops.decoding import Decoding
 from detector.runtime.console import quiet
@@ -35,6 +37,16 @@ class _Tail(nn.Module):
         return detections(boxes, logits, self.decoding, self.pad, nms_operator), boxes, logits
 
 
+class _Body(nn.Module):
+    def __init__(self, deployed: Detector) -> None:
+        super().__init__()
+        self.deployed = deployed
+
+    def forward(self, images: Tensor, states: list[Tensor]) -> list[Tensor]:
+        memory = Stream(states or None)
+        return [*self.deployed(images, memory), *memory.next_states]
+
+
 def trace(
     model: Detector, size: tuple[int, int], decoding: Decoding, dynamic: bool, raw: bool
 ) -> tuple[onnx.ModelProto, onnx.ModelProto]:
@@ -42,23 +54,29 @@ def trace(
     # torch.export takes a size of 1 for a constant, and two equal sizes for one.
     body, stride = model.deployed(decoding.nms), model.stride
     images = torch.zeros(2, 3, 7 * stride, 11 * stride) if dynamic else torch.zeros(1, 3, *size)
-    maps = body(images)
-    names = [f"{kind}{level}" for kind in ("distances", "logits") for level in model.levels]
+    names = map_names(model.levels)
+    outputs = _Body(body)(images, [])
+    maps, states = outputs[: len(names)], [state.contiguous() for state in outputs[len(names) :]]
+    state_names = [f"state{number}" for number in range(len(states))]
     anchors = sum(x[0, 0].numel() for x in maps) // 2
     tail = _Tail(model.levels, decoding, raw, pad=dynamic or anchors < decoding.candidates)
     rows, columns = Dim("rows"), Dim("columns")
 
-    def free(step: int) -> dict[int, Any] | None:
-        return {0: Dim("batch"), 2: step * rows, 3: step * columns} if dynamic else None
+    def free(step: int, first: int = 2) -> dict[int, Any] | None:
+        return {0: Dim("batch"), first: step * rows, first + 1: step * columns} if dynamic else None
 
     try:
-        graph = _convert(body, (images,), [free(stride)], [INPUT], names)
+        free_shapes = [free(stride), [free(state.shape[3] // 7, 3) for state in states]]
+        next_names = [f"next_{name}" for name in state_names]
+        graph = _convert(_Body(body), (images, states), free_shapes, [INPUT, *state_names], names + next_names)
     except Exception as error:  # torch.export and the translation to ONNX raise many unrelated types
         culprit = _find_culprit(body, images, dynamic)
         reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
         raise RunError(f"{culprit} cannot be exported{' with --dynamic' * dynamic}: {reason}") from None
-    for axis, name in {0: "batch", 2: "height", 3: "width"}.items() if dynamic else ():
-        graph.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    for value, example in zip(graph.graph.input, (images, *states), strict=True) if dynamic else ():
+        axes, share = value.type.tensor_type.shape.dim, images.shape[-1] // example.shape[-1]
+        for axis, name in {0: "batch", -2: f"height/{share}", -1: f"width/{share}"}.items():
+            axes[axis].dim_param = name.removesuffix("/1")
     shapes = [[free(stride // level) for level in model.levels * 2]]
     return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, BOXES, LOGITS])
 
@@ -86,14 +104,14 @@ def _find_culprit(body: Detector, images: Tensor, dynamic: bool) -> str:
     for where, (layer, inputs) in seen.items():
         try:
             shapes = [dict.fromkeys((0, 2, 3), Dim.DYNAMIC)] * 2 if dynamic else None
-            _convert(layer, tuple(x.clone() for x in inputs), shapes, [], [])
+            _convert(layer, tuple(x.clone() for x in inputs[:2]), shapes, [], [])
         except Exception:
             return where
     return "This model"
 
 
 def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, max_det: int) -> onnx.ModelProto:
-    """One graph with one output."""
+    """One graph, whose first output is the detections."""
     # Nodes and inner tensors of both graphs are numbered from 0, so the tail's need a prefix.
     del tail.graph.value_info[:]  # `add_prefix` would rename the inputs and outputs that it lists
     tail = onnx.compose.add_prefix(tail, "decode/", rename_inputs=False, rename_outputs=False)
@@ -103,7 +121,27 @@ def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, 
     shape = [batch, anchors, 4 + classes] if raw else [batch, max_det, 6]
     del joined.graph.output[:]
     joined.graph.output.append(onnx.helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, shape))
+    for state in body.graph.input[1:]:
+        joined.graph.output.add(name=f"next_{state.name}").type.CopyFrom(state.type)
     del joined.graph.value_info[:]
     del joined.opset_import[:]  # the quantiser lists domains that it does not use
     joined.opset_import.add(domain="", version=OPSET)
     return joined
+
+
+def take_uint8(model: onnx.ModelProto) -> None:
+    """Make the input uint8 [batch, height, width, 3], as decoders give it: a quarter of the bytes, and no work on the host."""
+    graph, image = model.graph, model.graph.input[0].type.tensor_type
+    for node in graph.node:
+        node.input[:] = ["input/scaled" if name == INPUT else name for name in node.input]
+    graph.initializer.append(onnx.helper.make_tensor("input/255", onnx.TensorProto.FLOAT, [], [255]))
+    steps = [
+        onnx.helper.make_node("Transpose", [INPUT], ["input/planes"], perm=[0, 3, 1, 2]),
+        onnx.helper.make_node("Cast", ["input/planes"], ["input/floats"], to=onnx.TensorProto.FLOAT),
+        onnx.helper.make_node("Div", ["input/floats", "input/255"], ["input/scaled"]),
+    ]
+    for position, node in enumerate(steps):
+        graph.node.insert(position, node)
+    image.elem_type = onnx.TensorProto.UINT8
+    del image.shape.dim[1]
+    image.shape.dim.add(dim_value=3)

@@ -11,7 +11,13 @@ from detector.model.nms import nms_scores
 
 op: Any = onnxscript.opset18
 
-nms_operator = torch.library.custom_op("detector::nms_scores", nms_scores, mutates_args=())
+
+
+@torch.library.custom_op("detector::nms_scores", mutates_args=())
+def nms_operator(boxes: torch.Tensor, scores: torch.Tensor, iou: float, max_det: int) -> torch.Tensor:
+    return nms_scores(boxes, scores, iou, max_det)
+
+
 nms_operator.register_fake(lambda boxes, scores, iou, max_det: torch.empty_like(scores))
 
 

@@ -1,5 +1,7 @@
 """Run a written file in ONNX Runtime against the model that it came from."""
 
+import copy
+from itertools import pairwise
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +14,9 @@ from torch import Tensor
 
 from detector.deploy.onnx_graph import BOXES, LOGITS
 from detector.errors import RunError
-from detector.inference.onnx_engine import INPUT, OUTPUT, as_input, open_session
+from detector.inference.onnx_engine import as_input, make_feed, open_session
+from detector.inference.onnx_reshaping import reshapable_network
+from detector.model.memory import Stream
 from detector.model.detector import Detector
 from detector.model.postprocess import all_anchors, boxes_and_logits
 from detector.ops.anchors import make_anchors
@@ -56,19 +60,23 @@ def verify(
         onnx.checker.check_model(graph)
         graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (BOXES, LOGITS))
         written, opened = open_session(path), open_session(graph.SerializeToString())
-        feeds = [{INPUT: as_input(images)} for images in batches]
-        results = [(*written.run([OUTPUT], feed), *opened.run([BOXES, LOGITS], feed)) for feed in feeds]
+        results, state = [], None
+        for images, continues in zip(batches, _continuing(batches), strict=True):
+            feed = make_feed(written, images, state if continues else None)
+            output, *state = written.run(None, feed)
+            results.append((output, *opened.run([BOXES, LOGITS], feed)))
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise RunError(f"it does not run in ONNX Runtime: {str(error).strip().splitlines()[0]}") from None
 
-    differences = []
-    for feed, (output, boxes, logits) in zip(feeds, results, strict=True):
-        boxes, logits = torch.from_numpy(boxes), torch.from_numpy(logits)
-        differences.append(_difference(model, decoding.nms, feed[INPUT], boxes, logits, precision))
+    differences, memory = [], Stream()
+    for images, continues, (output, boxes, logits) in zip(batches, _continuing(batches), results, strict=True):
+        boxes, logits, inputs = torch.from_numpy(boxes), torch.from_numpy(logits), as_input(images)
+        memory = Stream(memory.next_states if continues else None)
+        differences.append(_difference(model, decoding.nms, inputs, memory, boxes, logits, precision))
         rows = all_anchors(boxes, logits).numpy()
         selected = (_selects(own, anchors, decoding) for own, anchors in zip(output, rows, strict=True))
         if not (_equal(output, rows) if raw else len(output) == len(rows) and all(selected)):
-            raise RunError(f"at {list(feed[INPUT].shape)}, its output is not made of its own best boxes and scores")
+            raise RunError(f"at {list(inputs.shape)}, its output is not made of its own best boxes and scores")
     found = Difference(*(np.max if precision != "int8" else np.mean)(differences, axis=0).tolist())
     limit = TOLERANCES[precision]
     if not (found.box <= limit.box and found.logit <= limit.logit):  # NaN fails too
@@ -79,12 +87,32 @@ def verify(
     return found
 
 
+def _continuing(batches: Sequence[np.ndarray]) -> list[bool]:
+    """Batches of one shape in a row are the frames of one video, and the file runs through it on its own states."""
+    return [False, *(earlier.shape == later.shape for earlier, later in pairwise(batches))]
+
+
+def reshapes(file: onnx.ModelProto, model: Detector, size: tuple[int, int], nms: bool, precision: str) -> bool:
+    """Whether a static file's network is still right at other shapes, once `reshapable_network` has freed it."""
+    try:
+        session = open_session(reshapable_network(copy.deepcopy(file), size, model.levels))
+        for shape in (size, (max(size[0] // 2 // model.stride, 1) * model.stride, size[1]), (size[0], model.stride)):
+            images = made_up_images(1, shape)
+            maps = [torch.from_numpy(x) for x in session.run(None, make_feed(session, images))]
+            box, logit = _difference(model, nms, as_input(images), None, *boxes_and_logits(maps, model.levels), precision)
+            if not (box <= TOLERANCES[precision].box and logit <= TOLERANCES[precision].logit):
+                return False
+    except Exception:  # ONNX Runtime's errors share no other base
+        return False
+    return True
+
+
 @torch.no_grad()
 def _difference(
-    model: Detector, nms: bool, images: np.ndarray, boxes: Tensor, logits: Tensor, precision: str
+    model: Detector, nms: bool, images: np.ndarray, memory: Stream | None, boxes: Tensor, logits: Tensor, precision: str
 ) -> list[float]:
     """The reference is not folded, so a fault in folding shows too."""
-    maps = model.head.branch(nms)(model.features(torch.from_numpy(images)))
+    maps = model.head.branch(nms)(model.features(torch.from_numpy(images), memory))
     wanted_boxes, wanted_logits = boxes_and_logits(maps, model.levels)
     if boxes.shape != wanted_boxes.shape or logits.shape != wanted_logits.shape:
         raise RunError(f"at {[*images.shape]}, it gives {[*logits.shape]} scores, not {[*wanted_logits.shape]}")

@@ -37,7 +37,7 @@ class Features:
         self.starts = np.concatenate([[0], np.cumsum(self.grids.prod(1))])
         self.bytes = 2 * COMPONENTS * int(self.starts[-1])
         digest = hashlib.sha256(repr((_METHOD, COMPONENTS, teacher.key, images.levels)).encode())
-        for column in (images.digests, images.apply_exif):
+        for column in (images.digests, images.apply_exif, images.windows):
             digest.update(column.tobytes())
         self.path = user_cache_path("detector") / "features" / f"{digest.hexdigest()[:32]}.f16"
 

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from detector.data.records import Split
 from detector.errors import UserError, some
-from detector.inference.predictor import HELD_BYTES, Predictor
+from detector.data.images import Picture
+from detector.data.videos import sequences
+from detector.inference.pipeline import Input, Pipeline
 from detector.ops.categories import Category
 from detector.runtime.console import progress_bar
 
@@ -36,7 +38,7 @@ def group_rows(keys: np.ndarray, count: int) -> Iterator[np.ndarray]:
     return (order[start:stop] for start, stop in pairwise(starts))
 
 
-def _from_table(table: np.ndarray) -> Detections:
+def from_table(table: np.ndarray) -> Detections:
     return Detections(table[:, 0].astype(np.int64), table[:, 1:5], table[:, 5], table[:, 6].astype(np.int64))
 
 
@@ -45,11 +47,14 @@ def join(parts: Sequence[Detections]) -> Detections:
 
 
 def detect_split(
-    predictor: Predictor, split: Split, classes: Sequence[Category], batch: int = 8, positions: range | None = None
+    pipeline: Pipeline, split: Split, classes: Sequence[Category], batch: int = 8, share: slice = slice(None)
 ) -> Detections:
-    """The model's classes are matched to the data's by name. Those that the data lacks are not scored."""
+    """The model's classes are matched to the data's by name. Those that the data lacks are not scored.
+
+    Each video is run in order, from an empty memory. `share` picks among the videos and stills.
+    """
     labels = {category.name: label for label, category in enumerate(classes)}
-    own = [category.name for category in predictor.classes]
+    own = [category.name for category in pipeline.engine.classes]
     if not labels.keys() & own:
         raise UserError(
             f"The model's classes ({some(own)}) and those of {split.source} ({some(list(labels))}) have no name in "
@@ -59,17 +64,18 @@ def detect_split(
         log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
     table = np.array([labels.get(name, -1) for name in own])
 
-    split = split.with_levels(predictor.engine.pixel_levels)
-    positions = range(len(split)) if positions is None else positions
+    images = split.with_levels(pipeline.engine.pixel_levels).images
+    frames = [(int(position), number > 0) for video in sequences(images)[share] for number, position in enumerate(video)]
+
+    def read(position: int, continues: bool) -> Input:
+        picture = Picture(images.read(position, pipeline.least_side), tuple(images.sizes[position].tolist()))
+        return Input(position, picture, continues)
+
     gathered = bytearray()  # it grows in place, where joining arrays would hold millions of rows twice
-    largest_bytes = 3 * int(split.images.sizes.prod(1).max(initial=1))
-    at_once = max(min(batch, HELD_BYTES // largest_bytes), 1)  # large photos are decoded one by one
-    with ThreadPoolExecutor() as pool, progress_bar("Validating", len(positions)) as advance:
-        chunks = (positions[first : first + at_once] for first in range(0, len(positions), at_once))
-        images = chain.from_iterable(zip(chunk, pool.map(split.images.read, chunk), strict=True) for chunk in chunks)
-        for position, _, rows in predictor.detect(images, LOWEST_SCORE, batch):
+    with progress_bar("Validating", len(frames)) as advance:
+        for position, _, rows, _ in pipeline.detect(starmap(read, frames), LOWEST_SCORE, batch, ahead=batch):
             rows[:, 2:4] -= rows[:, :2]
             rows[:, 5] = table[rows[:, 5].astype(int)]
             gathered += np.insert(rows[rows[:, 5] >= 0], 0, position, axis=1).tobytes()
             advance()
-    return _from_table(np.frombuffer(gathered, np.float64).reshape(-1, 7))
+    return from_table(np.frombuffer(gathered, np.float64).reshape(-1, 7))

@@ -1,4 +1,4 @@
-"""Match detections to objects at IoU 0.5, for the F1 curve and the confusion matrix."""
+"""Match detections to objects at IoU 0.5, for thresholds, errors and the confusion matrix."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,20 +19,13 @@ class Matches(NamedTuple):
     counts: np.ndarray  # one that only lies in a crowd is neither right nor wrong
 
 
-class F1Curve(NamedTuple):
-    """Over all objects together, at each distinct score from the highest down."""
-
-    conf: np.ndarray
-    f1: np.ndarray
-
-
-def _by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, np.ndarray]]:
+def by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, np.ndarray]]:
     """Each image's objects, and the rows of its detections, best first."""
     for image, rows in enumerate(group_rows(found.images, len(split))):
         yield split.objects.of(image), rows[np.argsort(-found.scores[rows], kind="stable")]
 
 
-def _match(objects: Objects, found: Detections, across_classes: bool) -> tuple[np.ndarray, np.ndarray]:
+def match_image(objects: Objects, found: Detections, across_classes: bool) -> tuple[np.ndarray, np.ndarray]:
     """Best score first. Returns each detection's object or -1, and whether it counts: one in a crowd does not."""
     boxes, truth = xywh_to_xyxy(found.xywh), xywh_to_xyxy(objects.xywh)
     overlap, same = iou(boxes, truth) * ~objects.crowd, found.labels[:, None] == objects.labels
@@ -49,29 +42,20 @@ def _match(objects: Objects, found: Detections, across_classes: bool) -> tuple[n
 
 def match(split: Split, found: Detections) -> Matches:
     matches = Matches(np.zeros(len(found.scores), bool), np.ones(len(found.scores), bool))
-    for objects, rows in _by_image(split, found):
+    for objects, rows in by_image(split, found):
         if len(rows) and len(objects.labels):
-            matched, matches.counts[rows] = _match(objects, found.take(rows), across_classes=False)
+            matched, matches.counts[rows] = match_image(objects, found.take(rows), across_classes=False)
             matches.hits[rows] = matched >= 0
     return matches
-
-
-def f1_curve(split: Split, found: Detections, matches: Matches) -> F1Curve:
-    order = np.argsort(-found.scores, kind="stable")
-    order = order[matches.counts[order]]
-    scores, hits = found.scores[order], matches.hits[order]
-    f1 = 2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + (~split.objects.crowd).sum())
-    last_of_equals = np.diff(scores, append=-np.inf) != 0
-    return F1Curve(scores[last_of_equals], f1[last_of_equals])
 
 
 def confusion_matrix(split: Split, found: Detections, classes: int, conf: float) -> np.ndarray:
     """Counts by [true, predicted] class. The last row and column are the background."""
     matrix = np.zeros((classes + 1, classes + 1), np.int64)
     confident = found.take(found.scores >= conf)
-    for objects, rows in _by_image(split, confident):
+    for objects, rows in by_image(split, confident):
         own = confident.take(rows)
-        matches, counts = _match(objects, own, across_classes=True)
+        matches, counts = match_image(objects, own, across_classes=True)
         np.add.at(matrix, (np.append(objects.labels, classes)[matches][counts], own.labels[counts]), 1)
         missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), matches)
         np.add.at(matrix, (objects.labels[missed], classes), 1)

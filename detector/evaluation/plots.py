@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.evaluation.matching import F1Curve
+from detector.evaluation.thresholds import Curve
 from detector.evaluation.scores import Scores
 from detector.runtime.console import conf_text
 from detector.viz.figures import literal, new_figure, save_figure
 
 
-def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores, names: list[str], path: Path) -> None:
+def plot_precision_recall(precision: np.ndarray, curve: Curve, scores: Scores, names: list[str], path: Path) -> None:
     """`precision` is [classes, 101 recalls], at IoU 0.5."""
     figure = new_figure(10, 4.2)
     left, right = figure.subplots(1, 2)
@@ -25,13 +25,28 @@ def plot_precision_recall(precision: np.ndarray, curve: F1Curve, scores: Scores,
         left.legend(fontsize="small")
     left.set(title="Precision and recall at IoU 0.5", xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
     step = len(curve.conf) // 20_000 + 1  # far finer than the pixels, while millions of points would fill memory
-    right.plot(curve.conf[::step], curve.f1[::step])
-    right.set(title="F1 over all objects", xlabel="--conf", ylabel="F1", xlim=(0, 1), ylim=(0, 1.02))
+    for name, values in {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}.items():
+        right.plot(curve.conf[::step], values[::step], label=name)
+    right.set(title="Over all objects, at IoU 0.5", xlabel="--conf", xlim=(0, 1), ylim=(0, 1.02))
     if scores.best_conf is not None:
         right.axvline(
             scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {conf_text(scores.best_conf)}"
         )
-        right.legend()
+    right.legend()
+    save_figure(figure, path)
+
+
+def plot_thresholds(by_class: list[Curve], scores: Scores, names: list[str], path: Path) -> None:
+    figure = new_figure(13, 4)
+    scored = [i for i, row in enumerate(scores.per_class) if row.boxes]
+    for axes, key in zip(figure.subplots(1, 3), ("precision", "recall", "f1"), strict=True):
+        for i in scored:
+            step, style = len(by_class[i].conf) // 500 + 1, {"label": literal(names[i])} if len(scored) <= 10 else {"color": "0.7"}
+            axes.plot(by_class[i].conf[::step], getattr(by_class[i], key)[::step], linewidth=1, **style)
+        axes.axvline(scores.conf, color="k", linestyle=":")
+        axes.set(title=f"{key.title()} at IoU 0.5", xlabel="--conf", xlim=(0, 1), ylim=(0, 1.02))
+    if 0 < len(scored) <= 10:
+        axes.legend(fontsize="small")
     save_figure(figure, path)
 
 

@@ -22,6 +22,10 @@ class ClassScores:
     ap50: float
     ap75: float
     ar100: float
+    precision: float | None = None  # these three are at `Scores.conf`
+    recall: float | None = None
+    f1: float | None = None
+    for_recall: list[dict[str, float | None]] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Scores:
     best_f1: float | None = None
     max_det: int = COCO_MAX_DET  # detections that count in each image and class
     ar_max_det: float | None = None  # recall with that many; `ar100` stays at 100
+    conf: float | None = None  # where the next three are taken, over all objects at IoU 0.5
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    for_recall: list[dict[str, float | None]] | None = None  # the `conf` and `precision` that give each `recall`
 
     def figures(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in FIGURES}

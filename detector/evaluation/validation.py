@@ -3,84 +3,82 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from detector.config.settings import ValSettings
-from detector.data.dataset import open_split
+from detector.data.dataset import open_split, with_located_images
 from detector.data.records import Split
 from detector.errors import UserError
 from detector.evaluation.caveats import warn_of_absent_classes, warn_of_model_cap, warn_of_scoring_cap
 from detector.evaluation.detections import Detections, detect_split
-from detector.evaluation.matching import confusion_matrix, f1_curve, match
-from detector.evaluation.plots import plot_confusion, plot_precision_recall
+from detector.evaluation.matching import confusion_matrix, match
+from detector.evaluation.thresholds import Curve, curves
+from detector.evaluation.error_page import write_errors
+from detector.evaluation.json_lines import is_json_lines, read_json_lines
+from detector.inference.pipeline import Pipeline
+from detector.evaluation.plots import plot_confusion, plot_precision_recall, plot_thresholds
 from detector.evaluation.results import read_results, write_results
 from detector.evaluation.scores import Scores, evaluate, summarise
-from detector.inference.predictor import open_predictor
+from detector.inference.predictor import open_pipeline
 from detector.ops.categories import Category
-from detector.runtime.files import write_json
+from detector.runtime.files import existing, write_json
 from detector.viz.fonts import legible_names
 
 
 def validate(settings: ValSettings) -> Scores:
     if (settings.weights is None) == (settings.predictions is None):
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
-    predictor = None
-    if settings.weights:
-        predictor = open_predictor(settings.weights, settings.imgsz, settings.device, settings.nms, settings.max_det)
-    split, classes = open_split(settings.data, settings.split, labels_only=predictor is None)
+    pipeline = open_pipeline(settings.weights, settings) if settings.weights else None
+    split, classes = open_split(settings.data, settings.split, labels_only=pipeline is None)
     saved = Path(settings.save_predictions).expanduser() if settings.save_predictions else None
     if saved and saved.is_file() and not saved.read_bytes().lstrip().startswith(b"["):
         raise UserError(f"--save-predictions {saved} exists and is not a results list. Choose another name.")
-    if predictor:
-        found = detect_split(predictor, split, classes, settings.batch)
+    if pipeline:
+        found = detect_split(pipeline, split, classes, settings.batch)
     else:
-        found = read_results(Path(str(settings.predictions)), split, classes)
+        path = existing(str(settings.predictions), "The predictions file")
+        found = (read_json_lines if path.is_file() and is_json_lines(path) else read_results)(path, split, classes)
     if saved:
         write_results(saved, found, split, classes)
-    out = Path(settings.out).expanduser() if settings.out else None
-    if predictor is None:
-        return assess(split, classes, found, out, settings.max_det)
-    return assess(split, classes, found, out, settings.max_det or predictor.engine.decoding.scored, predictor.max_det)
+    if settings.out and not pipeline:
+        split = with_located_images(split, settings.data)
+    return assess(split, classes, found, settings, pipeline)
 
 
-def score_weights(
-    weights: Path,
-    split: Split,
-    classes: Sequence[Category],
-    device: str = "auto",
-    out: Path | None = None,
-    max_det: int | None = None,
-) -> Scores:
-    predictor = open_predictor(weights, device=device, max_det=max_det)
-    return assess(split, classes, detect_split(predictor, split, classes), out, max_det, predictor.max_det)
+def score_weights(weights: Path, split: Split, classes: Sequence[Category], **given: Any) -> tuple[Scores, Detections]:
+    """On a split that is open already. `given` are settings of `val`."""
+    settings = ValSettings(data=split.source, **given)
+    pipeline = open_pipeline(weights, settings)
+    found = detect_split(pipeline, split, classes)
+    return assess(split, classes, found, settings, pipeline), found
 
 
 def assess(
-    split: Split,
-    classes: Sequence[Category],
-    found: Detections,
-    out: Path | None,
-    max_det: int | None = None,
-    model_max_det: int | None = None,
+    split: Split, classes: Sequence[Category], found: Detections, settings: ValSettings, pipeline: Pipeline | None
 ) -> Scores:
-    """Score detections, warn of what the scores hide, and write them and their pictures into `out`.
-
-    `max_det` is how many detections count in each image and class. `model_max_det` is how many the model gave an image.
-    """
-    tables = evaluate(split, len(classes), found, max_det)
-    scores = summarise(split, classes, tables)
-    matches = match(split, found)
+    """Score detections, warn of what the scores hide, and write them and their pictures into `--out`."""
+    tables = evaluate(split, len(classes), found, settings.max_det or (pipeline.engine.decoding.scored if pipeline else None))
+    scores, matches = summarise(split, classes, tables), match(split, found)
     warn_of_absent_classes(split, scores)
     warn_of_scoring_cap(split, found, matches, tables.max_det)
-    if model_max_det:
-        warn_of_model_cap(split, found, matches, model_max_det)
-    curve = f1_curve(split, found, matches)
-    if curve.f1.any():
-        best = curve.f1.argmax()
-        scores = replace(scores, best_conf=float(curve.conf[best]), best_f1=float(curve.f1[best]))
-    if out:
-        conf, names = scores.best_conf or 0.25, legible_names(classes)
+    if pipeline and not pipeline.framing.tile:  # with tiles, the cap is on each
+        warn_of_model_cap(split, found, matches, pipeline.max_det)
+    overall, by_class = curves(split, len(classes), found, matches)
+    if (f1 := overall.f1).any():
+        scores = replace(scores, best_conf=float(overall.conf[f1.argmax()]), best_f1=float(f1.max()))
+    conf = (scores.best_conf or 0.25) if settings.conf is None else settings.conf
+    per_class = [_at(conf, row, curve) for row, curve in zip(scores.per_class, by_class, strict=True)]
+    scores = replace(_at(conf, scores, overall), conf=conf, per_class=per_class)
+    if settings.out:
+        out, names = Path(settings.out).expanduser(), legible_names(classes)
         matrix = confusion_matrix(split, found, len(classes), conf)
         write_json(out / "scores.json", asdict(scores) | {"confusion": matrix.tolist()})
-        plot_precision_recall(tables.precision50, curve, scores, names, out / "precision_recall.png")
+        plot_precision_recall(tables.precision50, overall, scores, names, out / "precision_recall.png")
+        plot_thresholds(by_class, scores, names, out / "thresholds.png")
         plot_confusion(matrix, names, conf, out / "confusion.png")
+        write_errors(split, [category.name for category in classes], found, conf, out)
     return scores
+
+
+def _at(conf: float, scores: Any, curve: Curve) -> Any:
+    return replace(scores, **curve.at(conf), for_recall=curve.for_recalls())

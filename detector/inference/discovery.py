@@ -11,13 +11,14 @@ from pathlib import Path
 
 from detector.data.images import SUFFIXES
 from detector.errors import UserError, some
-from detector.inference.frames import Source
+from detector.inference.frames import Source, Url
 from detector.inference.ledger import LEDGER, PREDICTIONS, Ledger
 from detector.inference.sources import VIDEO_SUFFIXES
 from detector.runtime.files import LOCK, existing
 
 log = logging.getLogger(__name__)
 
+_SCHEMES = "http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp", "srt"
 _EARLIER_OUTPUT = "earlier output of predict"
 
 
@@ -28,6 +29,8 @@ def find_sources(names: Sequence[str], out: Path | None = None) -> tuple[list[So
     for name in map(os.path.expanduser, names):
         if os.path.isfile(name):
             sources.append(Path(name))
+        elif "://" in name and name.partition("://")[0].lower() in _SCHEMES:
+            sources.append(Url(name))
         elif name.isdecimal() and not os.path.exists(name):
             sources.append(int(name))
         elif os.path.isdir(name) or _is_pattern(name):
@@ -84,7 +87,7 @@ class _Search:
             self.files = [
                 path
                 for path, reason in self.passed_over.items()
-                if reason == _EARLIER_OUTPUT and path.parent == root and path.name != PREDICTIONS
+                if reason == _EARLIER_OUTPUT and path.parent == root and path.suffix not in (".json", ".jsonl", ".yaml")
             ]
 
     def _walk(self, top: str) -> Iterator[str]:
@@ -105,7 +108,8 @@ class _Search:
             return "folders that a pattern matches; name one to read it"
         if path.name.startswith("."):
             return "hidden"
-        if path.name == PREDICTIONS or self.ledger_of(path.parent).holds(path.name):
+        in_data_set = self.ledger_of(path.parent.parent).holds(f"{path.parent.name}/{path.name}")
+        if path.name == PREDICTIONS or in_data_set or self.ledger_of(path.parent).holds(path.name):
             return _EARLIER_OUTPUT
         if self.out and path.resolve().is_relative_to(self.out):
             return "inside --out"

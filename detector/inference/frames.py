@@ -3,10 +3,23 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from detector.errors import UserError
 
-Source = Path | int  # a file, or a camera's number
+
+@dataclass(frozen=True)
+class Url:
+    """A network stream. As text it has no password or query, so that these reach no message or result."""
+
+    address: str
+
+    def __str__(self) -> str:
+        parts = urlsplit(self.address)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+Source = Path | int | Url  # an int is a camera's number
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,11 @@ class Frame:
     time: float | None = None  # seconds since the video's first frame
     rate: Fraction = Fraction(30)  # frames a second, nominally
     pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height, as players show it
+    after_gap: bool = False  # the first frame since a stream reconnected
+
+    @property
+    def continues(self) -> bool:
+        return bool(self.number) and not self.after_gap
 
 
 class UnreadableVideoError(UserError):

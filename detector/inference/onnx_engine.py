@@ -13,7 +13,9 @@ from detector.config.schema import Schema, parse
 from detector.data.levels import Levels
 from detector.errors import UserError, check_format
 from detector.ops.categories import Category
-from detector.ops.decoding import Decoding, best_rows
+from detector.ops.decoding import Decoding, best_rows, decode_maps
+from detector.ops.letterbox import Framing
+from detector.inference.engine import State
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,22 @@ def as_input(images: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / 255
 
 
+def make_feed(session: Any, images: np.ndarray, state: State | None = None) -> dict[str, np.ndarray]:
+    """From uint8 [batch, height, width, 3] to all of a file's inputs. A `state` of None starts a video."""
+    image_input, *state_inputs = session.get_inputs()
+    feed = {INPUT: np.ascontiguousarray(images) if image_input.type == "tensor(uint8)" else as_input(images)}
+    for number, wanted in enumerate(state_inputs):
+        feed[wanted.name] = state[number] if state else np.zeros(_state_shape(wanted.shape, images.shape), np.float32)
+    return feed
+
+
+def _state_shape(declared: list[Any], images: tuple[int, ...]) -> list[int]:
+    """In a dynamic file, its sides have names such as `height/32`."""
+    free = {"batch": images[0], "height": images[1], "width": images[2]}
+    names = [str(axis).partition("/") for axis in declared]
+    return [free[name] // int(stride or 1) if name in free else int(name) for name, _, stride in names]
+
+
 class _Header(Schema):
     model_config = ConfigDict(extra="ignore")
     classes: list[Category] = Field(min_length=1)
@@ -44,11 +62,20 @@ class _Header(Schema):
     raw: bool
     decoding: Decoding = Field(default=Decoding())
     pixel_levels: Levels = None
+    framing: Framing = Field(default=Framing())
+    reshapable_levels: list[PositiveInt] | None = None  # the head's strides, if `onnx_reshaping` suits this file
 
 
 class OnnxEngine:
-    def __init__(self, path: Path, device: str = "auto", nms: bool | None = None, max_det: int | None = None) -> None:
-        self.session = _open_on(path, device)
+    def __init__(
+        self,
+        path: Path,
+        device: str = "auto",
+        nms: bool | None = None,
+        max_det: int | None = None,
+        rect: bool | None = None,
+    ) -> None:
+        self.session = _open_on(path, path, device)
         header = _read_header(self.session, path)
         self.classes, self.size, self.stride, self.raw = header.classes, header.imgsz, header.stride, header.raw
         self.fixed, self.pixel_levels = not header.dynamic, header.pixel_levels
@@ -58,14 +85,32 @@ class OnnxEngine:
             log.warning(f"{path} stops at {header.decoding.max_det} detections. Export it with a higher --max-det.")
             max_det = None
         self.decoding = header.decoding.overridden(nms, max_det)
+        self.temporal, self.framing = len(self.session.get_inputs()) > 1, header.framing.overridden(rect)
+        self.levels = header.reshapable_levels if self.fixed and self.framing.rect else None
+        if self.levels:
+            import onnx
 
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        parts = np.split(images, len(images)) if self.fixed else [images]
-        outputs = np.concatenate([self.session.run([OUTPUT], {INPUT: as_input(part)})[0] for part in parts])
-        return np.stack([best_rows(raw, self.decoding) for raw in outputs]) if self.raw else outputs
+            from detector.inference.onnx_reshaping import reshapable_network
+
+            self.session = _open_on(reshapable_network(onnx.load(path), self.size, self.levels), path, device)
+        elif self.fixed and rect:
+            raise UserError(f"--rect: {path} takes only one shape. Export it again with --dynamic.")
+        elif self.fixed:
+            self.framing = self.framing.overridden(rect=False)
+
+    def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
+        rows, next_state = [], []
+        for part in np.split(images, len(images)) if self.fixed else [images]:
+            outputs = self.session.run(None, make_feed(self.session, part, state))
+            if self.levels:
+                found = decode_maps([output[0] for output in outputs], self.levels, conf)[None]
+            else:
+                found, *next_state = outputs
+            rows += [best_rows(own, self.decoding, conf) for own in found] if self.raw or self.levels else list(found)
+        return np.stack(rows), next_state
 
 
-def _open_on(path: Path, device: str) -> Any:
+def _open_on(model: Path | bytes, path: Path, device: str) -> Any:
     """ONNX Runtime falls back to the CPU when a provider's libraries fail to load, so ask which one it got."""
     number = "0" if device in ("auto", "cuda") else device.removeprefix("cuda:")
     on_gpu = number.isdecimal() and _CUDA in onnxruntime.get_available_providers()
@@ -76,7 +121,7 @@ def _open_on(path: Path, device: str) -> Any:
         )
     providers: list[Any] = [(_CUDA, {"device_id": int(number)})] if on_gpu else []
     try:
-        session = open_session(path, [*providers, "CPUExecutionProvider"], spin=False)
+        session = open_session(model, [*providers, "CPUExecutionProvider"], spin=False)
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise UserError(f"{path} is cut off, or is not an ONNX model. Export it again. ({error})") from None
     if on_gpu and _CUDA not in session.get_providers():

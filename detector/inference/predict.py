@@ -3,30 +3,35 @@
 import json
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from detector.config.settings import PredictSettings, as_list
+from detector.data.images import Picture, read_image
 from detector.errors import UserError
 from detector.inference.discovery import find_sources
-from detector.inference.frames import Source
+from detector.inference.frames import Frame, Source
+from detector.inference.labels import LABEL_FORMATS
 from detector.inference.ledger import PREDICTIONS
-from detector.inference.predictor import Prediction, Predictor, open_predictor
+from detector.inference.pipeline import Input, Pipeline
+from detector.inference.predictor import open_pipeline, warn_of_cap
+from detector.inference.results import Origin, Prediction, find_classes, make_prediction, with_detections
 from detector.inference.sources import count_frames, is_video, read_frames
 from detector.inference.writers import OutputFolder, Pictures
+from detector.ops.categories import Category
+from detector.runtime.background import write_behind
 from detector.runtime.console import progress_bar
 from detector.runtime.files import claim_folder, replacing, sole_writer
-from detector.viz.drawing import draw_boxes
-from detector.viz.fonts import legible_names
 
 log = logging.getLogger(__name__)
 
-Explainer = Callable[[np.ndarray, np.ndarray, Path], None]
+Explainer = Callable[[Frame, np.ndarray, Prediction, Path], None]
 
 
 @dataclass
@@ -57,63 +62,91 @@ def json_line(prediction: Prediction) -> str:
 def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Predicted:
     named = Path(settings.out).expanduser() if settings.out else None
     sources, passed_over = find_sources(as_list(settings.source), named)
-    predictor = open_predictor(settings.weights, settings.imgsz, settings.device, settings.nms, settings.max_det)
-    explain = _open_explainer(settings, predictor, sources) if settings.attention_maps else None
+    pipeline = open_pipeline(settings.weights, settings)
+    classes, levels = pipeline.engine.classes, pipeline.engine.pixel_levels
+    labels = find_classes(settings.classes, classes)
+    explain = _open_explainer(settings, pipeline, sources) if settings.attention_maps else None
     result = Predicted(named or claim_folder(Path("runs/predict")), passed_over=passed_over)
-    folder = OutputFolder(result.out, sources)
-    if settings.draw:
-        folder.check_names()
-    names = legible_names(predictor.classes) if settings.draw else []
-    batch = 1 if any(isinstance(source, int) for source in sources) else settings.batch  # a camera cannot wait
-    needs_pixels, capped = settings.draw or settings.attention_maps, 0
+    outputs = _Outputs(OutputFolder(result.out, sources), settings, classes, explain)
+    live = not all(isinstance(source, Path) for source in sources)  # a camera's frames cannot wait
+    (batch, ahead), capped = (1, 0) if live else (settings.batch, 4), 0
+
+    def as_input(frame: Frame, picture: Picture) -> Input:
+        """A still is decoded again when it is drawn, so that it need not wait in memory at its full size."""
+        held = picture.pixels if outputs.need_pixels and (frame.number, frame.page) != (None, None) else None
+        return Input((frame, held), picture, frame.continues, 0 if held is None else held.nbytes)
+
+    def write(frame: Frame, held: np.ndarray | None, prediction: Prediction) -> None:
+        outputs.add(frame, read_image(str(frame.source), levels=levels) if held is None else held, prediction)
 
     with (
         sole_writer(result.out),
         replacing(result.out / PREDICTIONS) as partial,
         partial.open("w") as lines,
-        Pictures(folder) as pictures,
-        closing(read_frames(sources, result.fail, predictor.engine.pixel_levels)) as frames,
+        outputs.opened(),
+        write_behind() as submit,
+        closing(read_frames(sources, result.fail, levels, pipeline.least_side)) as frames,
+        closing(pipeline.detect(starmap(as_input, frames), settings.conf, batch, ahead)) as stream,
         progress_bar("Predicting", count_frames(sources)) as advance,
     ):
-        folder.ledger.start()
-        # Unlike a generator's variables, starmap holds no image while the next is decoded.
-        keyed = starmap(lambda frame, image: ((frame, image if needs_pixels else None), image), frames)
         try:
-            for (frame, image), size, rows in predictor.detect(keyed, settings.conf, batch, needs_pixels):
-                prediction = predictor.record(str(frame.source), size, rows, frame)
+            for found in stream:
+                frame, held = found.key
+                kept = found._replace(rows=found.rows[np.isin(found.rows[:, 5], labels)])
+                prediction = make_prediction(kept, str(frame.source), frame, Origin(classes))
                 print(json_line(prediction), file=lines)
                 show(prediction)
-                if settings.draw and image is not None:
-                    pictures.add(frame, _annotated(image, rows, names))
-                if explain and image is not None:
-                    _write_maps(explain, image, rows, folder, folder.name_of(frame))
-                capped += len(rows) >= predictor.max_det
+                if outputs.need_pixels:
+                    submit(write, frame, held, prediction)
+                capped += found.capped
                 result.frames += 1
                 advance()
-                del image
         except KeyboardInterrupt:  # how a camera is stopped, so keep all that was done
             result.interrupted = True
-    predictor.warn_of_cap(capped, settings.conf)
+    warn_of_cap(capped, pipeline.max_det, settings.conf)
     return result
 
 
-def _annotated(image: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    labels = rows[:, 5].astype(int).tolist()
-    captions = [f"{names[label]} {score:.2f}" for label, score in zip(labels, rows[:, 4], strict=True)]
-    return draw_boxes(image, rows[:, :4], labels, captions)
+class _Outputs:
+    """All that is made from an image's pixels. A data set holds the images as they are, so it is not drawn on."""
+
+    def __init__(
+        self, folder: OutputFolder, settings: PredictSettings, classes: Sequence[Category], explain: Explainer | None
+    ) -> None:
+        self.folder, self.explain = folder, explain
+        self.labels: Any = LABEL_FORMATS[settings.format](folder, classes) if settings.format != "jsonl" else None
+        self.pictures = Pictures(folder) if settings.draw and not self.labels else None
+        self.need_pixels = bool(self.labels or self.pictures or explain)
+        if self.pictures or settings.format == "coco":
+            folder.check_names()
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        self.folder.ledger.start()
+        with self.pictures or nullcontext():
+            yield
+        if self.labels:
+            self.labels.finish()
+
+    def add(self, frame: Frame, pixels: np.ndarray, prediction: Prediction) -> None:
+        if self.labels:  # a box with no area is no label
+            real = [found for found in prediction.detections if found.box[2] > found.box[0] and found.box[3] > found.box[1]]
+            self.labels.add(frame, pixels, with_detections(prediction, real))
+        if self.pictures:
+            self.pictures.add(frame, prediction.plot(pixels))
+        if self.explain:
+            # The maps' names are known only once they are drawn, so they are drawn aside and then checked in.
+            with tempfile.TemporaryDirectory() as aside:
+                self.explain(frame, pixels, prediction, Path(aside, self.folder.name_of(frame)))
+                for drawn in Path(aside).iterdir():
+                    self.folder.write(drawn.name, drawn.read_bytes())
 
 
-def _open_explainer(settings: PredictSettings, predictor: Predictor, sources: Sequence[Source]) -> Explainer:
-    if Path(settings.weights).suffix.lower() == ".onnx" or any(map(is_video, sources)):
-        raise UserError("--attention-maps needs .safetensors or .pt weights, and still images.")
+def _open_explainer(settings: PredictSettings, pipeline: Pipeline, sources: Sequence[Source]) -> Explainer:
+    if Path(settings.weights).suffix.lower() == ".onnx" or (any(map(is_video, sources)) and not pipeline.engine.temporal):
+        raise UserError("--attention-maps needs .safetensors or .pt weights, and still images or a temporal model.")
+    if pipeline.framing.tile:
+        raise UserError("--attention-maps explains one view of the whole image. Add --tile 0.")
     from detector.inference.attention_maps import AttentionMaps
 
-    return AttentionMaps(predictor, settings.detection, settings.point)
-
-
-def _write_maps(explain: Explainer, image: np.ndarray, rows: np.ndarray, folder: OutputFolder, name: str) -> None:
-    """The maps' names are known only once they are drawn, so they are drawn aside and then checked into the folder."""
-    with tempfile.TemporaryDirectory() as aside:
-        explain(image, rows, Path(aside, name))
-        for drawn in Path(aside).iterdir():
-            folder.write(drawn.name, drawn.read_bytes())
+    return AttentionMaps(pipeline, settings.detection, settings.point)

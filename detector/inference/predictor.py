@@ -1,188 +1,195 @@
-"""From images to detections in their own pixels, whatever runs the network."""
+"""A model in a program: what `detector.load` returns."""
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 
-from detector.config.settings import as_pair
-from detector.data.images import read_image
-from detector.data.levels import Levels
+from detector.config.schema import parse
+from detector.config.settings import PredictorSettings, as_pair
 from detector.errors import UserError
-from detector.inference.frames import Frame
+from detector.inference.discovery import find_sources
+from detector.inference.forms import as_picture, is_one_picture
+from detector.inference.frames import Frame, Source
 from detector.inference.pages import list_pages
-from detector.ops.categories import Category, Id
-from detector.ops.decoding import Decoding
-from detector.ops.letterbox import Placement, check_size, letterbox
+from detector.inference.pipeline import Input, Pipeline
+from detector.inference.results import Origin, Prediction, find_classes, make_prediction
+from detector.inference.sources import is_video, read_frames
 from detector.runtime.files import existing
 from detector.runtime.memory import reporting_out_of_memory
 
 log = logging.getLogger(__name__)
 
-HELD_BYTES = 256 * 2**20  # of decoded images that wait for their batch: eight 4K frames, but not two 48 MP photos
-
-ImageLike = str | Path | np.ndarray
-T = TypeVar("T")
-
-
-class Engine(Protocol):
-    classes: list[Category]
-    size: tuple[int, int]  # the input that it was trained or exported at
-    stride: int
-    fixed: bool  # whether it takes no other size
-    decoding: Decoding
-    pixel_levels: Levels  # how it was shown images of more than 8 bits
-
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """From uint8 RGB [batch, height, width, 3] to [batch, rows, 6]: xyxy, score and class, best first."""
-
-
-@dataclass(frozen=True)
-class Detection:
-    """One object that the model found."""
-
-    box: tuple[float, float, float, float]  # x0, y0, x1, y1 in the image's pixels
-    score: float
-    category_id: Id
-    name: str
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """What the model found in one image or frame, best first."""
-
-    file: str | None
-    width: int
-    height: int
-    detections: list[Detection]
-    frame: int | None = None  # of a video, from 0
-    time: float | None = None  # seconds since the video's first frame
-    page: int | None = None  # of an image that has several, from 0
+Classes = str | Sequence[str] | None
 
 
 class Predictor:
-    """What `detector.load` returns. A call changes nothing in it, so threads can share one."""
+    """What `detector.load` returns. A call changes nothing in it, so threads and streams can share one."""
 
-    def __init__(self, engine: Engine, imgsz: tuple[int, int] | int | None = None) -> None:
-        self.engine, self.classes = engine, engine.classes
-        self.max_det = engine.decoding.max_det
-        self.imgsz = as_pair(imgsz, engine.size)
-        check_size(self.imgsz, engine.stride)
-        if engine.fixed and self.imgsz != engine.size:
-            raise UserError(
-                f"This ONNX file takes only {engine.size[0]}x{engine.size[1]} px. Leave --imgsz out, or export "
-                "again at that size or with --dynamic."
-            )
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self.imgsz, self.classes = pipeline, pipeline.imgsz, pipeline.engine.classes
 
-    def predict(self, images: ImageLike | Iterable[ImageLike], conf: float = 0.25, batch: int = 8) -> list[Prediction]:
-        """Detect objects in images.
+    @property
+    def names(self) -> list[str]:
+        """The class names. `Prediction.class_ids` are positions in this list."""
+        return [category.name for category in self.classes]
+
+    @property
+    def module(self) -> Any:
+        """The `torch.nn.Module` that runs, with BatchNorm folded. It gives each level's distances, then its logits."""
+        if (model := getattr(self._pipeline.engine, "model", None)) is None:
+            raise UserError("An ONNX file holds no torch.nn.Module. Load the .safetensors weights.")
+        return model
+
+    def predict(
+        self,
+        images: Any,
+        conf: float = 0.25,
+        batch: int = 8,
+        *,
+        classes: Classes = None,
+        bgr: bool = False,
+        tile: int | None = None,
+    ) -> list[Prediction]:
+        """Detect objects in still images.
 
         Args:
-            images: One image or several. Each is a file's path, or a uint8 RGB array of [height, width, 3].
+            images: One or several of: a file, a folder, a pattern, an array, a tensor, a PIL image, a file's bytes.
+                Arrays and tensors are grey, RGB or RGBA, as integers or as floats in 0 to 1.
             conf: The lowest score to keep.
             batch: How many images go through the network at once.
+            classes: The names of the only classes to keep.
+            bgr: Whether arrays are in OpenCV's order.
+            tile: Work on overlapping tiles of this many pixels, or on none for 0. The default is the weights' own.
 
         Returns:
             One `Prediction` for each image, in order.
         """
+        pipeline = self._pipeline_for(conf, batch, tile)
+        single = is_one_picture(images) or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
+        listed = [images] if single else images
+        # What the caller holds anyway can be drawn on later. An iterator may refill one buffer, or never end.
+        inputs = self._stills(listed, pipeline, bgr, keep=hasattr(listed, "__len__"))
+        return list(self._predictions(pipeline, inputs, conf, batch, classes, bgr))
+
+    def stream(
+        self,
+        source: Any,
+        conf: float = 0.25,
+        batch: int = 1,
+        *,
+        classes: Classes = None,
+        bgr: bool = False,
+        tile: int | None = None,
+    ) -> Iterator[Prediction]:
+        """Detect objects in one video, a frame at a time and in bounded memory. A frame memory lasts for this call.
+
+        Args:
+            source: A video file, a stream's URL, a camera's number, a folder or pattern of frames, or an iterable of
+                pictures in any form that `predict` takes. The other arguments are as there.
+
+        Yields:
+            One `Prediction` for each frame, in order.
+        """
+        pipeline = self._pipeline_for(conf, batch, tile)
+        find_classes(classes, self.classes)
+        if isinstance(source, str | os.PathLike | int) and not isinstance(source, bool):
+            inputs = self._frames(find_sources([str(source)])[0], pipeline)
+        else:
+            listed = [source] if is_one_picture(source) or not isinstance(source, Iterable) else source
+            inputs = self._as_video(self._stills(listed, pipeline, bgr, keep=False))
+        return self._predictions(pipeline, inputs, conf, batch, classes, bgr)
+
+    def _pipeline_for(self, conf: float, batch: int, tile: int | None) -> Pipeline:
         if not 0 <= conf <= 1 or batch < 1:
             raise UserError(f"conf must be from 0 to 1 and batch at least 1, not {conf} and {batch}.")
-        single = isinstance(images, str | Path) or (isinstance(images, np.ndarray) and images.ndim < 4)
-        listed: Iterable[Any] = [images] if single else images  # type: ignore[assignment]
-        named = (
-            (None if isinstance(image, np.ndarray) else str(image), _pixels(image, self.engine.pixel_levels))
-            for image in listed
-        )
+        if tile is None:
+            return self._pipeline
+        tile = parse(PredictorSettings, {"tile": tile}, "Settings").tile
+        return Pipeline(self._pipeline.engine, self.imgsz, self._pipeline.framing.overridden(tile=tile))
+
+    def _stills(self, images: Iterable[Any], pipeline: Pipeline, bgr: bool, keep: bool) -> Iterator[Input]:
+        """An input's key is its file, its frame, and how to get its pixels again."""
+        levels = pipeline.engine.pixel_levels
+        for given in images:
+            named = isinstance(given, str | os.PathLike)
+            for image in _image_files(given) if named else [given]:
+                file = None if not named else str(given) if os.path.isfile(given) else str(image)
+                again = partial(_pixels, image, levels, bgr) if keep or named else None
+                yield Input((file, None, again), as_picture(image, levels, bgr, pipeline.least_side))
+
+    def _frames(self, sources: list[Source], pipeline: Pipeline) -> Iterator[Input]:
+        def fail(message: str) -> None:
+            raise UserError(message)
+
+        levels, stills = pipeline.engine.pixel_levels, not any(map(is_video, sources))
+        with closing(read_frames(sources, fail, levels, pipeline.least_side)) as frames:
+            for number, (frame, picture) in enumerate(frames):
+                reduced = picture.pixels.shape[:2] != picture.size
+                again = partial(_pixels, frame.source if reduced else picture.pixels, levels, False)
+                key = str(frame.source), replace(frame, number=number) if stills else frame, again
+                yield Input(key, picture, frame.continues or stills, picture.pixels.nbytes)
+
+    def _as_video(self, stills: Iterator[Input]) -> Iterator[Input]:
+        for number, ((file, _, again), picture, _, _) in enumerate(stills):
+            again = again or partial(np.asarray, picture.pixels.copy())
+            yield Input((file, Frame(Path(), number=number), again), picture, True, picture.pixels.nbytes)
+
+    def _predictions(
+        self, pipeline: Pipeline, inputs: Iterator[Input], conf: float, batch: int, classes: Classes, bgr: bool
+    ) -> Iterator[Prediction]:
+        labels, capped = find_classes(classes, self.classes), 0
         with reporting_out_of_memory(["batch", "imgsz"]):
-            found = [self.record(file, size, rows) for file, size, rows in self.detect(named, conf, batch)]
-        self.warn_of_cap(sum(len(one.detections) >= self.max_det for one in found), conf)
-        return found
-
-    def detect(
-        self, images: Iterable[tuple[T, np.ndarray]], conf: float, batch: int, keys_hold_images: bool = False
-    ) -> Iterator[tuple[T, tuple[int, int], np.ndarray]]:
-        """From (key, image) pairs to each one's key, height and width, and [detections, 6] in its own pixels.
-
-        With `keys_hold_images`, a batch of large images runs before it is full, so that few of them wait in memory.
-        """
-        waiting: list[tuple[T, np.ndarray, Placement]] = []
-        held = 0
-        for key, image in images:
-            # Letterboxing copies each image as it arrives, so its source is free to refill the same buffer.
-            waiting.append((key, *letterbox(image, self.imgsz)))
-            held += image.nbytes
-            next_would_not_fit = keys_hold_images and held + image.nbytes > HELD_BYTES
-            del key, image  # or they stay while the next image is decoded
-            if len(waiting) == batch or next_would_not_fit:
-                yield from self._run(waiting, conf)
-                waiting, held = [], 0
-        if waiting:
-            yield from self._run(waiting, conf)
-
-    def _run(
-        self, batch: list[tuple[T, np.ndarray, Placement]], conf: float
-    ) -> Iterator[tuple[T, tuple[int, int], np.ndarray]]:
-        keys, inputs, placements = zip(*batch, strict=True)
-        for key, placement, rows in zip(keys, placements, self.engine(np.stack(inputs)), strict=True):
-            rows = rows[: self.max_det]
-            kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
-            kept[:, :4] = placement.to_image(kept[:, :4])
-            kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
-            yield key, placement.size, kept
-
-    def warn_of_cap(self, images: int, conf: float) -> None:
-        """`images` is the number in which even the last detection that the model could give reached `conf`."""
-        if images:
-            log.warning(
-                f"{images:,} images or frames reached the limit of {self.max_det:,} detections, so more may score "
-                f"{conf:g} or higher. Raise --max-det; for an ONNX file, export it again with that flag."
-            )
-
-    def record(
-        self, file: str | None, size: tuple[int, int], rows: np.ndarray, frame: Frame | None = None
-    ) -> Prediction:
-        boxes, scores, labels = rows[:, :4].round(2).tolist(), rows[:, 4].tolist(), rows[:, 5].astype(int)
-        detections = [
-            Detection(tuple(box), score, *self.classes[label])
-            for box, score, label in zip(boxes, scores, labels, strict=True)
-        ]
-        if frame is None:
-            return Prediction(file, size[1], size[0], detections)
-        time = None if frame.time is None else round(frame.time, 6)
-        return Prediction(file, size[1], size[0], detections, frame.number, time, frame.page)
+            for found in pipeline.detect(inputs, conf, batch):
+                file, frame, again = found.key
+                capped += found.capped
+                kept = found._replace(rows=found.rows[np.isin(found.rows[:, 5], labels)])
+                yield make_prediction(kept, file, frame, Origin(self.classes, again, bgr))
+        warn_of_cap(capped, pipeline.max_det, conf)
 
 
-def _pixels(image: object, levels: Levels) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        path = existing(Path(image), "The image")
+def _pixels(image: Any, levels: Any, bgr: bool) -> np.ndarray:
+    return as_picture(image, levels, bgr).pixels
+
+
+def _image_files(given: str | os.PathLike[str]) -> Iterator[Path]:
+    named = [Path(given)] if os.path.isfile(given) else find_sources([os.fspath(given)])[0]
+    for path in named:
+        if not isinstance(path, Path) or (is_video(path) and path.suffix.lower() != ".gif"):
+            raise UserError(f"{path} is a video, a stream or a camera. `predict` takes stills, so use `stream`.")
         if (pages := len(list_pages(path))) > 1:
-            log.warning(f"{path} has {pages:,} pages, and only the first is read. `detector predict` reads them all.")
-        return read_image(path, levels=levels)
-    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
-        raise UserError("An image must be a path, or a uint8 RGB array of [height, width, 3].")
-    return image
+            log.warning(f"{path} has {pages:,} pages, and only the first is read. `stream` reads them all.")
+        yield path
 
 
-def open_predictor(
-    weights: str | Path,
-    imgsz: tuple[int, int] | int | None = None,
-    device: str | int = "auto",
-    nms: bool | None = None,
-    max_det: int | None = None,
-) -> Predictor:
+def warn_of_cap(images: int, max_det: int, conf: float) -> None:
+    if images:
+        log.warning(
+            f"{images:,} images or frames reached the limit of {max_det:,} detections, so more may score {conf:g} or "
+            "higher. Raise --max-det; for an ONNX file, export it again with that flag."
+        )
+
+
+def open_pipeline(weights: str | Path, settings: PredictorSettings) -> Pipeline:
+    engine: Any
     if Path(weights).suffix.lower() == ".onnx":
         from detector.inference.onnx_engine import OnnxEngine
 
-        return Predictor(OnnxEngine(existing(weights, "The weights file"), str(device), nms, max_det), imgsz)
+        path = existing(weights, "The weights file")
+        engine = OnnxEngine(path, str(settings.device), settings.nms, settings.max_det, settings.rect)
+    else:
+        from detector.inference.torch_engine import TorchEngine
+        from detector.runtime.hardware import choose_device
+        from detector.weights.loading import open_weights
 
-    from detector.inference.torch_engine import TorchEngine
-    from detector.runtime.hardware import choose_device
-    from detector.weights.loading import open_weights
-
-    checkpoint = open_weights(weights)
-    checkpoint = replace(checkpoint, decoding=checkpoint.decoding_with(nms, max_det))
-    return Predictor(TorchEngine(checkpoint, choose_device(device)), imgsz)
+        checkpoint = open_weights(weights)
+        checkpoint = replace(checkpoint, decoding=checkpoint.decoding_with(settings.nms, settings.max_det))
+        engine = TorchEngine(checkpoint, choose_device(settings.device))
+    framing = engine.framing.overridden(settings.rect, settings.reduce_jpeg, settings.tile)
+    return Pipeline(engine, as_pair(settings.imgsz, engine.size), framing)

@@ -1,14 +1,15 @@
 """Images, videos and cameras as one stream of frames. PyAV is imported only once a video turns up."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 
-from detector.data.images import SUFFIXES, UnreadableImageError, probe_image, read_image, read_pages
+from detector.data.images import SUFFIXES, Picture, UnreadableImageError, probe_image, read_pages, read_picture
 from detector.data.levels import Levels
 from detector.inference.camera import read_camera
-from detector.inference.frames import Frame, Source, UnreadableVideoError
+from detector.inference.frames import Frame, Source, UnreadableVideoError, Url
 from detector.inference.pages import list_pages
 from detector.runtime.memory import is_out_of_memory
 
@@ -21,7 +22,7 @@ VIDEO_SUFFIXES = frozenset(
 
 def is_video(source: Source) -> bool:
     """By the suffix, and by the content where the suffix says nothing."""
-    if isinstance(source, int):
+    if not isinstance(source, Path):
         return True
     if source.suffix.lower() in SUFFIXES:
         return False
@@ -37,10 +38,10 @@ def is_video(source: Source) -> bool:
 
 
 def count_frames(sources: Sequence[Source]) -> int | None:
-    """An estimate, for the progress bar. None with a camera."""
+    """An estimate, for the progress bar. None with a camera or a stream."""
     total = 0
     for source in sources:
-        if isinstance(source, int):
+        if not isinstance(source, Path):
             return None
         if is_video(source):
             from detector.inference.video_reader import estimate_frames
@@ -52,32 +53,34 @@ def count_frames(sources: Sequence[Source]) -> int | None:
 
 
 def read_frames(
-    sources: Sequence[Source], on_failure: Callable[[str], None], levels: Levels = None
-) -> Generator[tuple[Frame, np.ndarray], None, None]:
-    """Each frame with its RGB pixels. A source that fails is reported, and the rest go on."""
+    sources: Sequence[Source], on_failure: Callable[[str], None], levels: Levels = None, least: int = 0
+) -> Generator[tuple[Frame, Picture], None, None]:
+    """A source that fails is reported, and the rest go on. `least` is as in `read_picture`."""
     for source in sources:
         try:
-            yield from _frames_of(source, levels)
+            if isinstance(source, Path) and not is_video(source) and len(list_pages(source)) < 2:
+                yield Frame(source), read_picture(source, True, levels, least)
+            else:
+                yield from starmap(_at_full_size, _frames_of(source, levels))
         except (UnreadableImageError, UnreadableVideoError) as error:
             if is_out_of_memory(error):
                 raise
             on_failure(str(error))
 
 
+def _at_full_size(frame: Frame, pixels: np.ndarray) -> tuple[Frame, Picture]:
+    return frame, Picture(pixels, (pixels.shape[0], pixels.shape[1]))
+
+
 def _frames_of(source: Source, levels: Levels) -> Iterator[tuple[Frame, np.ndarray]]:
     if isinstance(source, int):
         return read_camera(source)
+    if isinstance(source, Url):
+        from detector.inference.network_stream import read_stream
+
+        return read_stream(source)
     if is_video(source):
         from detector.inference.video_reader import read_video
 
         return read_video(source)
-    return _read_still(source, levels)
-
-
-def _read_still(path: Path, levels: Levels) -> Iterator[tuple[Frame, np.ndarray]]:
-    pages = list_pages(path)
-    if len(pages) < 2:
-        yield Frame(path), read_image(path, levels=levels)
-        return
-    for page, image in enumerate(read_pages(path, pages, levels)):
-        yield Frame(path, page=page), image
+    return ((Frame(source, page), pixels) for page, pixels in enumerate(read_pages(source, list_pages(source), levels)))

@@ -1,9 +1,14 @@
 """Run a network in PyTorch."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from detector.inference.engine import State
+from detector.model.memory import Stream
+from detector.model.nms import nms_scores
 from detector.model.detector import Detector
 from detector.model.postprocess import boxes_and_logits, detections
 from detector.runtime.hardware import memory_format, network_input
@@ -20,12 +25,14 @@ class TorchEngine:
         self.device, self.layout = device, memory_format(device, training=False)
         deployed = (model or checkpoint.model()).deployed(self.decoding.nms)
         self.model = deployed.to(device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.stride = deployed.stride
+        self.stride, self.temporal, self.framing = deployed.stride, deployed.frames > 1, checkpoint.framing
 
     def inputs(self, images: np.ndarray) -> Tensor:
         return network_input(torch.from_numpy(images), self.device, self.layout)
 
     @torch.inference_mode()
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        maps = self.model(self.inputs(images))
-        return detections(*boxes_and_logits(maps, self.model.levels), self.decoding).cpu().numpy()
+    def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
+        memory = Stream(state)
+        boxes, logits = boxes_and_logits(self.model(self.inputs(images), memory), self.model.levels)
+        rows = detections(boxes, logits, self.decoding, nms=partial(nms_scores, conf=conf))
+        return rows.cpu().numpy(), memory.next_states

@@ -24,7 +24,8 @@ class OutputFolder:
         self._taken: set[str] = set()
         self._names: dict[tuple[Source, int], Path] = {}
         for source in sources:
-            stem, suffix = (f"camera{source}", "") if isinstance(source, int) else (source.stem, source.suffix)
+            live = f"camera{source}" if isinstance(source, int) else "stream"
+            stem, suffix = (source.stem, source.suffix) if isinstance(source, Path) else (live, "")
             if is_video(source):
                 suffix = ".mp4"
             elif suffix.lower() not in (".jpg", ".jpeg", ".png"):
@@ -46,12 +47,16 @@ class OutputFolder:
             self._names[key] = self._unused(f"{first.stem}.page{frame.page}", first.suffix)
         return self._names[key].name
 
+    def name_of_frame(self, frame: Frame) -> str:
+        """For a frame of a video that is saved as a picture."""
+        return self._unused(f"{self._names[frame.source, 0].stem}_{frame.number:06}", ".jpg").name
+
     def check_names(self) -> None:
         """Refuse before any work is done."""
         for name in self._names.values():
-            self._check(name.name)
+            self.check(name.name)
 
-    def _check(self, name: str) -> None:
+    def check(self, name: str) -> None:
         path = self.path / name
         if path.resolve() in self._inputs:
             raise UserError(f"--out {self.path} would overwrite the source {path}. Choose another folder.")
@@ -63,7 +68,7 @@ class OutputFolder:
 
     @contextmanager
     def replacing(self, name: str) -> Iterator[Path]:
-        self._check(name)
+        self.check(name)
         with replacing(self.path / name) as partial:
             yield partial
             self.ledger.record(name, partial.stat().st_size)

@@ -21,17 +21,23 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
+def candidate_iou(boxes: Tensor, candidates: Candidates) -> Tensor:
+    """Each pair's CIoU, floored at 0. `boxes` are xyxy, [4, batch x anchors]."""
+    wanted, found = _columns(candidates.boxes, candidates.objects), _columns(boxes, candidates.anchors)
+    return ciou(wanted, found).clamp(min=0).nan_to_num(0)
+
+
+@torch.no_grad()
 def assign(
-    boxes: Tensor, logits: Tensor, candidates: Candidates, alpha: float, beta: float, topk: int, one2one: bool
+    iou: Tensor, logits: Tensor, candidates: Candidates, alpha: float, beta: float, topk: int, one2one: bool
 ) -> Assignment:
     """Give each object its `topk` best anchors and settle conflicts; for `one2one`, then keep only its best.
 
-    `boxes` are xyxy, [4, batch x anchors], and `logits` are [batch x anchors, classes].
+    `iou` is from `candidate_iou`, and `logits` are [batch x anchors, classes].
     """
     objects, anchors = candidates.objects, candidates.anchors
     if not len(anchors):
         return Assignment(anchors, objects, candidates.boxes.new_zeros(0))
-    iou = ciou(_columns(candidates.boxes, objects), _columns(boxes, anchors)).clamp(min=0).nan_to_num(0)
     scores = logits.flatten()[anchors * logits.shape[1] + candidates.labels[objects]].float().sigmoid()
     metric = (scores.pow(alpha) * iou.pow(beta)).nan_to_num(0)
 

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from detector.ops.anchors import Anchors
+
+LEAST_OBJECTS, PAIRS_AN_OBJECT = 256, 512  # of the padded sizes, which double from there
 
 
 class Targets(NamedTuple):
@@ -27,37 +30,57 @@ class Candidates(NamedTuple):
     anchors: Tensor  # [pairs]: counted across the batch
 
 
-def find_candidates(targets: Targets, anchors: Anchors) -> Candidates:
-    """A box's anchors are one rectangle a level, so the host knows their number without asking the device."""
-    device = anchors.points.device
-    strides = torch.tensor(anchors.levels)[:, None]
-    shapes = torch.tensor(anchors.size[::-1]) // strides  # [levels, 2]: columns, rows
-    level_starts = shapes.prod(1).cumsum(0) - shapes.prod(1)
+def find_candidates(targets: Targets, anchors: Anchors, padded: bool = False) -> Candidates:
+    """A box's anchors are one rectangle a level, so the host knows their number without asking the device.
 
-    centres = (targets.boxes[:, None, :2] + targets.boxes[:, None, 2:]) / 2
-    sides = targets.boxes[:, None, 2:] - targets.boxes[:, None, :2]
-    sides = sides.clamp(min=2 * anchors.levels[0])  # so that the smallest box still covers an anchor
-    first = (((centres - sides / 2) / strides - 0.5).floor().long() + 1).clamp(min=0)
-    end = ((centres + sides / 2) / strides - 0.5).ceil().long().minimum(shapes)
-    extent = (end - first).clamp(min=0)  # [objects, levels, 2]
+    With `padded`, the objects and the pairs come in one of a few sizes, whatever the boxes are.
+    """
+    device, levels = anchors.points.device, len(anchors.levels)
+    boxes, labels, batch_idx = (column.numpy() for column in targets)
+    rectangles = _rectangles(boxes, batch_idx, anchors)
+    if padded:
+        boxes, labels, rectangles = _pad(boxes, labels, rectangles)
+    counts = rectangles[0]
+    first_pair, total = counts.cumsum().reshape(counts.shape) - counts, int(counts.sum())
+    table = _send(np.stack([first_pair, *rectangles]).reshape(5, counts.size), device)
+    labels, starts, counts = _send(np.stack([labels, first_pair[:, 0], counts.sum(1)]), device)
 
-    # What describes each rectangle, as [objects, levels]. It all goes to the device in one copy.
-    counts = extent.prod(2)
-    first_pair = counts.flatten().cumsum(0).view_as(counts) - counts
-    width, map_width = extent[..., 0], shapes[:, 0].expand_as(counts)
-    image_starts = targets.batch_idx[:, None] * anchors.points.shape[1]
+    own = torch.repeat_interleave(table[1], output_size=total)  # each pair's rectangle
+    first_pair, _, first_anchor, width, map_width = table.gather(1, own.expand(5, -1))
+    place = torch.arange(total, device=device) - first_pair
+    inside = first_anchor + place // width * map_width + place % width
+    return Candidates(_send(boxes.T, device), labels, starts, counts, own // levels, inside)
+
+
+def _rectangles(boxes: np.ndarray, batch_idx: np.ndarray, anchors: Anchors) -> np.ndarray:
+    """[4, objects, levels]: each rectangle's number of anchors, its first anchor, its width, and its map's width."""
+    strides = np.array(anchors.levels)[:, None]
+    shapes = np.array(anchors.size[::-1]) // strides  # [levels, 2]: columns, rows
+    level_starts = shapes.prod(1).cumsum() - shapes.prod(1)
+
+    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+    sides = (boxes[:, None, 2:] - boxes[:, None, :2]).clip(2 * anchors.levels[0])  # so that any box covers an anchor
+    first = (np.floor((centres - sides / 2) / strides - 0.5).astype(np.int64) + 1).clip(0)
+    end = np.minimum(np.ceil((centres + sides / 2) / strides - 0.5).astype(np.int64), shapes)
+    extent = (end - first).clip(0)  # [objects, levels, 2]
+
+    map_width = np.broadcast_to(shapes[:, 0], extent.shape[:2])
+    image_starts = batch_idx[:, None] * anchors.points.shape[1]
     first_anchor = image_starts + level_starts + first[..., 1] * map_width + first[..., 0]
-    total = int(counts.sum())
-    rectangles = _send(torch.stack([counts, first_pair, first_anchor, width, map_width]).flatten(1), device)
-    counts, first_pair, first_anchor, width, map_width = rectangles
-
-    own = torch.repeat_interleave(counts, output_size=total)  # each pair's rectangle
-    place, width = torch.arange(total, device=device) - first_pair.gather(0, own), width.gather(0, own)
-    inside = first_anchor.gather(0, own) + place // width * map_width.gather(0, own) + place % width
-    boxes, labels, levels = _send(targets.boxes.T, device), _send(targets.labels, device), len(anchors.levels)
-    return Candidates(boxes, labels, first_pair[::levels], counts.view(-1, levels).sum(1), own // levels, inside)
+    return np.stack([extent.prod(2), first_anchor, extent[..., 0], map_width])
 
 
-def _send(tensor: Tensor, device: torch.device) -> Tensor:
-    tensor = tensor.contiguous()
+def _pad(boxes: np.ndarray, labels: np.ndarray, rectangles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Add objects that lie far off the image, so that their IoU is 0. The last has all the spare pairs, at anchor 0."""
+    pairs, capacity = int(rectangles[0].sum()), LEAST_OBJECTS
+    while capacity <= len(boxes) or capacity * PAIRS_AN_OBJECT < pairs:
+        capacity *= 2
+    spare = np.zeros((4, capacity - len(boxes), rectangles.shape[2]), np.int64)
+    spare[2], spare[0, -1, -1] = 1, capacity * PAIRS_AN_OBJECT - pairs
+    far = np.tile(np.array([-2000, -2000, -1999, -1999], boxes.dtype), (spare.shape[1], 1))
+    return np.concatenate([boxes, far]), np.pad(labels, (0, len(far))), np.concatenate([rectangles, spare], axis=1)
+
+
+def _send(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from detector.config.recipe import Losses
-from detector.loss.assigner import assign
+from detector.loss.assigner import Assignment, assign, candidate_iou
+from detector.errors import UserError, unknown
 from detector.loss.candidates import Candidates, Targets, find_candidates
-from detector.loss.iou import ciou
+from detector.loss.iou import BOX_LOSSES
 from detector.ops.anchors import Anchors, Predictions, decode, make_anchors
 
 
@@ -20,48 +21,61 @@ class Loss(NamedTuple):
 
 
 class Criterion:
+    """Both branches have the same boxes, so each IoU and each box loss is worked out once."""
+
     def __init__(self, settings: Losses, levels: Sequence[int]) -> None:
-        self.settings, self.levels = settings, levels
+        if settings.box_loss not in BOX_LOSSES:
+            raise UserError(f"--box-loss: {unknown('loss', settings.box_loss, BOX_LOSSES)} Load your own with --plugin.")
+        self.settings, self.levels, self.box_loss = settings, levels, BOX_LOSSES[settings.box_loss]
         self._anchors = functools.cache(make_anchors)
 
     def __call__(self, branches: Sequence[Predictions], targets: Targets, size: tuple[int, int]) -> dict[str, Loss]:
         """Every loss by the name that it is logged and plotted under, from the one2many and any one2one predictions."""
-        anchors = self._anchors(size, self.levels, branches[0].logits.device)
-        candidates = find_candidates(targets, anchors)
-        share = self.settings.one2one_weight
+        settings, shared, device = self.settings, branches[0], branches[0].logits.device
+        anchors = self._anchors(size, self.levels, device)
+        candidates = find_candidates(targets, anchors, padded=device.type != "cpu")
+        boxes = decode(shared.distances.mT, anchors.points, anchors.strides).transpose(0, 1).flatten(1)
+        iou, logits = candidate_iou(boxes, candidates), [branch.logits.float().flatten(0, 1) for branch in branches]
+        assignments = [
+            assign(iou, own, candidates, settings.tal_alpha, settings.tal_beta, topk, one2one)
+            for own, topk, one2one in zip(logits, (settings.tal_topk, settings.one2one_topk), (False, True), strict=False)
+        ]
+        chosen, objects, _ = map(torch.cat, zip(*assignments, strict=True))
+        errors = self._box_errors(boxes, shared.bins, chosen, candidates.boxes[:, objects], anchors)
+        by_branch = torch.stack(list(errors.values())).split([len(own.anchors) for own in assignments], dim=1)
+
         losses: dict[str, Loss] = {}
-        for prefix, predictions, weight in zip(("many", "one"), branches, (1 - share, share), strict=False):
-            terms = self._terms(predictions, candidates, anchors, one2one=prefix == "one")
-            losses |= {f"{prefix}_{name}": Loss(value, weight) for name, value in terms.items()}
+        weights = {"many": 1 - settings.one2one_weight, "one": settings.one2one_weight}
+        for prefix, own_logits, assigned, own_errors in zip(weights, logits, assignments, by_branch, strict=False):
+            total = assigned.targets.sum().clamp(min=1)
+            box, *others = zip(errors, (own_errors * assigned.targets).sum(1) / total, strict=True)
+            classes = _class_loss(own_logits, assigned, candidates.labels) * (settings.class_gain / total)
+            losses |= {f"{prefix}_{name}": Loss(x, weights[prefix]) for name, x in (box, ("class", classes), *others)}
         return losses
 
-    def _terms(self, branch: Predictions, candidates: Candidates, anchors: Anchors, one2one: bool) -> dict[str, Tensor]:
-        settings, logits = self.settings, branch.logits.float().flatten(0, 1)
-        boxes = decode(branch.distances.detach().mT, anchors.points, anchors.strides).transpose(0, 1).flatten(1)
-        topk = settings.one2one_topk if one2one else settings.tal_topk
-        alpha, beta = settings.tal_alpha, settings.tal_beta
-        chosen, objects, targets = assign(boxes, logits, candidates, alpha, beta, topk, one2one)
-
-        # Binary cross-entropy is softplus(x) - t * x, and t is 0 almost everywhere, so no dense target is needed.
-        matched = logits.flatten().index_select(0, chosen * logits.shape[1] + candidates.labels[objects])
-        classes = nn.functional.softplus(logits).sum() - (targets * matched).sum()
-
-        within = chosen % anchors.points.shape[1]
-        distances = branch.distances.flatten(0, 1).index_select(0, chosen).T
-        found = decode(distances, anchors.points[:, within], anchors.strides[:, within])
-        wanted = candidates.boxes[:, objects]
-        box = (targets * (1 - ciou(found, wanted))).sum()
-        error = (found - wanted).abs()
-        l1 = (targets * (error[0::2] / anchors.size[1] + error[1::2] / anchors.size[0])).sum() / 4
-
-        terms = {"box": settings.box_gain * box, "class": settings.class_gain * classes, "l1": settings.l1_gain * l1}
-        if branch.bins is not None:
+    def _box_errors(
+        self, boxes: Tensor, bins: Tensor | None, chosen: Tensor, wanted: Tensor, anchors: Anchors
+    ) -> dict[str, Tensor]:
+        """Each term for each chosen anchor, with its gain. `boxes` and `wanted` are xyxy in columns."""
+        settings, found = self.settings, boxes.index_select(1, chosen)
+        across, down = (found - wanted).abs().unflatten(0, (2, 2)).sum(0)
+        height, width = anchors.size
+        errors = {
+            "box": settings.box_gain * self.box_loss(found.T, wanted.T),
+            "l1": across * (settings.l1_gain / 4 / width) + down * (settings.l1_gain / 4 / height),
+        }
+        if bins is not None:
+            within = chosen % anchors.points.shape[1]
             points, strides = anchors.points[:, within], anchors.strides[:, within]
             sides = torch.cat([points - wanted[:2], wanted[2:] - points]).T / strides.T
-            bins = branch.bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1))
-            terms["dfl"] = settings.dfl_gain * (targets * _dfl(bins, sides)).sum()
-        total = targets.sum().clamp(min=1)
-        return {name: value / total for name, value in terms.items()}
+            errors["dfl"] = settings.dfl_gain * _dfl(bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1)), sides)
+        return errors
+
+
+def _class_loss(logits: Tensor, assigned: Assignment, labels: Tensor) -> Tensor:
+    """Binary cross-entropy is softplus(x) - t * x, and t is 0 almost everywhere, so no dense target is needed."""
+    matched = logits.flatten().index_select(0, assigned.anchors * logits.shape[1] + labels[assigned.objects])
+    return nn.functional.softplus(logits).sum() - (assigned.targets * matched).sum()
 
 
 def _dfl(logits: Tensor, distances: Tensor) -> Tensor:

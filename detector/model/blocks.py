@@ -160,7 +160,7 @@ class Tap(Block):
         return x
 
 
-BLOCKS: dict[str, type[Block]] = {
+BLOCKS: dict[str, type[nn.Module]] = {
     "conv": ConvBlock,
     "c2f": C2f,
     "c3k": C3k,

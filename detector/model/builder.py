@@ -16,9 +16,10 @@ from detector.errors import UserError, brief, unknown
 from detector.model.attention import KINDS
 from detector.model.backbone import TimmBackbone
 from detector.model.blocks import BLOCKS, Block
-from detector.model.detector import Detector, Node, Slot, Wiring
+from detector.model.detector import Attachment, Detector, Node, Slot, Wiring
 from detector.model.head import Head
-from detector.model.layers import Site
+from detector.model.layers import Site, set_activation
+from detector.model.user_blocks import UserBlock
 from detector.model.spec import Architecture, Entry, HeadOptions, Scale
 
 
@@ -77,7 +78,9 @@ class _Builder:
         options = HeadOptions.model_validate(self.architecture.inherited | written.model_dump(exclude_none=True))
         with self._seeded("head"):
             head = Head([node.block.channels for node in levels], strides, classes, options)
-        return Detector(self.architecture, self.backbone, list(self.nodes.values()), head)
+        model = Detector(self.architecture, self.backbone, list(self.nodes.values()), head)
+        set_activation(model, self.spec.activation)
+        return model
 
     @contextmanager
     def _seeded(self, name: str) -> Iterator[None]:
@@ -93,7 +96,7 @@ class _Builder:
             if hasattr(nn.ModuleDict(), name):
                 raise UserError(f"the node name '{name}' is reserved by PyTorch. Use '{name}1'.")
             if entry.type not in BLOCKS:
-                hint = " Attention goes under 'attention', on a node." if entry.type in KINDS else ""
+                hint = " Attention goes under 'attention', on a node." if entry.type in KINDS else " Load your own with --plugin."
                 raise UserError(f"node '{name}': {unknown('block', entry.type, BLOCKS)}{hint}")
             listed = [entry.inputs] if isinstance(entry.inputs, str) else entry.inputs
             if entry.type == "backbone" and listed:
@@ -148,15 +151,16 @@ class _Builder:
         if kind == "backbone" and self.backbone:
             channels, stride = self.backbone.channels[options["stride"]], options["stride"]
         with self._seeded(name), _at(f"node '{name}'"):
-            block = BLOCKS[kind](Site(channels, channels, self.scale), **options)
+            layer = BLOCKS[kind](Site(channels, channels, self.scale, stride), **options)
+            block = layer if isinstance(layer, Block) else UserBlock(layer, channels)
         if (stride * block.stride).denominator != 1:
             raise UserError(f"node '{name}' upsamples a map of stride {stride}. Put it after a strided node.")
         wiring = Wiring(name, kind, inputs, int(stride * block.stride))
-        return self._attend(wiring, block) if name in self.spec.attention else Node(wiring, block, [])
+        return Node(wiring, block, [slot for pair in self.spec.stack(name).items() for slot in self._slots(wiring, block, *pair)])
 
-    def _attend(self, wiring: Wiring, block: Block) -> Node:
+    def _slots(self, wiring: Wiring, block: Block, key: str, written: Entry) -> list[Slot]:
         where = f"attention on '{wiring.name}'"
-        entry = parse(_AttentionEntry, self.spec.attention[wiring.name], where)
+        entry = parse(_AttentionEntry, written, where)
         if entry.type not in KINDS:
             raise UserError(f"{where}: {unknown('type', entry.type, [*KINDS, 'none'])} Load your own with --plugin.")
         kind, inner = KINDS[entry.type], entry.at == "inner"
@@ -167,14 +171,18 @@ class _Builder:
             raise UserError(f"{where}: '{entry.type}' reads no other node. Remove 'from', or use 'cross'.")
         source = self._source(entry.source, wiring.stride, where) if kind.reads_source else None
         channels = block.unit_channels if inner else block.channels
-        site = Site(channels, self.nodes[source].block.channels if source else channels, self.scale)
-        with self._seeded(f"{wiring.name}/{entry.type}"), _at(where):
-            layers = [kind(site, **options) for _ in range(block.unit_count if inner else 1)]
-        slots = [Slot(entry.type, layer, channels, wiring.name in self.architecture.gated) for layer in layers]
+        site = Site(channels, self.nodes[source].block.channels if source else channels, self.scale, wiring.stride)
+        units = range(block.unit_count) if inner else [None]
+        with self._seeded(key), _at(where):
+            layers = [kind(site, **options) for _ in units]
         # A layer that works a setting out, such as its heads, keeps the result under the setting's name.
-        resolved = {key: own for key in options if isinstance(own := getattr(layers[0], key, None), int)}
-        identity = options | resolved | {"type": entry.type, "at": entry.at, "from": source, "dropout": None}
-        return Node(replace(wiring, inner=inner, source=source, attention=identity), block, slots)
+        resolved = {name: own for name in options if isinstance(own := getattr(layers[0], name, None), int)}
+        settings = options | resolved | {"at": entry.at, "from": source, "dropout": None}
+        gated = channels if self.architecture.is_gated(key) else None
+        return [
+            Slot(entry.type, layer, Attachment(key, unit, source, settings), gated)
+            for unit, layer in zip(units, layers, strict=True)
+        ]
 
     def _source(self, named: str | None, stride: int, where: str) -> str:
         if named is None:
@@ -191,7 +199,7 @@ class _Builder:
         used = set(self.spec.head)
         for name, node in reversed(self.nodes.items()):
             if name in used:
-                used.update(node.wiring.inputs, [node.wiring.source or name])
+                used.update(node.wiring.inputs, (slot.attachment.source or name for slot in node.slots))
             elif node.wiring.type != "backbone" or node.slots:
                 raise UserError(
                     f"nothing on the way to the head reads node '{name}', so it and its attention would have no "

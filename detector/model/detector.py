@@ -3,33 +3,46 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from detector.model.attention.base import Attention
-from detector.model.blocks import Block, untouched
+from detector.model.blocks import Block
+from detector.model.attention.temporal import Temporal
+from detector.model.memory import Memory
 from detector.model.head import Head
 from detector.model.layers import fold
 from detector.model.spec import Architecture
 from detector.ops.anchors import Predictions
 
 
+class Attachment(NamedTuple):
+    """Where one attention layer runs."""
+
+    key: str  # as in `ModelSpec.stack`
+    unit: int | None  # of the node's block, or None for the node's output
+    source: str | None  # the node that it reads keys from
+    settings: dict[str, object]  # all that its trained weights depend on
+
+
 class Slot(nn.Module):
     """Holds one attention layer under its kind's name, so that no other kind's weights can load into it."""
 
-    def __init__(self, kind: str, layer: Attention, channels: int, gated: bool) -> None:
+    def __init__(self, kind: str, layer: Attention, attachment: Attachment, gated_channels: int | None) -> None:
         super().__init__()
-        self.kind = kind
+        self.kind, self.attachment = kind, attachment
         self.add_module(f"as_{kind}", layer)
-        self.gate = nn.Parameter(torch.zeros(channels)) if gated else None
+        self.gate = nn.Parameter(torch.zeros(gated_channels)) if gated_channels else None
 
     @property
     def layer(self) -> Attention:
         return getattr(self, f"as_{self.kind}")
 
-    def forward(self, x: Tensor, source: Tensor | None) -> Tensor:
-        y = self.layer(x, x if source is None else source)
+    def forward(self, x: Tensor, maps: dict[str, Tensor], memory: Memory | None) -> Tensor:
+        source = maps[self.attachment.source] if self.attachment.source else x
+        y = self.layer(x, source, memory) if isinstance(self.layer, Temporal) else self.layer(x, source)
         return y if self.gate is None else x + self.gate.view(1, -1, 1, 1).to(x.dtype) * (y - x)
 
 
@@ -41,9 +54,6 @@ class Wiring:
     type: str
     inputs: tuple[str, ...]  # none: it reads the image, or the backbone
     stride: int
-    inner: bool = False  # whether its attention runs inside its units
-    source: str | None = None  # the node that its attention reads keys from
-    attention: dict[str, object] | None = None  # every setting that the attention's trained weights depend on
 
 
 class Node(nn.Module):
@@ -56,15 +66,17 @@ class Node(nn.Module):
     def slots(self) -> list[Slot]:
         return [slot for slot in self.attention if isinstance(slot, Slot)]
 
-    def forward(self, x: Tensor, source: Tensor | None) -> Tensor:
-        if self.wiring.inner:
-            return self.block(x, lambda number, y: self.attention[number](y, source))
-        x = self.block(x, untouched)
-        return self.attention[0](x, source) if self.attention else x
+    def forward(self, x: Tensor, maps: dict[str, Tensor], memory: Memory | None) -> Tensor:
+        def attend(unit: int | None, y: Tensor) -> Tensor:
+            for slot in self.slots:
+                y = slot(y, maps, memory) if slot.attachment.unit == unit else y
+            return y
+
+        return attend(None, self.block(x, attend))
 
 
 class Detector(nn.Module):
-    """Takes RGB images in 0 to 1, as [batch, 3, height, width]."""
+    """Takes RGB images in 0 to 1, as [batch, 3, height, width]. With no `memory`, each is a video of one frame."""
 
     def __init__(self, architecture: Architecture, backbone: nn.Module | None, nodes: list[Node], head: Head) -> None:
         super().__init__()
@@ -75,12 +87,13 @@ class Detector(nn.Module):
         strides = {node.wiring.name: node.wiring.stride for node in nodes}
         self.levels = tuple(strides[name] for name in architecture.spec.head)
         self.stride = max(strides.values())
+        self.frames = max((layer.frames for layer in self.modules() if isinstance(layer, Temporal)), default=1)
 
     @property
     def named_nodes(self) -> dict[str, Node]:
         return {name: node for name, node in self.nodes.items() if isinstance(node, Node)}
 
-    def maps(self, images: Tensor) -> dict[str, Tensor]:
+    def maps(self, images: Tensor, memory: Memory | None = None) -> dict[str, Tensor]:
         """Every node's output."""
         taps = self.backbone(images) if self.backbone is not None else {}
         maps: dict[str, Tensor] = {}
@@ -89,17 +102,17 @@ class Detector(nn.Module):
             start = taps[wiring.stride] if wiring.type == "backbone" else images
             inputs = [maps[other] for other in wiring.inputs] or [start]
             x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
-            maps[name] = node(x, maps[wiring.source] if wiring.source else None)
+            maps[name] = node(x, maps, memory)
         return maps
 
-    def features(self, images: Tensor) -> list[Tensor]:
+    def features(self, images: Tensor, memory: Memory | None = None) -> list[Tensor]:
         """The maps that the head reads."""
-        maps = self.maps(images)
+        maps = self.maps(images, memory)
         return [maps[name] for name in self.architecture.spec.head]
 
-    def forward(self, images: Tensor) -> list[Predictions]:
+    def forward(self, images: Tensor, memory: Memory | None = None) -> list[Predictions]:
         """Each branch's predictions, for training."""
-        return self.head(self.features(images))
+        return self.head(self.features(images, memory))
 
     def deployed(self, nms: bool) -> "Detector":
         """A frozen copy with BatchNorm folded. Its head is one branch, which returns the maps for `postprocess`."""

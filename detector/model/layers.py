@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from detector.model.spec import Scale
+from detector.model.spec import Activation, Scale
 
 Channels = Annotated[int, Field(gt=0, le=16384)]
 Count = Annotated[int, Field(gt=0, le=64)]
@@ -24,6 +24,7 @@ class Site:
     channels: int  # of its input
     source_channels: int  # of the map that attention reads its keys from
     scale: Scale
+    stride: int = 32  # of its input
 
     def width(self, channels: int) -> int:
         """Scale a channel count from the YAML."""
@@ -40,7 +41,7 @@ def without_autocast(x: Tensor) -> AbstractContextManager[object]:
 
 
 class Conv(nn.Module):
-    """Convolution, BatchNorm and SiLU."""
+    """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
 
     def __init__(
         self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, activate: bool = True
@@ -48,7 +49,7 @@ class Conv(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs, eps=1e-3)
-        self.activation = nn.SiLU() if activate else nn.Identity()
+        self.activation: nn.Module = nn.SiLU() if activate else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.norm(self.conv(x)))
@@ -56,6 +57,13 @@ class Conv(nn.Module):
     def for_deployment(self) -> nn.Module:
         self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
         return self
+
+
+def set_activation(model: nn.Module, name: Activation) -> None:
+    kind = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}[name]
+    for layer in model.modules():
+        if isinstance(layer, Conv) and isinstance(layer.activation, nn.SiLU):
+            layer.activation = kind()
 
 
 class Fork(Conv):

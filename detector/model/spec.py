@@ -1,7 +1,7 @@
 """Read a model YAML, and lay it over its `base`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from detector.errors import UserError, brief, unknown
 from detector.runtime.files import CONFIGS, find_config
 
 Entry = dict[str, Any]
+Activation = Literal["silu", "relu", "hardswish"]
 
 
 class Scale(Schema):
@@ -40,6 +41,7 @@ class _HeadEntry(HeadOptions):
 
 class _File(Schema):
     base: str | None = None
+    activation: Activation | None = None
     scales: dict[str, Entry | None] | None = None
     backbone: Entry | None = None
     nodes: dict[str, Entry | None] | None = None
@@ -53,9 +55,23 @@ class ModelSpec(Schema):
     scales: dict[str, Scale] = {}
     backbone: BackboneSpec | None = None
     nodes: dict[str, Entry] = {}
-    attention: dict[str, Entry] = {}
+    attention: dict[str, Entry | list[Entry]] = {}
     head: list[str] = []
     head_options: HeadOptions = HeadOptions()
+    activation: Activation = "silu"
+
+    def stack(self, node: str) -> dict[str, Entry]:
+        """A node's attention in order, by keys such as `p5/cbam` that stay the same when other blocks come or go."""
+        entries, stack = self.attention.get(node, []), {}
+        for entry in entries if isinstance(entries, list) else [entries]:
+            key = f"{node}/{entry.get('type')}"
+            while key in stack:
+                key += "+"
+            stack[key] = entry
+        return stack
+
+    def all_attention(self) -> dict[str, Entry]:
+        return {key: entry for node in self.attention for key, entry in self.stack(node).items()}
 
 
 class Architecture(Schema):
@@ -63,8 +79,18 @@ class Architecture(Schema):
 
     spec: ModelSpec
     scale: str
-    gated: list[str] = []  # nodes whose attention was added to trained weights
+    gated: list[str] = []  # attention that was added to trained weights: a node, or one key of its stack
     inherited: dict[str, int] = {}  # the towers' channels in the weights that it started from, where `spec` has none
+
+    def is_gated(self, key: str) -> bool:
+        return key in self.gated or key.partition("/")[0] in self.gated
+
+    def with_gates(self, keys: Collection[str]) -> "Architecture":
+        gated = []
+        for node in self.spec.attention:
+            own = [key for key in self.spec.stack(node) if key in keys]
+            gated += [node] if len(own) == len(self.spec.stack(node)) else own
+        return self.model_copy(update={"gated": gated})
 
 
 def read_spec(name: str | Path, near: Path = Path(), _children: tuple[Path, ...] = ()) -> ModelSpec:
@@ -96,28 +122,47 @@ def read_spec(name: str | Path, near: Path = Path(), _children: tuple[Path, ...]
     head = dict(parse(_HeadEntry, inherited | (file.head or {}), f"{path}: head"))
     sources, options = head.pop("sources"), HeadOptions(**head)
     attention = {node: entry for node, entry in base.attention.items() if node in nodes}
-    spec = ModelSpec(
-        scales=scales, backbone=backbone, nodes=nodes, attention=attention, head=sources, head_options=options
-    )
+    parts = {"scales": scales, "backbone": backbone, "nodes": nodes, "attention": attention, "head": sources}
+    spec = ModelSpec(**parts, head_options=options, activation=file.activation or base.activation)
     return change_attention(spec, file.attention or {}, str(path))
 
 
 def change_attention(spec: ModelSpec, changes: Mapping[str, Any], where: str) -> ModelSpec:
-    """A mapping replaces a node's entry whole, a bare type keeps its `at`, and null or `none` removes it."""
+    """A change replaces all of a node's attention, and null or `none` removes it. A list, or `a+b`, is a stack."""
     attention = dict(spec.attention)
     for node, change in changes.items():
         if node not in spec.nodes:
             raise UserError(f"{where}: attention: {unknown('node', node, spec.nodes)}")
-        earlier = attention.pop(node, {})
-        if change is None or change == "none":
+        attention.pop(node, None)
+        if change in (None, "none", []):
             continue
-        if isinstance(change, str):
-            kept = {key: value for key, value in earlier.items() if key == "at" or earlier.get("type") == change}
-            change = kept | {"type": change}
-        if not isinstance(change, dict):
+        items = change.split("+") if isinstance(change, str) else change if isinstance(change, list) else [change]
+        earlier = list(spec.stack(node).values())
+        entries = [_named(item, earlier, len(items) == 1) if isinstance(item, str) else item for item in items]
+        if not all(isinstance(entry, dict) for entry in entries):
             raise UserError(f"{where}: attention on '{node}' cannot be {brief(change)}. Write {{type: se}} or null.")
-        attention[node] = change
+        attention[node] = entries if len(entries) > 1 else entries[0]
     return spec.model_copy(update={"attention": {node: attention[node] for node in spec.nodes if node in attention}})
+
+
+def _named(kind: str, earlier: list[Entry], alone: bool) -> Entry:
+    """A bare type keeps the settings that it had on the node. In another's place, it keeps that one's `at`."""
+    if same := next((entry for entry in earlier if entry.get("type") == kind), None):
+        return same
+    replaced = earlier[0] if alone and len(earlier) == 1 else {}
+    return {key: value for key, value in replaced.items() if key == "at"} | {"type": kind}
+
+
+def swapped_out(before: ModelSpec, after: ModelSpec) -> list[str]:
+    """Say where new attention took the place of other attention, which its author may have meant to keep."""
+    notes = []
+    for node in after.attention:
+        old, new = before.stack(node), after.stack(node)
+        gone, come = ([str(a[key].get("type")) for key in a if key not in b] for a, b in ((old, new), (new, old)))
+        if gone and come:
+            both = "+".join(gone + come)
+            notes.append(f"{'+'.join(come)} replaces {'+'.join(gone)} on {node}. To keep both, write {node}={both}.")
+    return notes
 
 
 def _merge_nodes(base: dict[str, Entry], changes: dict[str, Entry | None], path: Path) -> dict[str, Entry]:

@@ -38,9 +38,10 @@ def describe_nodes(model: Detector, size: tuple[int, int]) -> list[NodeSummary]:
     shapes = {name: (size[0] // n.wiring.stride, size[1] // n.wiring.stride) for name, n in nodes.items()}
     rows = []
     for name, node in nodes.items():
-        wiring, slot = node.wiring, next(iter(node.slots), None)
-        pairs = slot.layer.pairs(shapes[name], shapes[wiring.source or name]) if slot else 0
-        kind, at = (slot.kind, "inner" if wiring.inner else "after") if slot else (None, None)
+        wiring, slots = node.wiring, list({slot.attachment.key: slot for slot in node.slots}.values())
+        pairs = sum(slot.layer.pairs(shapes[name], shapes[slot.attachment.source or name]) for slot in slots)
+        kind = "+".join(slot.kind for slot in slots) or None
+        at = "+".join(dict.fromkeys(str(slot.attachment.settings["at"]) for slot in slots)) or None
         tokens = shapes[name][0] * shapes[name][1]
         rows.append(NodeSummary(name, wiring.type, wiring.stride, node.block.channels, kind, at, tokens, pairs))
     return rows

@@ -1,5 +1,6 @@
 """How a network's scores become detections. Weights and ONNX files store this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -34,8 +35,11 @@ class Decoding:
 TRAINED = Decoding(nms=True, iou=0.6)  # what a new run stores
 
 
-def best_rows(raw: np.ndarray, decoding: Decoding) -> np.ndarray:
-    """Decode a `--raw` file without torch: from one image's [anchors, 4 + classes] to [max_det, 6]."""
+def best_rows(raw: np.ndarray, decoding: Decoding, conf: float = 0) -> np.ndarray:
+    """Decode without torch: from one image's [anchors, 4 + classes] to [max_det, 6]. Scores under `conf` may go."""
+    raw = raw[raw[:, 4:].max(1) >= conf]
+    if not len(raw):
+        return np.zeros((decoding.max_det, 6))
     scores = raw[:, 4:]
     if decoding.nms and not decoding.multi_label:
         scores = np.where(np.arange(scores.shape[1]) == scores.argmax(1)[:, None], scores, 0)
@@ -43,10 +47,24 @@ def best_rows(raw: np.ndarray, decoding: Decoding) -> np.ndarray:
     count = min(decoding.candidates, len(scores))
     best = np.argpartition(-scores, count - 1)[:count]
     best = best[np.lexsort((best, -scores[best]))]
-    anchors, labels = np.divmod(best, raw.shape[1] - 4)
+    anchors, labels = np.divmod(best := best[scores[best] >= conf], raw.shape[1] - 4)
     rows = np.column_stack([raw[anchors, :4], scores[best], labels])
     if decoding.nms:
         xywh = np.column_stack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
         kept = cv2.dnn.NMSBoxesBatched(xywh, rows[:, 4], labels, 0.0, decoding.iou)  # type: ignore[arg-type]
         rows = rows[list(kept)][: decoding.max_det]
     return np.pad(rows, ((0, decoding.max_det - len(rows)), (0, 0)))
+
+
+def decode_maps(maps: Sequence[np.ndarray], levels: Sequence[int], conf: float = 0) -> np.ndarray:
+    """From one image's distances, then logits, each [channels, height, width], to the [anchors, 4 + classes] that reach `conf`."""
+    least, rows = np.log(max(conf, 1e-30) / max(1 - conf, 1e-30)) - 1e-3, []
+    for stride, sides, logits in zip(levels, maps, maps[len(levels) :], strict=False):
+        y, x = np.nonzero(logits.max(0) >= least)
+        distances = sides[:, y, x].reshape(4, len(sides) // 4, len(x))
+        if distances.shape[1] > 1:  # DFL bins
+            chances = np.exp(distances - distances.max(1, keepdims=True))
+            distances = chances * np.arange(chances.shape[1])[:, None] / chances.sum(1, keepdims=True)
+        xyxy = (np.array([x, y, x, y]) + 0.5 + distances.sum(1) * [[-1], [-1], [1], [1]]) * stride
+        rows.append(np.vstack([xyxy, 1 / (1 + np.exp(-logits[:, y, x].clip(-80)))]).T)
+    return np.concatenate(rows)

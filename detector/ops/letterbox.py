@@ -1,5 +1,6 @@
 """Fit an image to the network's input. Boxes are xyxy in pixels; sizes are (height, width)."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -8,6 +9,23 @@ import numpy as np
 from detector.errors import UserError
 
 GREY = 114
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How an image becomes the network's input. Weights and ONNX files store this. The defaults are format 1's."""
+
+    rect: bool = False  # pad to the stride, and not to the whole frame
+    reduce_jpeg: bool = False  # decode a large JPEG at a fraction of its size
+    tile: int | None = None  # the side of overlapping tiles, in the source's pixels
+
+    def overridden(self, rect: bool | None = None, reduce_jpeg: bool | None = None, tile: int | None = None) -> "Framing":
+        """A `tile` of 0 turns tiles off."""
+        return Framing(
+            self.rect if rect is None else rect,
+            self.reduce_jpeg if reduce_jpeg is None else reduce_jpeg,
+            self.tile if tile is None else tile or None,
+        )
 
 
 class Placement(NamedTuple):
@@ -37,10 +55,17 @@ def fitted(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int]:
     return max(round(size[0] * gain), 1), max(round(size[1] * gain), 1)
 
 
-def letterbox(image: np.ndarray, frame: tuple[int, int]) -> tuple[np.ndarray, Placement]:
-    """Scale an image to fit the frame, and centre it on grey."""
-    size = image.shape[0], image.shape[1]
+def letterbox(
+    image: np.ndarray, frame: tuple[int, int], stride: int = 0, size: tuple[int, int] | None = None
+) -> tuple[np.ndarray, Placement]:
+    """Scale an image to fit the frame, and centre it on grey.
+
+    With `stride`, the grey reaches only to the next multiple of it. `size` is that of an image that has been reduced.
+    """
+    size = size or (image.shape[0], image.shape[1])
     height, width = fitted(size, frame)
+    if stride:
+        frame = height + -height % stride, width + -width % stride
     top, left = (frame[0] - height) // 2, (frame[1] - width) // 2
     canvas = np.full((*frame, 3), GREY, np.uint8)
     canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height))

@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -31,10 +31,16 @@ class _Handler(logging.Handler):
         stderr.print(f"Warning: {text}" if warning else text, style="yellow" if warning else None)
 
 
+class _ToRoot(_Handler):
+    """Prints progress, and leaves warnings to the handlers that the program has."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        (super().emit if record.levelno < logging.WARNING else logging.getLogger().handle)(record)
+
+
 @contextmanager
-def showing_messages(level: int) -> Iterator[None]:
-    """For the command line. A Python caller sets up the `detector` logger as it would any other."""
-    handler, before = _Handler(), (_log.level, _log.propagate)
+def showing_messages(level: int, kind: type[logging.Handler] = _Handler) -> Iterator[None]:
+    handler, before = kind(), (_log.level, _log.propagate)
     _log.addHandler(handler)
     _log.setLevel(level)
     _log.propagate = False
@@ -44,6 +50,14 @@ def showing_messages(level: int) -> Iterator[None]:
         _log.removeHandler(handler)
         _log.setLevel(before[0])
         _log.propagate = before[1]
+
+
+def showing_messages_by_default() -> AbstractContextManager[None]:
+    """For long work in Python. A program that has chosen a level, for this logger or for all, is left alone."""
+    root = logging.getLogger()
+    if _log.handlers or _log.level or root.level != logging.WARNING:
+        return nullcontext()
+    return showing_messages(logging.INFO, _ToRoot if root.handlers else _Handler)  # notebooks add handlers unasked
 
 
 @contextmanager
@@ -59,9 +73,9 @@ def quiet() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(title: str, total: float | None, done: float = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `advance(amount=1, title=None)`. The bar appears only on a terminal."""
+    """Yields `advance(amount=1, title=None)`. The bar appears only on a terminal or in a notebook."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    hidden = not (shown and stderr.is_terminal)
+    hidden = not (shown and (stderr.is_terminal or stderr.is_jupyter))
     with Progress(*columns, console=stderr, transient=True, disable=hidden, redirect_stdout=False) as progress:
         task = progress.add_task(title, total=total, completed=int(done))
         yield lambda amount=1, title=None: progress.update(task, advance=amount, description=title)

@@ -34,26 +34,20 @@ class Distillation(Objective):
                 )
 
     def forward(self, images: Tensor) -> Any:
-        maps = self.model.maps(images)
+        maps = self.model.maps(images, self.clips)
         branches = self.model.head([maps[name][: self.labelled] for name in self.model.architecture.spec.head])
         return branches, [projector(maps[name]) for name, projector in self.auxiliary.items()]
 
     def losses(self, outputs: Any, batch: Batch, progress: float) -> dict[str, Loss]:
         branches, projections = outputs
-        cells = max(x.shape[2] for x in projections)
-        targets, weights = warp_targets(self.features, batch.tiles, batch.images.shape[1], cells, projections[0].device)
+        size = batch.images.shape[1], batch.images.shape[2]
+        stride = size[0] // max(x.shape[2] for x in projections)
+        targets, weights = warp_targets(self.features, batch.tiles, size, stride, projections[0].device)
         if fg := float(E("FG", 0)):
-            c = (torch.arange(cells) + 0.5) * batch.images.shape[1] / cells
-            b = batch.boxes
-            m = 4
-            inside = ((c > b[:, 1:2] - m) & (c < b[:, 3:4] + m))[:, :, None] * (
-                (c > b[:, 0:1] - m) & (c < b[:, 2:3] + m)
-            )[:, None]
-            mask = (
-                torch.zeros(len(weights), cells, cells)
-                .index_add_(0, batch.batch_idx, inside.float())
-                .clamp(max=1)[:, None]
-            )
+            cy, cx = ((torch.arange(s // stride) + 0.5) * stride for s in size)
+            b, m = batch.boxes, 4
+            inside = ((cy > b[:, 1:2] - m) & (cy < b[:, 3:4] + m))[:, :, None] * ((cx > b[:, 0:1] - m) & (cx < b[:, 2:3] + m))[:, None]
+            mask = torch.zeros(len(weights), len(cy), len(cx)).index_add_(0, batch.batch_idx, inside.float()).clamp(max=1)[:, None]
             weights = weights * (1 + fg * mask)
             targets = targets * (1 + fg * mask)
         distance = torch.stack([_cosine_distance(x.float(), targets, weights) for x in projections]).mean()
@@ -62,6 +56,6 @@ class Distillation(Objective):
 
 
 def _cosine_distance(found: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    targets, weights = (nn.functional.adaptive_avg_pool2d(x, found.shape[2:]) for x in (targets, weights))
+    targets, weights = (nn.functional.adaptive_avg_pool2d(x, (found.shape[2], found.shape[3])) for x in (targets, weights))
     distances = 1 - nn.functional.cosine_similarity(found, targets, dim=1)
     return (distances * weights[:, 0]).sum() / weights.sum().clamp(min=1)

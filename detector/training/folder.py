@@ -14,7 +14,7 @@ from torch import Tensor
 
 from detector.config.recipe import Recipe
 from detector.config.schema import Schema, parse
-from detector.config.settings import TrainSettings, as_list
+from detector.config.settings import DEMOS, TrainSettings, as_list
 from detector.config.yaml_files import dump_yaml
 from detector.errors import UserError, brief, check_format
 from detector.model.spec import Architecture
@@ -24,7 +24,7 @@ from detector.weights.checkpoint import live_name, read_tensors, stored_name, wr
 
 FORMAT, RESUME_FORMAT = 2, 1  # of run.json, and of resume.safetensors
 # These change where a run lies or how fast it goes, and never its result.
-FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export"})
+FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export", "logger"})
 # These name files, so they are compared by what the files hold.
 BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale", "teacher", "unlabelled"})
 
@@ -42,6 +42,7 @@ class RunRecord:
     weights: str | None  # the digest of the file that it started from
     processes: int
     teaching: str | None = None  # the fingerprint of the teacher and of any unlabelled images
+    videos: str | None = None  # the fingerprint of the frames' order, where the model depends on it
     format: int = field(default=FORMAT, compare=False)  # of the file that it was read from
 
     def as_json(self) -> dict[str, Any]:
@@ -81,7 +82,7 @@ def plain_settings(settings: TrainSettings) -> dict[str, Any]:
     """As JSON values, with paths that hold from any working folder."""
     values = json.loads(json.dumps(dict(settings), default=str))
     for key in ("data", "weights", "model", "teacher", "unlabelled"):  # a name that is no file is a shipped one
-        if values[key] not in (None, "demo", "dinov2") and os.path.exists(path := os.path.expanduser(values[key])):
+        if values[key] not in (None, "dinov2", *DEMOS) and os.path.exists(path := os.path.expanduser(values[key])):
             values[key] = os.path.abspath(path)
     values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
     return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}

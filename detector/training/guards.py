@@ -15,7 +15,7 @@ class LossScaler:
 
     def unscale_and_clip(self, gradient: Tensor, clip: float) -> Tensor:
         """In place. Returns whether the gradient was finite, and sets it to 0 if not."""
-        norm = gradient.square().sum().sqrt() / self.scale
+        norm = torch.dot(gradient, gradient).sqrt() / self.scale
         finite = norm.isfinite()  # the same on every rank, as the gradient is
         gradient.mul_((clip / (norm + 1e-6)).clamp(max=1) / self.scale).masked_fill_(~finite, 0)
         if self.needed:

@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from detector.config.recipe import Losses
+from detector.config.recipe import Recipe
+from detector.model.memory import Clips
 from detector.data.loader import Batch
 from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
@@ -14,13 +15,14 @@ from detector.model.detector import Detector
 class Objective(nn.Module):
     """The detection losses. `forward` is what runs under autocast, DDP and torch.compile."""
 
-    def __init__(self, model: Detector, settings: Losses) -> None:
+    def __init__(self, model: Detector, recipe: Recipe) -> None:
         super().__init__()
-        self.model, self.criterion = model, Criterion(settings, model.levels)
+        self.model, self.criterion = model, Criterion(recipe, model.levels)
+        self.clips = Clips(recipe.clip_frames)
         self.auxiliary = nn.ModuleDict()  # layers that train with the model, and are no part of its weights
 
     def forward(self, images: Tensor) -> Any:
-        return self.model(images)
+        return self.model(images, self.clips)
 
     def losses(self, outputs: Any, batch: Batch, progress: float) -> dict[str, Loss]:
         """`progress` is the share of the run that is done."""

@@ -12,44 +12,9 @@ from torch import Tensor, dtype
 
 from detector.config.recipe import Recipe
 from detector.training.flat import Flat
+from detector.training.muon import Matrix, make_buckets
 
 LrScales = Mapping[str, float]  # a factor on the learning rate, by parameter
-_NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # from "Muon: An optimizer for hidden layers" (Jordan, 2024)
-
-
-class _Bucket(NamedTuple):
-    """Neighbouring weights of one shape, which are orthogonalised together."""
-
-    span: slice
-    members: int
-    rows: int
-    columns: int
-
-    def of(self, flat: Tensor) -> Tensor:
-        return flat[self.span].view(self.members, -1)[:, : self.rows * self.columns].unflatten(1, (self.rows, -1))
-
-
-def orthogonalise(matrices: Tensor, iterations: int, dtype: torch.dtype) -> Tensor:
-    """Bring the singular values of [count, rows, columns] near to 1."""
-    a, b, c = _NEWTON_SCHULZ
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
-    if dtype == torch.float32 and x.shape[2] > 2 * x.shape[1]:
-        # The same iteration on the small Gram matrix, at half the arithmetic. bf16 is too coarse for it.
-        gram, product = x @ x.mT, None
-        for remaining in reversed(range(iterations)):
-            factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-            factor.diagonal(dim1=1, dim2=2).add_(a)
-            product = factor if product is None else factor @ product
-            if remaining:
-                gram = factor @ gram @ factor
-        x = x if product is None else product @ x
-    else:
-        for _ in range(iterations):
-            gram = x @ x.mT
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if tall else x
 
 
 def _matrix_shape(weight: Tensor) -> tuple[int, int] | None:
@@ -75,11 +40,9 @@ class Optimizer:
         for name, rates in self.weights.views(self.rates).items():
             rates.fill_((recipe.lr if name in shapes else recipe.adam_lr) * lr_scales.get(name, 1.0))
 
-        self.buckets, position, starts = [], 0, self.weights.starts
-        for shape, group in itertools.groupby(muon_names, shapes.__getitem__):
-            count = len(list(group))
-            self.buckets.append(_Bucket(slice(starts[position], starts[position + count]), count, *shape))
-            position += count
+        starts, position = self.weights.starts, len(muon_names)
+        matrices = [Matrix(start, *shapes[name]) for start, name in zip(starts, muon_names, strict=False)]
+        self.buckets = make_buckets(matrices, starts[position], device)
         self.muon, self.adam = slice(starts[position]), slice(starts[position], None)
 
     def state(self) -> dict[str, dict[str, Tensor]]:
@@ -103,10 +66,7 @@ class Optimizer:
         momentum.lerp_(gradient, (1 - recipe.momentum) * taken)
         gradient.lerp_(momentum, recipe.momentum)  # Nesterov's look ahead
         for bucket in self.buckets:
-            matrices = bucket.of(update)
-            matrices.copy_(orthogonalise(matrices, recipe.muon_iterations, self.dtype))
-            if bucket.rows > bucket.columns:
-                matrices *= (bucket.rows / bucket.columns) ** 0.5
+            bucket.orthogonalise(update, recipe.muon_iterations, self.dtype)
         gradient.add_(weights[self.muon], alpha=recipe.weight_decay)
 
         gradient, mean, variance = update[self.adam], self.momentum[self.adam], self.variance[self.adam]

@@ -6,12 +6,18 @@ import math
 import os
 from dataclasses import dataclass
 
+import torch
+
 from detector.config.recipe import fit_recipe
 from detector.config.schema import parse
 from detector.config.settings import TrainSettings
 from detector.data.advice import training_warnings
 from detector.data.dataset import open_for_training
-from detector.data.records import Dataset, Images
+from detector.data.records import Dataset, Images, Split
+from detector.data.tiled import cut_images, cut_split
+from detector.data.videos import sequences
+from detector.training.capacity import images_that_fit
+from detector.loss.criterion import Criterion
 from detector.data.resume import open_to_resume
 from detector.data.unlabelled import open_unlabelled
 from detector.distillation.features import Features
@@ -33,6 +39,8 @@ from detector.weights.loading import choose_architecture, choose_start
 
 log = logging.getLogger(__name__)
 
+ALONE = World(torch.device("cpu"))
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -41,25 +49,27 @@ class Setup:
     dataset: Dataset
     model: Detector
     progress: Progress
-    unlabelled: Images | None = None
+    training: Split  # the data set's, or its tiles
+    unlabelled: Images | None
 
     def objective(self, world: World) -> Objective:
         """With a teacher, this fills the cache of its features."""
         recipe = self.record.recipe
         if self.settings.teacher is None:
             return Objective(self.model, recipe)
-        images = self.dataset.splits["train"].images
+        images = self.training.images
         teacher = open_teacher(self.settings.teacher, recipe.imgsz_schedule[-1])
         features = Features(teacher, images if self.unlabelled is None else images.joined(self.unlabelled))
         features.open(world.device)
         return Distillation(self.model, recipe, features, recipe.batch // world.size, self.settings.seed)
 
 
-def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None = None) -> Setup:
+def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | None = None) -> Setup:
     """A new run."""
     data = settings.require_data()
     start, architecture, name, stored_imgsz = choose_start(settings)
     imgsz = settings.imgsz or stored_imgsz
+    Criterion(settings, ())  # refuses an unknown box loss
     # The model's mistakes show in a moment, and checking a large data set takes minutes.
     check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several positions
 
@@ -77,10 +87,12 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
         raise UserError("--freeze would hold random weights fixed. Add --weights, or leave it out.")
     transfer.freeze(model, settings.freeze)
     warn_of_cost(model, (imgsz, imgsz))
-    for problem in training_warnings(dataset, imgsz, settings.flip, model.stride):
+    training, videos = _training_split(settings, dataset), _videos(model, settings, dataset)
+    for problem in training_warnings(dataset.with_train(training), imgsz, settings.flip, model.stride):
         log.warning(str(problem))
 
-    recipe = fit_recipe(settings, len(dataset.splits["train"]), imgsz, model.stride, processes)
+    fits = images_that_fit(model, imgsz, settings.amp, world.device) // (1 if unlabelled is None else 2)
+    recipe = fit_recipe(settings, len(training), imgsz, model.stride, world.size, max(fits, 1), model.frames)
     val_every = math.ceil(recipe.epochs / 10) if settings.val_every is None else settings.val_every
     if settings.patience and not val_every:
         raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")
@@ -89,22 +101,22 @@ def prepare(settings: TrainSettings, processes: int = 1, dataset: Dataset | None
     digest = file_digest(start.source) if start and start.source else None
     settings = settings.model_copy(update=fitted)
     record = RunRecord(
-        plain_settings(settings), architecture, recipe, dataset.fingerprint(), digest, processes, teaching
+        plain_settings(settings), architecture, recipe, dataset.fingerprint(), digest, world.size, teaching, videos
     )
     lr_scales = {key: recipe.loaded_lr for key, _ in model.named_parameters() if key in loaded}
     frozen = [key for key, parameter in model.named_parameters() if not parameter.requires_grad]
-    return Setup(settings, record, dataset, model, Progress({}, [], lr_scales, frozen), unlabelled)
+    return Setup(settings, record, dataset, model, Progress({}, [], lr_scales, frozen), training, unlabelled)
 
 
-def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dataset: Dataset | None = None) -> Setup:
+def prepare_resumed(given: TrainSettings, folder: RunFolder, world: World, dataset: Dataset | None = None) -> Setup:
     """The run in a folder, from its last checkpoint, or afresh if it has none."""
     record = folder.read_record()
     if record is None:
         if folder.holds_run():
             raise UserError(f"{folder.path} has weights but no run.json, so it cannot resume. Use another --out.")
-        return prepare(given, processes, dataset)
+        return prepare(given, world, dataset)
     if not folder.holds_results():
-        return prepare(_restarted(record, given, folder), processes, dataset)
+        return prepare(_restarted(record, given, folder), world, dataset)
     folder.check_settings(record, given)
     asked = {
         key: getattr(given, key)
@@ -114,14 +126,14 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
         TrainSettings, record.settings | {k: v for k, v in asked.items() if v is not None}, str(folder.path)
     )
     _check_start(given, settings, record, folder)
-    if processes != record.processes:
-        raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {processes}")
+    if world.size != record.processes:
+        raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {world.size}")
     imgsz, released = record.recipe.imgsz_schedule[-1], record.format == 1
     dataset = open_to_resume(str(settings.data), record.data, released=released, imgsz=imgsz, opened=dataset)
     if dataset is None:
         raise folder.refuse_change(f"--data {settings.data} has other images, labels or classes than it started with")
     if not folder.has_progress():
-        return prepare(settings, processes, dataset)
+        return prepare(settings, world, dataset)
     unlabelled, teaching = _teaching(settings, dataset)
     if teaching != record.teaching:
         raise folder.refuse_change("--teacher or --unlabelled does not hold what it started with")
@@ -129,7 +141,28 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, processes: int, dat
     model = build(record.architecture, len(dataset.classes), name=str(folder.path))
     for key, parameter in model.named_parameters():
         parameter.requires_grad_(key not in progress.frozen and parameter.requires_grad)
-    return Setup(settings, record, dataset, model, progress, unlabelled)
+    if _videos(model, settings, dataset) != record.videos:
+        raise folder.refuse_change(f"the frames of --data {settings.data} are in other videos or another order")
+    return Setup(settings, record, dataset, model, progress, _training_split(settings, dataset), unlabelled)
+
+
+def _training_split(settings: TrainSettings, dataset: Dataset) -> Split:
+    return cut_split(dataset.splits["train"], settings.tile) if settings.tile else dataset.splits["train"]
+
+
+def _videos(model: Detector, settings: TrainSettings, dataset: Dataset) -> str | None:
+    """For a model with a frame memory, a fingerprint of the frames' order."""
+    if model.frames == 1:
+        return None
+    videos = sequences(dataset.splits["train"].images)
+    if len(videos) == len(dataset.splits["train"]):
+        raise UserError(
+            f"Temporal attention learns from earlier frames, and {settings.data} has no videos. Give its images "
+            "'video_id' and 'frame_id', as in COCO-VID, or use MOT folders, or choose a model without it."
+        )
+    if settings.unlabelled is not None:
+        raise UserError("--unlabelled images are stills, which a model with temporal attention does not train on.")
+    return hashlib.sha256(repr(sorted(video.tolist() for video in videos)).encode()).hexdigest()
 
 
 def _teaching(settings: TrainSettings, dataset: Dataset) -> tuple[Images | None, str | None]:
@@ -142,6 +175,7 @@ def _teaching(settings: TrainSettings, dataset: Dataset) -> tuple[Images | None,
     if settings.unlabelled is None:
         return None, teacher
     images = open_unlabelled(settings.unlabelled, dataset)
+    images = cut_images(images, settings.tile)[0] if settings.tile else images
     return images, f"{teacher}/{hashlib.sha256(images.digests.tobytes()).hexdigest()}"
 
 

@@ -34,7 +34,8 @@ class Step:
         self.ema = EMA(model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
         self.scaler = LossScaler(self.dtype, self.device)
         self.streak = torch.zeros((), device=self.device)  # of skipped steps, up to now
-        self.totals: dict[str, Tensor] = {}  # each loss, summed over the epoch's good steps
+        self.names: list[str] = []
+        self.totals = torch.zeros((), device=self.device)  # of each named loss, over the epoch's good steps
         self.parallel = world.parallel(objective)
         self.network: Any = torch.compile(self.parallel, dynamic=False) if use.compile else self.parallel
 
@@ -43,10 +44,11 @@ class Step:
         before, logged = self.statistics.values.clone(), []
         for batch in batches:
             with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():
-                whole = self.losses(batch, number)
-                losses = {name: (value / len(batches), weight) for name, (value, weight) in whole.items()}
-                (sum(value * weight for value, weight in losses.values()) * self.scaler.scale).backward()
-            logged += [(name, value) for name, (value, _) in losses.items()]
+                losses = self.losses(batch, number)
+                values = torch.stack([value for value, _ in losses.values()]) / len(batches)
+                weighted = torch._foreach_mul(list(values.unbind()), [float(weight) for _, weight in losses.values()])
+                (torch.stack(weighted).sum() * self.scaler.scale).backward()
+            logged.append(values.detach())
 
         with torch.no_grad():
             finite = self.scaler.unscale_and_clip(self.optimizer.collect(), self.recipe.clip)
@@ -55,8 +57,7 @@ class Step:
             self.statistics.roll_back(before, unless=finite)
             self.ema.update(self.optimizer.count, taken)
             self.streak.add_(1).mul_(1 - taken)
-            for name, value in logged:
-                self.totals[name] = self.totals.get(name, 0) + value.nan_to_num(0, 0, 0) * taken
+            self.names, self.totals = list(losses), self.totals + torch.stack(logged).sum(0).nan_to_num(0, 0, 0) * taken
 
     def losses(self, batch: Batch, number: int) -> dict[str, Loss]:
         images = network_input(batch.images, self.device, self.layout)
@@ -66,10 +67,10 @@ class Step:
 
     def end_epoch(self) -> dict[str, float]:
         """Bring the ranks' BatchNorm statistics together, and hand over the epoch's summed losses."""
-        totals, self.totals = self.totals, {}
-        for tensor in (self.statistics.values, self.ema.averages[self.statistics], *totals.values()):
+        totals, self.totals = self.totals, self.totals.new_zeros(())
+        for tensor in (self.statistics.values, self.ema.averages[self.statistics], totals):
             self.world.average(tensor)
-        return {name: float(total) for name, total in totals.items()}
+        return dict(zip(self.names, totals.tolist(), strict=True))
 
     def state(self) -> dict[str, Tensor]:
         """Live views of all that a resumed run needs, by name, so that the stored form is free of our layout."""

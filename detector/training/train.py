@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from detector.config.settings import ExportSettings, TrainSettings
+from detector.config.settings import DEMOS, ExportSettings, TrainSettings
 from detector.data.records import Dataset
 from detector.errors import RunError, UserError
 from detector.evaluation.scores import Scores
@@ -18,6 +18,7 @@ from detector.runtime.hardware import choose_device
 from detector.runtime.memory import is_out_of_memory
 from detector.training.distributed import World, join_world
 from detector.training.folder import RunFolder
+from detector.training.loggers import open_loggers, require_loggers
 from detector.training.plots import plot_curves
 from detector.training.prepare import Setup, prepare, prepare_resumed
 from detector.training.trainer import Trainer, best_row
@@ -40,8 +41,9 @@ class Trained:
     onnx: Path | None
 
 
-def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
-    """`dataset` is `settings.data`, for a caller that has opened it already."""
+def train(settings: TrainSettings, dataset: Dataset | None = None, in_study: bool = False) -> Trained:
+    """`dataset` is `settings.data`, for a caller that has opened it already. A study scores its runs itself."""
+    require_loggers(settings.logger)
     if settings.resume and settings.out is None:
         raise UserError("--resume needs --out, the folder of the run to continue.")
     named = RunFolder(Path(settings.out).expanduser()) if settings.out is not None else None
@@ -60,23 +62,27 @@ def train(settings: TrainSettings, dataset: Dataset | None = None) -> Trained:
         # A new folder is made only once the settings and the data have passed.
         locked = world.on_main(lambda: bool(named and named.path.exists() and _hold(named, settings.resume, held)))
         if named and settings.resume:
-            setup = prepare_resumed(settings, named, world.size, dataset)
+            setup = prepare_resumed(settings, named, world, dataset)
         else:
-            setup = prepare(settings, world.size, dataset)
+            setup = prepare(settings, world, dataset)
             _suggest_a_start(setup)
         if len(set(world.gather((len(setup.progress.history), setup.record.data)))) > 1:
             raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
         folder = world.on_main(lambda: _begin(setup, named, locked, held))
-        with _running(setup, folder, world):
-            trainer = Trainer(setup, folder, world)
+        names = setup.settings.logger if world.is_main else ()
+        with (
+            _running(setup, folder, world, in_study),
+            open_loggers(names, folder.path, setup.record.settings, setup.progress.history) as loggers,
+        ):
+            trainer = Trainer(setup, folder, world, loggers)
             trainer.run()
-            return world.on_main(lambda: _finish(trainer))
+            return world.on_main(lambda: _finish(trainer, in_study))
 
 
 def _suggest_a_start(setup: Setup) -> None:
     settings, images = setup.settings, len(setup.dataset.splits["train"])
     from_scratch = not (setup.progress.lr_scales or settings.teacher)
-    if from_scratch and images < FEW_IMAGES and not str(settings.data).startswith("demo"):
+    if from_scratch and images < FEW_IMAGES and settings.data not in DEMOS:
         log.info(
             f"This run starts from scratch. On {images:,} images, `--weights yolo26n.pt` (AGPL-3.0) or "
             "`--teacher dinov2` (Apache 2.0) should do far better. Each downloads its weights once."
@@ -100,15 +106,17 @@ def _begin(setup: Setup, named: RunFolder | None, locked: bool, held: ExitStack)
 
 
 @contextmanager
-def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
+def _running(setup: Setup, folder: RunFolder, world: World, in_study: bool) -> Iterator[None]:
     """Set the process up for speed, and turn the ways that a run can be cut short into advice."""
     recipe, done = setup.record.recipe, len(setup.progress.history)
+    unit = "tiles" if setup.settings.tile else "images"
     log.info(
-        f"{f'Resuming after epoch {done}' if done else 'Training'} on {len(setup.dataset.splits['train']):,} images of "
+        f"{f'Resuming after epoch {done}' if done else 'Training'} on {len(setup.training):,} {unit} of "
         f"{len(setup.dataset.classes)} classes, on {world.device}: {recipe.epochs} epochs, batch {recipe.batch}, "
         f"{recipe.imgsz_schedule[-1]} px. Writing to {folder.path}."
     )
-    resume = f"Continue with `detector train --resume --out {folder.path}`."
+    again = "the same `detector ablate` command" if in_study else f"`detector train --resume --out {folder.path}`"
+    resume = f"Continue with {again}."
     tuned, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
         with torch.random.fork_rng(devices=[world.device] if world.device.type == "cuda" else []):
@@ -131,15 +139,13 @@ def _running(setup: Setup, folder: RunFolder, world: World) -> Iterator[None]:
         torch.backends.cudnn.benchmark = tuned
 
 
-def _finish(trainer: Trainer) -> Trained:
+def _finish(trainer: Trainer, in_study: bool) -> Trained:
     folder, dataset, history = trainer.folder, trainer.setup.dataset, trainer.history
     plot_curves(history, folder.path / "curves.png")
     scores = onnx = None
-    if trainer.settings.val_every:
-        device = str(trainer.world.device)
-        scores = score_weights(
-            folder.best, dataset.splits["val"], dataset.classes, device, folder.path, trainer.settings.max_det
-        )
+    if trainer.settings.val_every and not in_study:
+        given = {"device": str(trainer.world.device), "out": folder.path, "max_det": trainer.settings.max_det}
+        scores, _ = score_weights(folder.best, dataset.splits["val"], dataset.classes, **given)
     if trainer.settings.export or (trainer.settings.export is None and scores):
         from detector.deploy.export import export  # a run that does not export need not import ONNX
 

@@ -5,15 +5,18 @@ import time
 import zlib
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import torch
 
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
-from detector.inference.predictor import Predictor
+from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.ops.decoding import TRAINED
+from detector.ops.letterbox import Framing
+from detector.training.loggers import Loggers
 from detector.runtime.console import progress_bar
 from detector.runtime.files import write
 from detector.training.batches import stream_batches
@@ -31,8 +34,8 @@ MOST_SKIPPED = 25  # steps in a row
 
 
 class Trainer:
-    def __init__(self, setup: Setup, folder: RunFolder, world: World) -> None:
-        self.setup, self.folder, self.world = setup, folder, world
+    def __init__(self, setup: Setup, folder: RunFolder, world: World, loggers: Loggers) -> None:
+        self.setup, self.folder, self.world, self.loggers = setup, folder, world, loggers
         self.settings, self.recipe = setup.settings, setup.record.recipe
         self.history = list(setup.progress.history)
         self.step = Step(setup.objective(world), self.recipe, setup.progress.lr_scales, world, setup.settings)
@@ -102,11 +105,11 @@ class Trainer:
         return row
 
     def _validate(self) -> dict[str, float]:
-        """Each rank takes every nth image, with no padding, so that each counts once."""
+        """Each rank takes every nth image or video, with no padding, so that each counts once."""
         world, dataset = self.world, self.setup.dataset
         split = dataset.splits["val"]
-        predictor = Predictor(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
-        own = detect_split(predictor, split, dataset.classes, positions=range(world.rank, len(split), world.size))
+        pipeline = Pipeline(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
+        own = detect_split(pipeline, split, dataset.classes, share=slice(world.rank, None, world.size))
         found = join(world.gather(own))
         return world.on_main(lambda: score(split, dataset.classes, found, self.settings.max_det).figures())
 
@@ -114,15 +117,16 @@ class Trainer:
         """The EMA, as it is validated and saved."""
         model, dataset, imgsz = self.step.ema.model(), self.setup.dataset, self.recipe.imgsz_schedule[-1]
         decoding = TRAINED.overridden(self.settings.nms, self.settings.max_det)
-        return Checkpoint(
-            model.architecture, dataset.classes, imgsz, model.state_dict(), None, decoding, dataset.levels
-        )
+        framing = Framing(self.recipe.rect, self.settings.reduce_jpeg, self.settings.tile)
+        usage: dict[str, Any] = {"decoding": decoding, "pixel_levels": dataset.levels, "framing": framing}
+        return Checkpoint(model.architecture, dataset.classes, imgsz, model.state_dict(), **usage)
 
     def _save(self) -> None:
         save_checkpoint(self.folder.last, self._checkpoint())
         if best_row(self.history) is self.history[-1]:
             write(self.folder.best, self.folder.last.read_bytes())
         self.folder.write_progress(replace(self.setup.progress, tensors=self.step.state(), history=self.history))
+        self.loggers.log_epoch(self.history[-1])
 
 
 def best_row(history: list[Metrics]) -> Metrics:

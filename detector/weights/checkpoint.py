@@ -21,6 +21,7 @@ from detector.model.detector import Detector
 from detector.model.spec import Architecture
 from detector.ops.categories import Category
 from detector.ops.decoding import Decoding
+from detector.ops.letterbox import Framing
 from detector.runtime.files import write
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class _Header(Schema):
     imgsz: int
     decoding: Decoding = Field(default=Decoding())
     pixel_levels: Levels = None
+    framing: Framing = Field(default=Framing())
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Checkpoint:
     source: Path | None = None
     decoding: Decoding = field(default_factory=Decoding)
     pixel_levels: Levels = None  # how the network was shown images of more than 8 bits
+    framing: Framing = field(default_factory=Framing)
 
     def refuse_non_finite(self) -> None:
         """Such weights would load, and detect nothing."""

@@ -10,7 +10,7 @@ import torch
 from detector.errors import UserError, some, unknown
 from detector.model.attention import KINDS
 from detector.model.builder import build
-from detector.model.detector import Detector
+from detector.model.detector import Attachment, Detector, Slot
 from detector.model.head import ClassOutput
 from detector.model.spec import Architecture
 from detector.ops.categories import Category
@@ -34,19 +34,33 @@ class Transfer:
 
 def _outline(stored: Architecture) -> Detector:
     """The network that weights were trained in, less any attention whose plugin is not loaded."""
-    attention = {node: entry for node, entry in stored.spec.attention.items() if entry.get("type") in KINDS}
-    return build(stored.model_copy(update={"spec": stored.spec.model_copy(update={"attention": attention})}), 1)
+    spec = stored.spec
+    known = {node: [one for one in spec.stack(node).values() if one.get("type") in KINDS] for node in spec.attention}
+    return build(stored.model_copy(update={"spec": spec.model_copy(update={"attention": known})}), 1)
+
+
+def _attachments(model: Detector) -> dict[str, Attachment]:
+    """By the start of their tensors' names."""
+    return {f"{name}.": slot.attachment for name, slot in model.named_modules() if isinstance(slot, Slot)}
 
 
 def changed_attention(new: Architecture, stored: Architecture, name: str = "") -> list[str]:
-    """The nodes whose attention differs in a setting that trained weights depend on, however each is written."""
-    rewritten = [node for node, entry in new.spec.attention.items() if entry != stored.spec.attention.get(node)]
-    if not any(node in stored.spec.attention for node in rewritten):
+    """The keys of attention that is new, or differs in a setting that trained weights depend on, however written."""
+    earlier = stored.spec.all_attention()
+    rewritten = [key for key, entry in new.spec.all_attention().items() if entry != earlier.get(key)]
+    if not earlier.keys() & rewritten:
         return rewritten
-    ours, theirs = build(new, 1, name=name).named_nodes, _outline(stored).named_nodes
-    return [
-        node for node in rewritten if node not in theirs or ours[node].wiring.attention != theirs[node].wiring.attention
-    ]
+    models = build(new, 1, name=name), _outline(stored)
+    ours, theirs = ({own.key: own.settings for own in _attachments(model).values()} for model in models)
+    return [key for key in rewritten if ours[key] != theirs.get(key)]
+
+
+def _moved_slots(model: Detector, stored: Architecture) -> dict[str, str]:
+    """In a stack, a block's number changes when another is put before it."""
+    if not any(isinstance(own, list) for spec in (model.architecture.spec, stored.spec) for own in spec.attention.values()):
+        return {}
+    theirs = {own[:2]: prefix for prefix, own in _attachments(_outline(stored)).items()}
+    return {prefix: theirs.get(own[:2], "new.") for prefix, own in _attachments(model).items()}
 
 
 def inherited_widths(new: Architecture, start: Checkpoint) -> dict[str, int]:
@@ -60,11 +74,11 @@ def inherited_widths(new: Architecture, start: Checkpoint) -> dict[str, int]:
     return widths
 
 
-def _source_name(name: str, levels: dict[int, int], has_one2one: bool) -> str:
+def _source_name(name: str, levels: dict[int, int], slots: dict[str, str], has_one2one: bool) -> str:
     """A tower comes from the level of the same stride. A one2one branch that is new starts as the one2many one."""
     tower = re.fullmatch(r"head\.(\w+)\.(\w+)\.(\d+)\.(.*)", name)
     if tower is None:
-        return name
+        return re.sub(r"^nodes\.[^.]+\.attention\.\d+\.", lambda slot: slots.get(slot[0], slot[0]), name)
     return f"head.{tower[1] if has_one2one else 'one2many'}.{tower[2]}.{levels.get(int(tower[3]))}.{tower[4]}"
 
 
@@ -74,13 +88,14 @@ def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) ->
     rows = {row: earlier[category.name] for row, category in enumerate(classes) if category.name in earlier}
     class_layers = model.parameters_of(ClassOutput)
     stored, spec = start.architecture, model.architecture.spec
-    changed_gates = tuple(f"nodes.{node}.attention." for node in changed_attention(model.architecture, stored))
+    changed, slots = changed_attention(model.architecture, stored), _moved_slots(model, stored)
+    changed_gates = tuple(prefix for prefix, own in _attachments(model).items() if own.key in changed)
     same_graph = (stored.spec.nodes, stored.spec.head) == (spec.nodes, spec.head)
     strides = model.levels if same_graph else _outline(stored).levels
     levels = {level: strides.index(stride) for level, stride in enumerate(model.levels) if stride in strides}
     loaded, used, kept = [], set(), []
     for name, tensor in own.items():
-        source = start.tensors.get(origin := _source_name(name, levels, stored.spec.head_options.one2one))
+        source = start.tensors.get(origin := _source_name(name, levels, slots, stored.spec.head_options.one2one))
         if source is None or (name.endswith(".gate") and name.startswith(changed_gates)):
             continue
         if name not in class_layers:

@@ -46,14 +46,14 @@ def test_batches_are_the_same_for_any_workers(few, either_kind, monkeypatch, bud
 
 
 def test_workers_share_one_cache(few, either_kind, monkeypatch):
-    read = records.read_image
+    read = records.read_picture
 
     def noted(path, *options):
         with open("decoded", "a") as file:
             print(path, file=file)
         return read(path, *options)
 
-    monkeypatch.setattr(records, "read_image", noted)
+    monkeypatch.setattr(records, "read_picture", noted)
     list(stream(few, 4, budget=12 * 64 * 64 * 3))
     decoded = Counter(Path("decoded").read_text().splitlines())
     assert len(decoded) == 12 and decoded.total() < 4 * 12

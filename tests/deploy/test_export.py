@@ -12,7 +12,8 @@ from detector.data.images import read_image
 from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
-from detector.model.attention import KINDS, load_plugins
+from detector.model.attention import KINDS
+from detector.runtime.plugins import load_plugins
 from detector.ops.decoding import Decoding
 from detector.ops.letterbox import letterbox
 from tests.support import ROOT, all_anchors_of, liven, network, run, save

@@ -5,7 +5,7 @@ import torch
 from torchvision.ops import complete_box_iou_loss
 
 from detector.config.recipe import Losses
-from detector.loss.assigner import assign
+from detector.loss.assigner import assign, candidate_iou
 from detector.loss.candidates import Targets, find_candidates
 from detector.loss.criterion import Criterion
 from detector.loss.iou import ciou
@@ -67,7 +67,7 @@ def test_targets_losses_and_gradients_agree(ultralytics_loss, gains, head, seed,
     candidates = find_candidates(targets, ANCHORS)
     boxes = decode(predictions.distances.mT, ANCHORS.points, ANCHORS.strides).transpose(0, 1).flatten(1)
     anchors, objects, soft = assign(
-        boxes, predictions.logits.flatten(0, 1), candidates, 0.5, gains.tal_beta, (10, 7)[head], bool(head)
+        candidate_iou(boxes, candidates), predictions.logits.flatten(0, 1), candidates, 0.5, gains.tal_beta, (10, 7)[head], bool(head)
     )
     dense = torch.zeros(BATCH * COUNT, CLASSES).index_put((anchors, targets.labels[objects]), soft, True)
     torch.testing.assert_close(dense.view_as(seen[0]), seen[0].float(), rtol=1e-3, atol=1e-4)

@@ -48,13 +48,13 @@ def test_variants_share_names_and_first_weights():
 
 
 def test_a_bare_type_keeps_its_place_and_a_mapping_does_not():
-    assert network(attention={"out5": "window"}).nodes["out5"].wiring.inner
-    assert not network(attention={"out5": {"type": "window"}}).nodes["out5"].wiring.inner
+    assert network(attention={"out5": "window"}).nodes["out5"].slots[0].attachment.unit == 0
+    assert network(attention={"out5": {"type": "window"}}).nodes["out5"].slots[0].attachment.unit is None
 
 
 def test_cross_reads_the_nearest_earlier_node_of_another_stride():
     model = network(attention={"p4": "cross", "out3": "cross", "out4": {"type": "cross", "from": "p2"}})
-    assert [model.nodes[name].wiring.source for name in ("p4", "out3", "out4")] == ["p3", "mid4", "p2"]
+    assert [model.nodes[name].slots[0].attachment.source for name in ("p4", "out3", "out4")] == ["p3", "mid4", "p2"]
 
 
 def test_nodes_merge_by_name():

@@ -14,7 +14,8 @@ from detector.training.batches import requests
 from detector.training.distributed import World
 from detector.training.guards import LossScaler
 from detector.training.objective import Objective
-from detector.training.optimizer import Optimizer, orthogonalise
+from detector.training.optimizer import Optimizer
+from detector.training.muon import orthogonalise
 from detector.training.step import Step
 from tests.support import network
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.data.readers.coco_vid import with_videos
 from detector.data.readers.text import clean_text
 from detector.data.records import Findings, Images, Objects, Split, id_key, id_order
 from detector.errors import UserError, brief, some
@@ -23,6 +24,7 @@ def read_coco(path: Path, findings: Findings) -> Split:
         coco = read_json(path, "The annotation file", object_hook=_drop_outline)
         _check_sections(coco, path)
         images, positions = _images(coco["images"], path)
+        images = with_videos(images, coco, path)
         annotations = coco.get("annotations") or []
         if annotations and all(record.get("category_id") is None for record in annotations):
             raise UserError(

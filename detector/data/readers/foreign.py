@@ -21,6 +21,7 @@ class _Format(NamedTuple):
 
 _DATUMARO = "Convert it to COCO with Datumaro (`datum convert`)"
 _SCRIPT = "Write its boxes as COCO JSON, or as YOLO .txt files"
+_MOT = "Put it at NAME/gt/gt.txt, with the frames in NAME/img1"
 _NUMBER = r"-?\d+(\.\d*)?"
 # The first that matches decides.
 _FORMATS = (
@@ -41,7 +42,7 @@ _FORMATS = (
     _Format("a CSV table", ".csv .tsv", "", _SCRIPT),
     _Format("in KITTI's format", ".txt", rf"\A[A-Za-z_]+( {_NUMBER}){{14}}", _DATUMARO),
     _Format("in DOTA's format", ".txt", rf"(?m)^({_NUMBER} ){{8}}[A-Za-z]", _DATUMARO),
-    _Format("in MOT's format", ".txt", rf"\A({_NUMBER}, ?){{8,9}}{_NUMBER}", _DATUMARO),
+    _Format("in MOT's format outside its folders", ".txt", rf"\A({_NUMBER}, ?){{8,9}}{_NUMBER}", _MOT),
     _Format("in VisDrone's format", ".txt", r"\A(\d+,){7}\d+", _SCRIPT),
     _Format("in the format of Keras YOLO and YOLOv4 PyTorch", ".txt", r"\A.+\.\w+ (\d+,){4}\d+", _SCRIPT),
     _Format("in WIDER FACE's format", ".txt", r"\A.+\.jpg\s+\d+\s+(\d+ ){9}", _DATUMARO),

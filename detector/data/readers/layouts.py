@@ -11,6 +11,8 @@ from detector.data.readers.data_files import from_darknet, from_yaml
 from detector.data.readers.folders import from_label_files
 from detector.data.readers.foreign import refuse_foreign
 from detector.data.readers.image_lists import add_yolo_splits, is_image_list
+from detector.config.settings import DEMOS
+from detector.data.readers.mot import from_mot
 from detector.data.readers.sources import CocoSource, Layout
 from detector.data.readers.split_names import UNSPLIT, file_split, folder_split, settle
 from detector.data.readers.text import contains
@@ -38,7 +40,7 @@ _OTHER_NAMES = (
 
 def find_splits(data: str | Path) -> tuple[Path, Layout]:
     """The data set's path, and its splits with `train` first."""
-    path = demo_folder() if str(data) == "demo" else existing(data, "The data set")
+    path = demo_folder(str(data)) if str(data) in DEMOS else existing(data, "The data set")
     layout = _from_folder(path) if path.is_dir() else _from_file(path)
     order = sorted(layout.sources, key=lambda name: (name != "train", name != "val", name))
     return path, Layout({name: layout.sources[name] for name in order}, layout.problems)
@@ -88,7 +90,7 @@ def _from_folder(folder: Path) -> Layout:
     wraps = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
     if wraps and not folder_split(entries[0].name):  # as unpacking an archive leaves it
         return _from_folder(entries[0])
-    if found := from_label_files(folder):
+    if found := from_mot(folder) or from_label_files(folder):
         return found
     if len(damaged := _matching(folder, *_OTHER_JSON)) == 1:  # reading it says what is wrong with it
         return _from_file(damaged[0])

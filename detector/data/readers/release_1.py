@@ -1,5 +1,6 @@
 """Find and read YOLO labels as release 0.1 did, faults included, so that its runs resume on the same data."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from detector.data.readers.layouts import describing_files, find_splits
 from detector.data.readers.sources import Item, Layout, YoloSource
 from detector.data.readers.split_names import split_name
 from detector.data.readers.text import read_lines
-from detector.data.records import Split
+from detector.data.records import Split, texts
 from detector.runtime.files import existing
 
 _SUFFIXES = ".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".mpo", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
@@ -35,7 +36,8 @@ def find_released_splits(data: str | Path) -> tuple[Path, Layout]:
 
 
 def released_images(split: Split) -> Split:
-    """Without the images that the release could not decode."""
+    """Without the images that the release could not decode, and with no videos, as it held out single frames."""
+    split = replace(split, images=replace(split.images, videos=texts([""] * len(split))))
     probes = [probe_image(file, decode=False) for file in split.images.files.tolist()]
     return split.subset(np.array([probe.format in _FORMATS and probe.mode != "F" for probe in probes], bool))
 

@@ -1,9 +1,11 @@
-"""Join the label files of Pascal VOC or labelme into a split."""
+"""Join the label files of Pascal VOC, labelme or MOT into a split."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from detector.data.readers.sources import Annotation, ShapeSource
-from detector.data.records import Findings, Images, Objects, Split
+from detector.data.records import Findings, Images, Objects, Split, texts
 
 _LEFT_OUT = {
     "not_a_box": "points, lines and other shapes that are no object's box, left out",
@@ -31,7 +33,9 @@ def read_shapes(source: ShapeSource, findings: Findings) -> Split:
     labels = np.array([positions[shape.name] for shape in shapes], np.int64)
     ignored = np.array([shape.ignored for shape in shapes], bool)
     images = Images.of_files([item.image for item in source.items], [annotation.size for annotation in annotations])
-    message = "objects marked difficult, taken as crowd regions: not trained on, and no error if missed"
+    videos, frames = ([annotation.frame[part] for annotation in annotations] for part in (0, 1))
+    images = replace(images, videos=texts([str(video) for video in videos]), frames=np.array(frames, np.int64))
+    message = "objects marked difficult or ignored, taken as crowd regions: not trained on, and no error if missed"
     findings.add("difficult_box", message, images.files[owners[ignored]])
     objects = Objects(owners, xyxy, labels, np.full(len(shapes), np.nan), ignored, ~ignored)
     return Split(findings.split, source.origin, images, objects, source.categories)

@@ -28,6 +28,7 @@ class Annotation(NamedTuple):
     size: tuple[int, int]  # height, width; 0 where not stated
     shapes: list[Shape]
     left_out: list[str]  # the kind of problem, for each object that gives no box
+    frame: tuple[str, int] = "", 0  # its video, and its number there
 
     @property
     def objects(self) -> int:

@@ -19,7 +19,11 @@ from detector.model.attention.linear import Linear
 from detector.model.attention.psa import PSA
 from detector.model.attention.se import SE
 from detector.model.attention.window import Window
-from detector.runtime.files import existing
+from detector.model.attention.coordinate import Coordinate
+from detector.model.attention.multiscale import MultiScale
+from detector.model.attention.simam import SimAM
+from detector.model.attention.temporal import Temporal
+from detector.runtime.plugins import check_name, enter
 
 KINDS: dict[str, type[Attention]] = {
     "se": SE,
@@ -34,33 +38,20 @@ KINDS: dict[str, type[Attention]] = {
     "deformable": Deformable,
     "cross": Cross,
 }
-_SHIPPED = frozenset(KINDS)
+_RESERVED = frozenset(KINDS)  # the later names were free in release 0.1, so a plugin may still take them
+KINDS |= {"coordinate": Coordinate, "simam": SimAM, "ema": MultiScale, "temporal": Temporal}
 
 A = TypeVar("A", bound=Attention)
 
 
 def register_attention(name: str) -> Callable[[type[A]], type[A]]:
     """Decorate a subclass of `Attention` to make it available as `type: <name>`."""
-    if name in _SHIPPED or name == "none" or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
-        raise UserError(f"The attention name '{name}' is taken, or is not letters, digits and _. Choose another.")
+    check_name("attention", name, _RESERVED)
 
     def register(kind: type[A]) -> type[A]:
         if not issubclass(kind, Attention):
             raise UserError(f"The attention '{name}' must be a subclass of detector.Attention.")
-        if name in KINDS and KINDS[name].__qualname__ != kind.__qualname__:  # running one file again is no clash
-            raise UserError(f"The attention '{name}' is already registered, as {KINDS[name].__qualname__}.")
-        KINDS[name] = kind
+        enter(KINDS, "attention", name, kind)
         return kind
 
     return register
-
-
-def load_plugins(paths: Iterable[str | Path]) -> None:
-    """Run the user's own files. Only the `plugin` setting leads here: no weights or model file can name code."""
-    for path in paths:
-        try:
-            runpy.run_path(str(existing(path, "The plugin")), run_name=Path(path).stem)
-        except UserError:
-            raise
-        except Exception as error:
-            raise UserError(f"The plugin {path} failed to load: {type(error).__name__}: {error}") from error

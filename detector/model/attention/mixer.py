@@ -28,11 +28,6 @@ class Mixer(Attention):
         self.feed = nn.Sequential(Conv(channels, 2 * channels), Conv(2 * channels, channels, activate=False))
         self.dropout = nn.Dropout(dropout)
 
-    @property
-    def layout(self) -> torch.memory_format:
-        """That of the network. A 1x1 kernel is dense in both, so only its strides tell."""
-        return torch.channels_last if self.project.conv.weight.stride(3) > 1 else torch.contiguous_format
-
     @abstractmethod
     def embed(self, x: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, as tokens."""
@@ -48,15 +43,24 @@ class Mixer(Attention):
         shape = x.shape[2], x.shape[3]
         queries, keys, values = self.embed(x, source)
         mixed = self.as_map(self.mix(queries, keys, values, shape), shape)
-        x = x + self.dropout(self.project(self.add_position(mixed, values, shape)))
+        return self.finish(x, self.add_position(mixed, values, shape))
+
+    def finish(self, x: Tensor, mixed: Tensor) -> Tensor:
+        x = x + self.dropout(self.project(mixed))
         return x + self.dropout(self.feed(x))
 
     def as_tokens(self, x: Tensor, width: int) -> Tensor:
         return x.reshape(x.shape[0], self.heads, width, -1).transpose(2, 3)
 
     def as_map(self, tokens: Tensor, shape: Shape) -> Tensor:
-        x = tokens.transpose(2, 3).reshape(-1, self.heads * self.value_width, *shape)
-        return x if torch.compiler.is_exporting() else x.contiguous(memory_format=self.layout)
+        return self.laid_out(tokens.transpose(2, 3).reshape(-1, self.heads * self.value_width, *shape))
+
+    def laid_out(self, x: Tensor) -> Tensor:
+        """In the network's layout. A 1x1 kernel is dense in both, so only its strides tell which that is."""
+        if torch.compiler.is_exporting():
+            return x
+        channels_last = self.project.conv.weight.stride(3) > 1
+        return x.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         """Softmax attention. `mask` is true for the keys that a query may see."""

@@ -32,17 +32,24 @@ class Window(SelfMixer):
         places = torch.stack(torch.meshgrid(offsets, offsets, indexing="ij"), dim=2).reshape(count, 2)
         return positions.reshape(-1, count), real.reshape(-1, count), places
 
-    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape) -> Tensor:
+    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape, present: Tensor | None = None) -> Tensor:
+        """With `present`, [batch, frames], the keys and values are those of several frames, some of which may not exist."""
         own, _, own_places = self._patches(shape, 0, queries.device)
         seen, real, seen_places = self._patches(shape, self.reach, queries.device)
         gaps = (own_places[:, None] - seen_places).abs()
         near = (gaps[..., 0] <= self.reach) & (gaps[..., 1] <= self.reach)
+        visible = near & real[None, :, None]
+        if present is not None:
+            frames, count = present.shape[1], seen.shape[1]
+            seen = torch.cat([seen + age * shape[0] * shape[1] for age in range(frames)], dim=1)
+            exists = present[:, None, :, None].expand(-1, self.heads, -1, count).reshape(-1, 1, 1, frames * count)
+            visible = torch.cat([visible] * frames, dim=3) & exists
 
         def gather(tokens: Tensor, positions: Tensor) -> Tensor:
             picked = tokens.flatten(0, 1).index_select(1, positions.flatten())
             return picked.reshape(picked.shape[0], -1, positions.shape[1], picked.shape[2])
 
-        mixed = self.attend(gather(queries, own), gather(keys, seen), gather(values, seen), near & real[None, :, None])
+        mixed = self.attend(gather(queries, own), gather(keys, seen), gather(values, seen), visible)
         across = (shape[1] + self.tile - 1) // self.tile
         tiled = mixed.reshape(mixed.shape[0], -1, across, self.tile, self.tile, self.value_width).transpose(2, 3)
         padded = tiled.reshape(mixed.shape[0], -1, across * self.tile, self.value_width)

@@ -1,0 +1,9 @@
+# `--data demo-context` uses this unless --config names another file.
+imgsz: 896
+epochs: 10
+batch: 8
+# The strips stay whole, or a disc could lose its marker.
+mosaic: 0
+zoom: 0
+shift: 0
+progressive: false

@@ -1,0 +1,29 @@
+"""What runs a network, be it PyTorch or ONNX Runtime."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from detector.data.levels import Levels
+from detector.ops.categories import Category
+from detector.ops.decoding import Decoding
+from detector.ops.letterbox import Framing
+
+State = list[Any]  # one video's KV cache. Only the engine that made it reads it.
+
+
+class Engine(Protocol):
+    classes: list[Category]
+    size: tuple[int, int]  # the input that it was trained or exported at
+    stride: int
+    fixed: bool  # whether it takes no other `--imgsz`
+    temporal: bool  # whether it has a frame memory
+    decoding: Decoding
+    framing: Framing
+    pixel_levels: Levels  # how it was shown images of more than 8 bits
+
+    def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
+        """From uint8 RGB [batch, height, width, 3] to [batch, rows, 6]: xyxy, score and class, best first.
+
+        Rows under `conf` may be left out. A `state` of None starts a video, and any other is for a batch of one.
+        """

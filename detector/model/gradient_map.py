@@ -1,0 +1,27 @@
+"""A heat map that works for any block: where its output raises the scores, as in LayerCAM (Jiang, 2021)."""
+
+import torch
+from torch import Tensor, nn
+
+from detector.model.detector import Detector
+from detector.model.postprocess import boxes_and_logits
+from detector.ops.anchors import make_anchors
+
+
+@torch.enable_grad()
+def gradient_map(deployed: Detector, layer: nn.Module, images: Tensor, point: tuple[float, float] | None = None) -> Tensor:
+    """[height, width] in 0 to 1, on `layer`'s map, for a batch of one. It explains all scores, or those near a point."""
+    outputs: list[Tensor] = []
+
+    def keep(_: nn.Module, __: object, output: Tensor) -> Tensor:
+        outputs.append(output.detach().requires_grad_())
+        return outputs[-1]
+
+    with layer.register_forward_hook(keep):
+        scores = boxes_and_logits(deployed(images), deployed.levels)[1].amax(1)[0].sigmoid()
+    if point:
+        anchors = make_anchors((images.shape[2], images.shape[3]), deployed.levels, images.device)
+        scores = scores * ((anchors.points - scores.new_tensor(point)[:, None]).abs() <= anchors.strides).all(0)
+    (gradient,) = torch.autograd.grad(scores.square().sum(), outputs[0], materialize_grads=True)
+    heat = (gradient.relu() * outputs[0].detach()).sum(1)[0].relu()
+    return heat / heat.max().clamp(min=1e-30)
