@@ -1,4 +1,11 @@
-from .ablation.results import Failure as Failure, Report as Report, VariantResult as VariantResult
+from .ablation.results import (
+    Effect as Effect,
+    Failure as Failure,
+    Report as Report,
+    Spread as Spread,
+    VariantResult as VariantResult,
+)
+from .ablation.statistics import Estimate as Estimate
 from .api import ablate as ablate, export as export, load as load, train as train, validate as validate
 from .deploy.export import Exported as Exported
 from .deploy.verify import Difference as Difference
@@ -6,9 +13,9 @@ from .errors import RunError as RunError, UserError as UserError
 from .evaluation.scores import ClassScores as ClassScores, Scores as Scores
 from .inference.predictor import Predictor as Predictor
 from .inference.results import Detection as Detection, Prediction as Prediction
+from .loss.iou import register_box_loss as register_box_loss
 from .model.attention import register_attention as register_attention
 from .model.attention.base import Attention as Attention, Explanation as Explanation
-from .loss.iou import register_box_loss as register_box_loss
 from .model.user_blocks import register_block as register_block
 from .ops.categories import Category as Category
 from .training.train import Trained as Trained

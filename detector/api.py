@@ -20,9 +20,9 @@ from detector.config.settings import (
     as_list,
     resolve,
 )
-from detector.runtime.plugins import load_plugins
 from detector.runtime.console import showing_messages_by_default
 from detector.runtime.memory import reporting_out_of_memory
+from detector.runtime.plugins import load_plugins
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report

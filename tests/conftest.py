@@ -67,6 +67,13 @@ def few(tmp_path_factory):
 
 
 @pytest.fixture
+def clips(tmp_path):
+    """Videos of 8 frames, in COCO-VID."""
+    generate(tmp_path / "clips", {"train": 3, "valid": 2}, name="demo-video")
+    return tmp_path / "clips"
+
+
+@pytest.fixture
 def data(few, tmp_path):
     """A copy of `few` to edit."""
     return shutil.copytree(few, tmp_path / "data")

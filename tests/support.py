@@ -12,10 +12,12 @@ import torch
 from detector.model.builder import build
 from detector.model.spec import Architecture, change_attention, read_spec
 from detector.ops.categories import Category
+from detector.training.step import Step
 from detector.weights.checkpoint import Checkpoint, save_checkpoint
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "tiny.yaml"
+MINI = ROOT / "tests" / "mini.yaml"
 SHARED = ROOT.parent / "shared" / "data"
 ANNOTATIONS = "_annotations.coco.json"
 CLASSES = [Category(1, "circle"), Category(2, "square"), Category(3, "triangle")]
@@ -99,3 +101,71 @@ def coco_figures(truth, results):
     evaluator.accumulate()
     evaluator.summarize()
     return np.array(evaluator.stats), evaluator.eval["precision"]
+
+
+def study(**variants):
+    Path("study.yaml").write_text(json.dumps({"variants": variants}))
+    return "study.yaml"
+
+
+def planned(**settings):
+    """A study's variants, with nothing trained."""
+    from detector.ablation.jobs import open_question
+    from detector.ablation.plan import plan
+    from detector.ablation.study import read_study
+    from detector.api import settle
+    from detector.config.settings import AblateSettings
+
+    given = settle(AblateSettings, {"study": "study.yaml", "out": "out", "seeds": 1, "device": "cpu"} | settings)
+    return plan(read_study(given.study, given.model), given, open_question(given), Path(given.out))
+
+
+def write_video(path, frames, codec="ffv1", pix_fmt="bgr0"):
+    """Losslessly, unless told otherwise. `frames` are RGB."""
+    import av
+
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 10)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = pix_fmt
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+def interrupt(monkeypatch, at, error=KeyboardInterrupt):
+    step = Step.__call__
+
+    def stopping(self, batches, number):
+        if number == at:
+            monkeypatch.setattr(Step, "__call__", step)
+            raise error
+        step(self, batches, number)
+
+    monkeypatch.setattr(Step, "__call__", stopping)
+
+
+# Each rank records its own final state. With STOP set, both stop before that step.
+RANK_SCRIPT = """
+import os, sys, torch
+from detector.cli import main
+from detector.training.step import Step
+step, end_epoch = Step.__call__, Step.end_epoch
+def stopping(self, batches, number):
+    if str(number) == os.environ.get("STOP"):
+        raise KeyboardInterrupt
+    step(self, batches, number)
+def recording(self):
+    losses = end_epoch(self)
+    torch.save({name: tensor.clone() for name, tensor in self.state().items()}, f"rank{os.environ['RANK']}.pt")
+    return losses
+Step.__call__, Step.end_epoch = stopping, recording
+sys.exit(main(["train", *sys.argv[1:]]) not in (0, 130))
+"""
+
+
+def torchrun(*arguments):
+    Path("script.py").write_text(RANK_SCRIPT)
+    launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    return run([sys.executable, *launch.split(), "--local-addr", "127.0.0.1", "script.py", *arguments])

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import detector
-from detector.ablation.executors import stored_scores
-from detector.ablation.study import Job
+from detector.ablation.jobs import Job, stored_scores
 from detector.config.settings import TrainSettings
 from detector.weights.checkpoint import read_tensors, write_tensors
 from tests.support import ROOT, edit_json

@@ -1,14 +1,18 @@
 # Each kind of attention alone, at the end of the backbone, against none.
+model: plain
 variants:
-  none: {model: plain}
-  se: {model: plain, attention: {p5: {type: se}}}
-  eca: {model: plain, attention: {p5: {type: eca}}}
-  cbam: {model: plain, attention: {p5: {type: cbam}}}
-  context: {model: plain, attention: {p5: {type: context}}}
-  psa: {model: plain, attention: {p5: {type: psa}}}
-  c2psa: {model: plain, attention: {p5: {type: c2psa}}}
-  window: {model: plain, attention: {p5: {type: window}}}
-  area: {model: plain, attention: {p5: {type: area}}}
-  linear: {model: plain, attention: {p5: {type: linear}}}
-  deformable: {model: plain, attention: {p5: {type: deformable}}}
-  cross: {model: plain, attention: {p5: {type: cross}}}
+  none: {}
+  se: {attention: {p5: {type: se}}}
+  eca: {attention: {p5: {type: eca}}}
+  cbam: {attention: {p5: {type: cbam}}}
+  context: {attention: {p5: {type: context}}}
+  psa: {attention: {p5: {type: psa}}}
+  c2psa: {attention: {p5: {type: c2psa}}}
+  window: {attention: {p5: {type: window}}}
+  area: {attention: {p5: {type: area}}}
+  linear: {attention: {p5: {type: linear}}}
+  deformable: {attention: {p5: {type: deformable}}}
+  cross: {attention: {p5: {type: cross}}}
+  coordinate: {attention: {p5: {type: coordinate}}}
+  simam: {attention: {p5: {type: simam}}}
+  ema: {attention: {p5: {type: ema}}}

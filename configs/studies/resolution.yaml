@@ -1,5 +1,6 @@
 # Does self-attention do more on a finer map? One C2PSA moves down the backbone, and nothing else attends.
+model: plain
 variants:
-  stride-32: {model: plain, attention: {p5: {type: c2psa}}}
-  stride-16: {model: plain, attention: {p4: {type: c2psa}}}
-  stride-8: {model: plain, attention: {p3: {type: c2psa}}}
+  stride-32: {attention: {p5: {type: c2psa}}}
+  stride-16: {attention: {p4: {type: c2psa}}}
+  stride-8: {attention: {p3: {type: c2psa}}}

@@ -1,6 +1,10 @@
-"""A study's two pictures, as PNG."""
+"""A study's plots, as PNG."""
 
-from detector.ablation.results import Report
+from collections import defaultdict
+from statistics import fmean
+
+from detector.ablation.results import Effect, Report, VariantResult
+from detector.training.folder import Metrics
 from detector.viz.figures import literal, new_figure, render
 
 _INKS = {"better": "#1a7f37", "worse": "#cf222e", "baseline": "black"}
@@ -8,20 +12,44 @@ _UNCLEAR = "#57606a"
 
 
 def plot_intervals(report: Report) -> bytes:
-    baseline, *others = report.variants
-    figure = new_figure(7.5, 1.3 + 0.45 * len(others))
-    axes = figure.add_subplot(xlabel=f"AP less that of {literal(baseline.name)}: mean, 95% interval and each seed")
+    baseline = report.variants[0]
+    rows: list[Effect | VariantResult] = [*(report.effects or report.variants[1:])]
+    figure = new_figure(7.5, 1.5 + 0.45 * len(rows))
+    what = (
+        "AP with the factor on, less AP with it off" if report.effects else f"AP less that of {literal(baseline.name)}"
+    )
+    axes = figure.add_subplot(xlabel=f"{what}\n95% intervals over seeds (thick), and over images too (thin)")
     axes.axvline(0, color="black", linewidth=0.8)
-    for place, row in enumerate(others):
+    for place, row in enumerate(rows):
         ink = _INKS.get(row.verdict or "", _UNCLEAR)
-        seeds = [100 * (b - a) for a, b in zip(baseline.ap, row.ap, strict=True) if a is not None and b is not None]
-        axes.plot(seeds, [place + 0.2] * len(seeds), "|", color=ink, alpha=0.7)
-        if row.interval:
-            axes.plot([100 * end for end in row.interval], [place, place], color=ink, linewidth=2)
+        if isinstance(row, VariantResult):
+            seeds = [100 * (b - a) for a, b in zip(baseline.ap, row.ap, strict=True) if a is not None and b is not None]
+            axes.plot(seeds, [place + 0.2] * len(seeds), "|", color=ink, alpha=0.7)
+        for interval, width in ((row.interval, 3), (row.interval_with_images, 1)):
+            if interval:
+                axes.plot([100 * end for end in interval], [place, place], color=ink, linewidth=width)
         if row.delta is not None:
             axes.plot(100 * row.delta, place, "o", color=ink)
-    axes.set_yticks(range(len(others)), [literal(row.name) for row in others])
-    axes.set_ylim(len(others) - 0.4, -0.6)
+    axes.set_yticks(range(len(rows)), [literal(row.name) for row in rows])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    return render(figure)
+
+
+def plot_learning(histories: dict[str, list[list[Metrics]]]) -> bytes:
+    """From each variant's runs, the mean at each epoch and the range."""
+    figure = new_figure(13, 3.8)
+    panels = {"many_box": ("box loss", 1), "many_class": ("class loss", 1), "ap": ("validation mAP50-95", 100)}
+    for axes, (key, (title, factor)) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for number, (name, runs) in enumerate(histories.items()):
+            values = defaultdict(list)
+            for row in (row for run in runs for row in run if key in row):
+                values[row["epoch"]].append(factor * row[key])
+            style = {"color": f"C{number}", "linestyle": ["-", "--", ":"][number // 10 % 3], "marker": "."}
+            axes.plot([*values], [*map(fmean, values.values())], label=literal(name) * (key == "ap"), **style)
+            lows, highs = ([*map(end, values.values())] for end in (min, max))
+            axes.fill_between([*values], lows, highs, color=f"C{number}", alpha=0.12, linewidth=0)
+        axes.set(title=title, xlabel="epoch")
+    figure.legend(loc="outside right upper")
     return render(figure)
 
 

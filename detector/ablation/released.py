@@ -24,9 +24,13 @@ def _released_records(out: Path, stem: str = "*") -> dict[Path, dict[str, Any]]:
     return {run: stored for run, stored in records.items() if isinstance(stored, dict) and stored.get("format") == 1}
 
 
+def is_released(out: Path) -> bool:
+    return bool(_released_records(out))
+
+
 def with_released_defaults(settings: AblateSettings, out: Path) -> AblateSettings:
     """New runs must compare with the old ones, so what the command leaves unsaid keeps its old default."""
-    if not _released_records(out):
+    if not is_released(out):
         return settings
     log.info(f"Release 0.1 started {out}, so it keeps that release's defaults. Use another --out for today's.")
     return settings.model_copy(update={k: v for k, v in RELEASED.items() if k not in settings.model_fields_set})

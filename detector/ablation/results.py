@@ -1,10 +1,20 @@
 """What a study found. `report.json` is a `Report`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from detector.ablation.statistics import Estimate
+
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Over a variant's runs."""
+
+    mean: float
+    sd: float | None
 
 
 @dataclass(frozen=True)
@@ -12,21 +22,43 @@ class VariantResult:
     """AP figures are fractions. None stands for what could not be measured."""
 
     name: str
-    ap: list[float | None]  # one a seed
+    ap: list[float | None]  # one a seed: the mean over its folds
     mean_ap: float | None
     ap_small: float | None
     ap_medium: float | None
     ap_large: float | None
-    pairs: int  # seeds at which both this and the baseline finished
+    pairs: int  # seeds, times folds, at which both this and the baseline finished
     delta: float | None
-    interval: tuple[float, float] | None
+    interval: tuple[float, float] | None  # a factorial study has intervals for its `effects` only
     verdict: str | None
     seeds_needed: int | None  # to show 0.5 AP
     unpaired_half_width: float | None  # of the interval that the same scores would give, were the runs not paired
-    parameters: int
+    parameters: int  # of the training graph
     gflops: float
     latency_ms: float | None
     runs: list[str]  # folders, relative to the study's
+    interval_with_images: tuple[float, float] | None = None
+    ap50_difference: Estimate = field(default_factory=Estimate)
+    metrics: dict[str, Spread] = field(default_factory=dict)  # ap, ap50, ap75, and precision and recall at the best F1
+    per_class: dict[str, Spread] = field(default_factory=dict)  # of AP
+    deployed_parameters: int = 0
+    deployed_gflops: float = 0
+    added: list[str] = field(default_factory=list)  # these three are against the baseline
+    removed: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    code_known: bool = True  # false for runs that release 0.1 made
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Of one factor: the mean AP with it on, less the mean with it off. Or an interaction of two."""
+
+    name: str
+    delta: float | None
+    interval: tuple[float, float] | None
+    verdict: str | None
+    interval_with_images: tuple[float, float] | None
+    ap50_difference: Estimate
 
 
 @dataclass(frozen=True)
@@ -47,3 +79,9 @@ class Report:
     settings: dict[str, Any]
     variants: list[VariantResult]
     failures: list[Failure]
+    effects: list[Effect] = field(default_factory=list)
+    interactions: list[Effect] = field(default_factory=list)  # only those that stand out from the noise
+    split: str = "val"
+    folds: int = 1
+    validation_groups: int = 0  # the images, or whole videos, that are resampled
+    earlier_seeds: list[int] = field(default_factory=list)  # fewer seeds, with which this folder was reported before

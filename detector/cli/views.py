@@ -51,7 +51,11 @@ def scores(result: "Scores") -> View:
         view.append(f"With --max-det {result.max_det}, AR is {_points(result.ar_max_det)}.")
     if result.conf is not None and result.for_recall:
         rows = [
-            (_points(row["recall"]), conf_text(row["conf"]) if row["conf"] else "out of reach", _points(row["precision"]))
+            (
+                _points(row["recall"]),
+                conf_text(row["conf"]) if row["conf"] else "out of reach",
+                _points(row["precision"]),
+            )
             for row in result.for_recall
         ]
         view.append(_table(["for recall", "--conf", "precision"], rows))
@@ -119,7 +123,10 @@ def checked(result: "Checked") -> View:
 
 
 def study(result: "Report") -> View:
-    from detector.ablation.wording import HEADERS, findings, method, table_rows
+    from detector.ablation.wording import changes, findings, method, tables
 
-    rows = [[*row[:5], *row[-3:]] for row in (HEADERS, *table_rows(result))]
-    return [_table(rows[0], rows[1:]), *findings(result), *method(result), f"Report: {result.out}/report.html"]
+    verdicts, figures, _ = tables(result)
+    brief = [[*row[:3], *row[-3:]] for row in (figures.headers, *figures.rows)]
+    view: View = [_table(brief[0], brief[1:]), _table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
+    view += [] if result.effects else changes(result)
+    return [*view, *findings(result), *method(result), f"Report: {result.out}/report.html"]

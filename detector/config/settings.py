@@ -26,15 +26,18 @@ def _sides(value: object) -> object:
     return None if value is None else (sides[0], sides[-1])
 
 
-def _changes(value: object) -> object:
-    if isinstance(value, str | list | tuple):
-        pairs = [str(item).partition("=") for item in ([value] if isinstance(value, str) else value)]
-        if not all(node and kind for node, _, kind in pairs):
-            raise ValueError("write NODE=TYPE, such as p4=window or p3=none")
-        if len({node for node, _, _ in pairs}) < len(pairs):
-            raise ValueError("a node is named twice")
-        return {node: kind for node, _, kind in pairs}
-    return value
+def _pairs(form: str, key: str) -> BeforeValidator:
+    def as_mapping(value: object) -> object:
+        if not isinstance(value, str | list | tuple):
+            return value
+        pairs = [str(item).partition("=") for item in _listed(value)]
+        if not all(name and own for name, _, own in pairs):
+            raise ValueError(f"write {form}")
+        if len({name for name, _, _ in pairs}) < len(pairs):
+            raise ValueError(f"{key} is named twice")
+        return {name: own for name, _, own in pairs}
+
+    return BeforeValidator(as_mapping)
 
 
 DEMOS = "demo", "demo-context", "demo-context-near", "demo-video"  # generated data, each with a config of its name
@@ -48,7 +51,8 @@ Tile = Annotated[int, Field(ge=32, le=16384)]
 TileOrOff = Tile | Annotated[int, Field(ge=0, le=0)]
 Names = Annotated[Sequence[str], BeforeValidator(_listed)]
 Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)]
-AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], BeforeValidator(_changes)]
+AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], _pairs("NODE=TYPE, such as p4=window", "a node")]
+Options = Annotated[Mapping[str, Any] | Sequence[str], _pairs("KEY=VALUE, such as partition=gpu", "an option")]
 
 _DATA = "a data set's folder, a data YAML, one annotation file, or demo, demo-context or demo-video"
 _DEVICE = "auto, cpu, mps, cuda, or a GPU's number"
@@ -132,7 +136,12 @@ class AblateSettings(RunSettings):
 
     study: Location = Field(description="a study YAML or a shipped name")
     out: Location = Field(description="the study's folder; finished runs in it are reused")
-    seeds: PositiveInt = Field(default=5, description="runs of each variant")
+    seeds: PositiveInt = Field(default=5, description="runs of each variant; a factorial study takes fewer")
+    model: Location | None = Field(default=None, description="the model that the variants change (default: default)")
+    split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
+    folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
+    executor: Literal["local", "slurm"] = Field(default="local", description="where to train: local or slurm")
+    slurm: Options = Field(default={}, description="options of sbatch, such as partition=gpu time=600")
     scale: str | None = Field(default=None, description="n, s, m, l or x (default: the weights' own, or n)")
     weights: Location | None = Field(default=None, description="weights that every variant starts from")
     device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")

@@ -90,7 +90,9 @@ class Sampler:
         upended, turned, clockwise = random.random(3) < (settings.flipud, settings.rotate90, 0.5)
         # A quarter turn is a mirroring and then a transposition.
         mirrored = flipped ^ (turned and not clockwise), upended ^ (turned and clockwise)
-        return Plan(self.order(epoch, alike)[positions % self.count], pins, centre.round(), zoom, colour, mirrored, turned)
+        return Plan(
+            self.order(epoch, alike)[positions % self.count], pins, centre.round(), zoom, colour, mirrored, turned
+        )
 
     def draw(self, plan: Plan, size: Size) -> Sample:
         image, tiles, drawn = np.full((*size, 3), GREY, np.uint8), np.tile([-1.0, -2, -2, -1, -1, 0], (4, 1)), []

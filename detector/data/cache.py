@@ -55,7 +55,7 @@ class ImageCache:
             self._place(index)[:], self.filled[index] = self._decode(index), 1
             return
         pixels = self.images.read_file(index)
-        for tile in np.flatnonzero(self.images.files[: self.held] == self.images.files[index]):
+        for tile in np.flatnonzero(self.images.files[: self.held] == self.images.files[index]).tolist():
             self._place(tile)[:], self.filled[tile] = self._fitted(self.images.crop(pixels, tile), tile), 1
 
     def _decode(self, index: int) -> np.ndarray:

@@ -25,7 +25,9 @@ class _Demo(NamedTuple):
 _DEMOS = {
     "demo": _Demo(demo_scenes.SHAPES, demo_scenes.shapes, {"train": 256, "valid": 64}),
     "demo-context": _Demo(demo_scenes.MARKERS, demo_scenes.context, {"train": 256, "valid": 96}),
-    "demo-context-near": _Demo(demo_scenes.MARKERS, partial(demo_scenes.context, near=True), {"train": 256, "valid": 96}),
+    "demo-context-near": _Demo(
+        demo_scenes.MARKERS, partial(demo_scenes.context, near=True), {"train": 256, "valid": 96}
+    ),
     "demo-video": _Demo(demo_scenes.MOTIONS, demo_scenes.video, {"train": 64, "valid": 16}),
 }
 

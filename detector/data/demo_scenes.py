@@ -62,7 +62,7 @@ def context(random: np.random.Generator, near: bool = False) -> list[Scene]:
 
 
 def video(random: np.random.Generator) -> list[Scene]:
-    """White discs that rise, fall, or stay where a red one flashes in every third frame. A still cannot tell them apart."""
+    """White discs that rise, fall, or stay and flash red in every third frame. A still cannot tell them apart."""
     side, length, lanes = 128, 8, (22, 64, 106)
     background = _background(random, side, side)
     labels, radii = random.integers(len(MOTIONS), size=3).tolist(), random.integers(9, 14, 3).tolist()

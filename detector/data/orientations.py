@@ -1,4 +1,4 @@
-"""Batch wide images with wide ones and tall with tall, so that a batch needs little padding and has one of three shapes."""
+"""Batch wide images with wide and tall with tall, so that a batch needs little padding and has one of three shapes."""
 
 import math
 

@@ -92,7 +92,7 @@ class Images:
         return replace(self, **columns)
 
     def read(self, position: int, least: int = 0) -> np.ndarray:
-        """One image's pixels, the way up that its boxes describe. `least` lets a JPEG be reduced, as in `read_picture`."""
+        """One image's pixels, the way up that its boxes describe. `least` is as in `read_picture`."""
         if self.windows[position].any():
             return self.crop(self.read_file(position), position)
         return self.read_file(position, least)

@@ -32,6 +32,8 @@ def cut_split(split: Split, tile: int) -> Split:
         whole = xywh_to_xyxy(objects.xywh).clip(0, np.tile(split.images.sizes[source, ::-1], 2))
         cropped = whole.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
         xywh = np.hstack([cropped[:, :2] - window[:2], cropped[:, 2:] - cropped[:, :2]])
-        parts.append(replace(objects, images=objects.images * 0 + position, xywh=xywh).take(still_shown(cropped, whole)))
+        parts.append(
+            replace(objects, images=objects.images * 0 + position, xywh=xywh).take(still_shown(cropped, whole))
+        )
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     return replace(split, images=images, objects=Objects(*map(np.concatenate, columns)))

@@ -31,7 +31,9 @@ def audit_videos(split: Split, earlier: list[Split], findings: Findings) -> None
         if steps.any():  # a video may be labelled at every nth frame
             gaps += images.files[video[1:][steps > steps[steps > 0].min()]].tolist()
     findings.add("frame_gap", "frames that follow a gap in their video, kept in order", gaps)
-    findings.add("repeated_frame", "frames with the number of another in their video, kept in the file's order", repeats)
+    findings.add(
+        "repeated_frame", "frames with the number of another in their video, kept in the file's order", repeats
+    )
     for other in earlier:
         shared = sorted(set(images.videos.tolist()) & set(other.images.videos.tolist()) - {""})
         message = f"videos that are also in '{other.name}' (one video in two splits flatters the scores)"

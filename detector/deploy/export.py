@@ -10,6 +10,7 @@ import torch
 from detector.config.settings import ExportSettings, as_pair
 from detector.data.dataset import open_for_training, open_split
 from detector.data.records import Split
+from detector.data.tiled import cut_split
 from detector.deploy import onnx_graph
 from detector.deploy.latency import measure_latency
 from detector.deploy.metadata import describe
@@ -19,7 +20,6 @@ from detector.evaluation.detections import detect_split
 from detector.evaluation.scores import score
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
-from detector.data.tiled import cut_split
 from detector.inference.torch_engine import TorchEngine
 from detector.model.detector import Detector
 from detector.ops.letterbox import check_size, letterbox
@@ -66,7 +66,11 @@ def export(settings: ExportSettings) -> Exported:
     calibration, scored = [], None
     if settings.precision == "int8":
         dataset = open_for_training(str(settings.data)).with_levels(checkpoint.pixel_levels)
-        scored, training, tile = (dataset.splits["val"], dataset.classes), dataset.splits["train"], checkpoint.framing.tile
+        scored, training, tile = (
+            (dataset.splits["val"], dataset.classes),
+            dataset.splits["train"],
+            checkpoint.framing.tile,
+        )
         calibration = _letterboxed(cut_split(training, tile) if tile else training, CALIBRATION_IMAGES, size)
     elif settings.data is not None:
         scored = open_split(settings.data)
@@ -84,7 +88,9 @@ def export(settings: ExportSettings) -> Exported:
         if scored:
             exported = Pipeline(OnnxEngine(partial, "cpu"), size)
             original = Pipeline(TorchEngine(checkpoint, torch.device("cpu"), model), size, exported.framing)
-            before, after = (score(*scored, detect_split(own, *scored), decoding.scored).ap for own in (original, exported))
+            before, after = (
+                score(*scored, detect_split(own, *scored), decoding.scored).ap for own in (original, exported)
+            )
 
     latency, *float_latency = measure_latency([content, *filter(None, [reference])], size, rounds=10)
     if float_latency and latency >= float_latency[0]:

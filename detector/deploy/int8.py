@@ -8,7 +8,7 @@ integer kernel for three channels is the slower one.
 
 import copy
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,9 @@ def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:
     return nodes
 
 
-def _ranges(body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence[np.ndarray]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _ranges(
+    body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence[np.ndarray]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Each map's range, and one input. The images pass as one video, so that a frame memory is full."""
     # A pool or a resize keeps its input's scale, so it gets no range of its own.
     names = [node.output[0] for node in nodes if node.op_type not in ("MaxPool", "Resize")]

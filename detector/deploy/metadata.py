@@ -13,7 +13,14 @@ from detector.ops.letterbox import GREY
 from detector.weights.checkpoint import Checkpoint
 
 
-def describe(graph: onnx.ModelProto, checkpoint: Checkpoint, size: tuple[int, int], stride: int, settings: ExportSettings, reshapable_levels: Sequence[int] | None) -> None:
+def describe(
+    graph: onnx.ModelProto,
+    checkpoint: Checkpoint,
+    size: tuple[int, int],
+    stride: int,
+    settings: ExportSettings,
+    reshapable_levels: Sequence[int] | None,
+) -> None:
     top = 255 if settings.uint8 else 1
     ours = {
         "format": FORMAT,
@@ -27,7 +34,13 @@ def describe(graph: onnx.ModelProto, checkpoint: Checkpoint, size: tuple[int, in
         "framing": asdict(checkpoint.framing),
         "reshapable_levels": reshapable_levels,
         "precision": settings.precision,
-        "preprocessing": {"channels": "RGB", "range": [0, top], "resize": "bilinear", "letterbox": "centre", "pad": GREY},
+        "preprocessing": {
+            "channels": "RGB",
+            "range": [0, top],
+            "resize": "bilinear",
+            "letterbox": "centre",
+            "pad": GREY,
+        },
     }
     # Ultralytics' client reads these, as Python literals.
     theirs = {

@@ -130,7 +130,7 @@ def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, 
 
 
 def take_uint8(model: onnx.ModelProto) -> None:
-    """Make the input uint8 [batch, height, width, 3], as decoders give it: a quarter of the bytes, and no work on the host."""
+    """Make the input uint8 [batch, height, width, 3], as decoders give it: a quarter of the bytes."""
     graph, image = model.graph, model.graph.input[0].type.tensor_type
     for node in graph.node:
         node.input[:] = ["input/scaled" if name == INPUT else name for name in node.input]

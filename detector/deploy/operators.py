@@ -12,7 +12,6 @@ from detector.model.nms import nms_scores
 op: Any = onnxscript.opset18
 
 
-
 @torch.library.custom_op("detector::nms_scores", mutates_args=())
 def nms_operator(boxes: torch.Tensor, scores: torch.Tensor, iou: float, max_det: int) -> torch.Tensor:
     return nms_scores(boxes, scores, iou, max_det)

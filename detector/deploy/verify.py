@@ -1,9 +1,9 @@
 """Run a written file in ONNX Runtime against the model that it came from."""
 
 import copy
-from itertools import pairwise
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -16,8 +16,8 @@ from detector.deploy.onnx_graph import BOXES, LOGITS
 from detector.errors import RunError
 from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.inference.onnx_reshaping import reshapable_network
-from detector.model.memory import Stream
 from detector.model.detector import Detector
+from detector.model.memory import Stream
 from detector.model.postprocess import all_anchors, boxes_and_logits
 from detector.ops.anchors import make_anchors
 from detector.ops.boxes import area, iou
@@ -99,7 +99,9 @@ def reshapes(file: onnx.ModelProto, model: Detector, size: tuple[int, int], nms:
         for shape in (size, (max(size[0] // 2 // model.stride, 1) * model.stride, size[1]), (size[0], model.stride)):
             images = made_up_images(1, shape)
             maps = [torch.from_numpy(x) for x in session.run(None, make_feed(session, images))]
-            box, logit = _difference(model, nms, as_input(images), None, *boxes_and_logits(maps, model.levels), precision)
+            box, logit = _difference(
+                model, nms, as_input(images), None, *boxes_and_logits(maps, model.levels), precision
+            )
             if not (box <= TOLERANCES[precision].box and logit <= TOLERANCES[precision].logit):
                 return False
     except Exception:  # ONNX Runtime's errors share no other base

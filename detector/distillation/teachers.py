@@ -81,8 +81,9 @@ class Dinov2:
         try:
             file = hf_hub_download(self.REPOSITORY, "model.safetensors")
         except Exception as error:  # the hub client raises many unrelated types
+            reason = str(error).strip().splitlines()[0]
             raise UserError(
-                f"--teacher {DINOV2}: {self.REPOSITORY} could not be downloaded ({str(error).strip().splitlines()[0]}). "
+                f"--teacher {DINOV2}: {self.REPOSITORY} could not be downloaded ({reason}). "
                 "Check the connection to huggingface.co, or copy that model into HF_HOME from another machine."
             ) from None
         with torch.device("meta"):

@@ -7,7 +7,7 @@ import numpy as np
 from detector.data.records import Split
 from detector.errors import some
 from detector.evaluation.detections import Detections
-from detector.evaluation.matching import Matches
+from detector.evaluation.matching import Matches, ranks
 from detector.evaluation.scores import Scores
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def warn_of_scoring_cap(split: Split, found: Detections, matches: Matches, max_d
     """Warn where right detections were past the cap: in a crowded image, or often enough to move the scores."""
     objects = split.objects.take(~split.objects.crowd)
     pairs = found.labels * len(split) + found.images  # one number for each image and class
-    lost = matches.hits & (_ranks(pairs, found.scores) >= max_det)
+    lost = matches.hits & (ranks(pairs, found.scores) >= max_det)
     if not lost.any():
         return
     object_pairs, sizes = np.unique(objects.labels * len(split) + objects.images, return_counts=True)
@@ -52,12 +52,3 @@ def warn_of_model_cap(split: Split, found: Detections, matches: Matches, max_det
             f"The model gives at most {max_det:,} detections an image, too few for {capped.sum():,} images with up to "
             f"{objects[capped].max():,} objects. Raise --max-det; for an ONNX file, export it again with that flag."
         )
-
-
-def _ranks(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each row's place within its group, from 0 for the best score."""
-    order = np.lexsort((-scores, groups))
-    ordered = groups[order]
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-    return ranks

@@ -2,16 +2,15 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
-from detector.data.records import Split
-from detector.errors import UserError, some
 from detector.data.images import Picture
+from detector.data.records import Split
 from detector.data.videos import sequences
+from detector.errors import UserError, some
 from detector.inference.pipeline import Input, Pipeline
 from detector.ops.categories import Category
 from detector.runtime.console import progress_bar
@@ -65,7 +64,9 @@ def detect_split(
     table = np.array([labels.get(name, -1) for name in own])
 
     images = split.with_levels(pipeline.engine.pixel_levels).images
-    frames = [(int(position), number > 0) for video in sequences(images)[share] for number, position in enumerate(video)]
+    frames = [
+        (int(position), number > 0) for video in sequences(images)[share] for number, position in enumerate(video)
+    ]
 
     def read(position: int, continues: bool) -> Input:
         picture = Picture(images.read(position, pipeline.least_side), tuple(images.sizes[position].tolist()))

@@ -25,7 +25,10 @@ PICTURE_BYTES, MOST_PICTURES, MOST_BOXES, MOST_SUSPECTS = 11_000_000, 300, 100_0
 def write_errors(split: Split, names: list[str], found: Detections, conf: float, out: Path) -> None:
     verdicts = judge(split, found)
     images = sorted(_images(split, found, verdicts, conf), key=lambda image: -image["missed"] - image["false"])
-    suspects, by_kind = find_suspects(split, names, found, verdicts, conf), Counter(verdicts.kinds[found.scores >= conf].tolist())
+    suspects, by_kind = (
+        find_suspects(split, names, found, verdicts, conf),
+        Counter(verdicts.kinds[found.scores >= conf].tolist()),
+    )
     summary = {
         "conf": conf,
         "totals": {key: sum(image[key] for image in images) for key in ("hits", "missed", "false")},
@@ -52,9 +55,21 @@ def _images(split: Split, found: Detections, verdicts: Verdicts, conf: float) ->
         rows, hits = kept[places], int(is_hit[kept[places]].sum())
         labels = np.select([objects.crowd[labelled], missed[labelled]], ["crowd", "miss"], "label")
         boxes = [*zip(labels, objects.labels[labelled], objects.xywh[labelled], [None] * len(labels), strict=True)]
-        boxes += zip([KINDS[k] for k in verdicts.kinds[rows]], found.labels[rows], found.xywh[rows], found.scores[rows], strict=True)
-        image = {"file": str(split.images.files[position]), "image_id": split.images.ids[position], "position": position}
-        images.append(image | {"hits": hits, "missed": int(missed[labelled].sum()), "false": len(rows) - hits, "boxes": boxes})
+        boxes += zip(
+            [KINDS[k] for k in verdicts.kinds[rows]],
+            found.labels[rows],
+            found.xywh[rows],
+            found.scores[rows],
+            strict=True,
+        )
+        image = {
+            "file": str(split.images.files[position]),
+            "image_id": split.images.ids[position],
+            "position": position,
+        }
+        images.append(
+            image | {"hits": hits, "missed": int(missed[labelled].sum()), "false": len(rows) - hits, "boxes": boxes}
+        )
     return images
 
 

@@ -67,7 +67,9 @@ def costs(split: Split, classes: int, found: Detections, verdicts: Verdicts) -> 
         hits[won], own_labels[won] = True, labels[targets[won]]
         kept = np.flatnonzero(hits | ((kinds != fixed) & (kinds != IGNORED)))
         kept = kept[np.argsort(-found.scores[kept], kind="stable")]
-        by_class = zip(group_rows(own_labels[kept], classes), np.bincount(labels[counted], minlength=classes), strict=True)
+        by_class = zip(
+            group_rows(own_labels[kept], classes), np.bincount(labels[counted], minlength=classes), strict=True
+        )
         return float(np.array([average_precision(hits[kept[rows]], count) for rows, count in by_class])[scored].mean())
 
     if not scored.any():

@@ -28,15 +28,17 @@ def is_json_lines(path: Path) -> bool:
 def read_json_lines(path: Path, split: Split, classes: Sequence[Category]) -> Detections:
     """Images are matched by the ends of their paths, and classes by name."""
     by_name, labels = defaultdict(list), {category.name: label for label, category in enumerate(classes)}
-    for position, file in enumerate(split.images.files.tolist()):
-        by_name[_backwards(file)[0]].append(position)
+    for row, image in enumerate(split.images.files.tolist()):
+        by_name[_backwards(image)[0]].append(row)
     numbers, seen, strangers = array("d"), set[int](), Counter[str]()
     with path.open("rb") as lines:
         for number, line in ((number, line) for number, line in enumerate(lines, 1) if line.strip()):
             try:
                 record = json.loads(line)
                 file = _backwards(record["file"])
-                rows = [(*map(float, one["box"]), float(one["score"]), str(one["name"])) for one in record["detections"]]
+                rows = [
+                    (*map(float, one["box"]), float(one["score"]), str(one["name"])) for one in record["detections"]
+                ]
                 if not all(len(row) == 6 and all(map(math.isfinite, row[:5])) for row in rows):  # type: ignore[arg-type]
                     raise ValueError
             except (ValueError, KeyError, TypeError, AttributeError):

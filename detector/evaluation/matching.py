@@ -25,26 +25,28 @@ def by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, np.ndar
         yield split.objects.of(image), rows[np.argsort(-found.scores[rows], kind="stable")]
 
 
-def match_image(objects: Objects, found: Detections, across_classes: bool) -> tuple[np.ndarray, np.ndarray]:
+def match_image(
+    objects: Objects, found: Detections, across_classes: bool, least: float = OVERLAP
+) -> tuple[np.ndarray, np.ndarray]:
     """Best score first. Returns each detection's object or -1, and whether it counts: one in a crowd does not."""
     boxes, truth = xywh_to_xyxy(found.xywh), xywh_to_xyxy(objects.xywh)
     overlap, same = iou(boxes, truth) * ~objects.crowd, found.labels[:, None] == objects.labels
     matches, free = np.full(len(boxes), -1), np.ones(len(truth), bool)
     for allowed in (same, ~same)[: 1 + across_classes]:  # a confusion is only what no right detection explains
         fitting = overlap * allowed
-        for row in np.flatnonzero((fitting >= OVERLAP).any(1) & (matches < 0)):
+        for row in np.flatnonzero((fitting >= least).any(1) & (matches < 0)):
             best = (fitting[row] * free).argmax()
-            if free[best] and fitting[row, best] >= OVERLAP:
+            if free[best] and fitting[row, best] >= least:
                 matches[row], free[best] = best, False
-    inside = intersection(boxes, truth) >= OVERLAP * np.maximum(area(boxes), 1e-12)[:, None]
+    inside = intersection(boxes, truth) >= least * np.maximum(area(boxes), 1e-12)[:, None]
     return matches, (matches >= 0) | ~(inside & same & objects.crowd).any(1)
 
 
-def match(split: Split, found: Detections) -> Matches:
+def match(split: Split, found: Detections, least: float = OVERLAP) -> Matches:
     matches = Matches(np.zeros(len(found.scores), bool), np.ones(len(found.scores), bool))
     for objects, rows in by_image(split, found):
         if len(rows) and len(objects.labels):
-            matched, matches.counts[rows] = match_image(objects, found.take(rows), across_classes=False)
+            matched, matches.counts[rows] = match_image(objects, found.take(rows), False, least)
             matches.hits[rows] = matched >= 0
     return matches
 
@@ -60,3 +62,12 @@ def confusion_matrix(split: Split, found: Detections, classes: int, conf: float)
         missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), matches)
         np.add.at(matrix, (objects.labels[missed], classes), 1)
     return matrix
+
+
+def ranks(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each row's place within its group, from 0 for the best score."""
+    order = np.lexsort((-scores, groups))
+    ordered = groups[order]
+    places = np.empty(len(order), np.int64)
+    places[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return places

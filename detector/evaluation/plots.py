@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.evaluation.thresholds import Curve
 from detector.evaluation.scores import Scores
+from detector.evaluation.thresholds import Curve
 from detector.runtime.console import conf_text
 from detector.viz.figures import literal, new_figure, save_figure
 
@@ -41,7 +41,10 @@ def plot_thresholds(by_class: list[Curve], scores: Scores, names: list[str], pat
     scored = [i for i, row in enumerate(scores.per_class) if row.boxes]
     for axes, key in zip(figure.subplots(1, 3), ("precision", "recall", "f1"), strict=True):
         for i in scored:
-            step, style = len(by_class[i].conf) // 500 + 1, {"label": literal(names[i])} if len(scored) <= 10 else {"color": "0.7"}
+            step, style = (
+                len(by_class[i].conf) // 500 + 1,
+                {"label": literal(names[i])} if len(scored) <= 10 else {"color": "0.7"},
+            )
             axes.plot(by_class[i].conf[::step], getattr(by_class[i], key)[::step], linewidth=1, **style)
         axes.axvline(scores.conf, color="k", linestyle=":")
         axes.set(title=f"{key.title()} at IoU 0.5", xlabel="--conf", xlim=(0, 1), ylim=(0, 1.02))

@@ -13,7 +13,9 @@ from detector.ops.boxes import iou, xywh_to_xyxy
 _DOMINANCE = 3  # times the score that the model gives the label's own class
 
 
-def find_suspects(split: Split, names: list[str], found: Detections, verdicts: Verdicts, conf: float) -> list[dict[str, Any]]:
+def find_suspects(
+    split: Split, names: list[str], found: Detections, verdicts: Verdicts, conf: float
+) -> list[dict[str, Any]]:
     """The surest first. How much a score says differs by model and class, so each bar comes from that class's hits."""
     hits = (verdicts.kinds == HIT) & (found.scores >= conf / 4)
     by_class = [found.scores[hits & (found.labels == label)] for label in range(len(names))]

@@ -46,7 +46,9 @@ def curves(split: Split, classes: int, found: Detections, matches: Matches) -> t
     def curve(rows: np.ndarray, count: int) -> Curve:
         scores, hits = found.scores[rows], matches.hits[rows].cumsum()
         last_of_equals = np.flatnonzero(np.diff(scores, append=-np.inf))
-        return Curve(scores[last_of_equals], hits[last_of_equals] / (last_of_equals + 1), hits[last_of_equals] / max(count, 1))
+        return Curve(
+            scores[last_of_equals], hits[last_of_equals] / (last_of_equals + 1), hits[last_of_equals] / max(count, 1)
+        )
 
     by_class = zip(group_rows(found.labels[order], classes), objects, strict=True)
     return curve(order, objects.sum()), [curve(order[rows], count) for rows, count in by_class]

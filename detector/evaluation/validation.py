@@ -11,14 +11,14 @@ from detector.data.records import Split
 from detector.errors import UserError
 from detector.evaluation.caveats import warn_of_absent_classes, warn_of_model_cap, warn_of_scoring_cap
 from detector.evaluation.detections import Detections, detect_split
-from detector.evaluation.matching import confusion_matrix, match
-from detector.evaluation.thresholds import Curve, curves
 from detector.evaluation.error_page import write_errors
 from detector.evaluation.json_lines import is_json_lines, read_json_lines
-from detector.inference.pipeline import Pipeline
+from detector.evaluation.matching import confusion_matrix, match
 from detector.evaluation.plots import plot_confusion, plot_precision_recall, plot_thresholds
 from detector.evaluation.results import read_results, write_results
 from detector.evaluation.scores import Scores, evaluate, summarise
+from detector.evaluation.thresholds import Curve, curves
+from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
 from detector.ops.categories import Category
 from detector.runtime.files import existing, write_json
@@ -57,7 +57,9 @@ def assess(
     split: Split, classes: Sequence[Category], found: Detections, settings: ValSettings, pipeline: Pipeline | None
 ) -> Scores:
     """Score detections, warn of what the scores hide, and write them and their pictures into `--out`."""
-    tables = evaluate(split, len(classes), found, settings.max_det or (pipeline.engine.decoding.scored if pipeline else None))
+    tables = evaluate(
+        split, len(classes), found, settings.max_det or (pipeline.engine.decoding.scored if pipeline else None)
+    )
     scores, matches = summarise(split, classes, tables), match(split, found)
     warn_of_absent_classes(split, scores)
     warn_of_scoring_cap(split, found, matches, tables.max_det)

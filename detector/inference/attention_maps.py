@@ -107,7 +107,15 @@ class AttentionMaps:
         return width / 2, height / 2
 
 
-def _draw(images: Sequence[np.ndarray], titles: Sequence[str], placement: Placement, point: Any, name: str, found: Explanation, path: Path) -> None:
+def _draw(
+    images: Sequence[np.ndarray],
+    titles: Sequence[str],
+    placement: Placement,
+    point: Any,
+    name: str,
+    found: Explanation,
+    path: Path,
+) -> None:
     maps = [] if found.maps is None else list(found.maps.cpu().numpy())
     count = len(maps) + (found.gates is not None)
     columns, rows = min(count, 4), -(-count // 4)

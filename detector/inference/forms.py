@@ -35,7 +35,9 @@ def as_picture(image: Any, levels: Levels, bgr: bool = False, least: int = 0) ->
     elif isinstance(image, np.ndarray) or is_tensor(image):
         pixels = _from_array(image, levels, bgr)
     else:
-        raise UserError(f"{brief(image)} is no picture. Pass a path, an array, a tensor, a PIL image or a file's bytes.")
+        raise UserError(
+            f"{brief(image)} is no picture. Pass a path, an array, a tensor, a PIL image or a file's bytes."
+        )
     if not pixels.size:
         raise UserError("The picture has no pixels.")
     return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
@@ -51,7 +53,9 @@ def _from_pillow(image: Image.Image, levels: Levels) -> np.ndarray:
 def _from_array(image: Any, levels: Levels, bgr: bool) -> np.ndarray:
     """Tensors usually have their channels first, and arrays last. Either may have them at the other end."""
     tensor = is_tensor(image)
-    pixels = (image.float() if image.is_floating_point() else image).detach().cpu().numpy() if tensor else np.asarray(image)
+    pixels = (
+        (image.float() if image.is_floating_point() else image).detach().cpu().numpy() if tensor else np.asarray(image)
+    )
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     elif pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and (tensor or pixels.shape[2] not in (1, 3, 4)):

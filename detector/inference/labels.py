@@ -26,7 +26,11 @@ def _save_image(folder: OutputFolder, subfolder: str, frame: Frame, pixels: np.n
         name = Path(folder.name_of_frame(frame))
     elif isinstance(frame.source, Path) and frame.page is None and frame.source.suffix == name.suffix:
         probe = probe_image(frame.source, decode=False)
-        if probe.orientation == 1 and probe.mode in ("RGB", "L") and probe.format == Image.registered_extensions()[name.suffix.lower()]:
+        if (
+            probe.orientation == 1
+            and probe.mode in ("RGB", "L")
+            and probe.format == Image.registered_extensions()[name.suffix.lower()]
+        ):
             folder.write(f"{subfolder}{name}", frame.source.read_bytes())
             return name.name
     folder.write(f"{subfolder}{name}", encode_image(pixels, name.suffix))
@@ -46,7 +50,10 @@ class CocoLabels:
         number, annotations = len(self.coco["images"]) + 1, self.coco["annotations"]
         image = {"id": number, "file_name": _save_image(self.folder, "", frame, pixels)}
         if frame.number is not None:
-            image |= {"video_id": self.videos.setdefault(str(frame.source), len(self.videos) + 1), "frame_id": frame.number}
+            image |= {
+                "video_id": self.videos.setdefault(str(frame.source), len(self.videos) + 1),
+                "frame_id": frame.number,
+            }
         self.coco["images"].append(image | {"width": prediction.width, "height": prediction.height})
         for found in prediction.detections:
             x0, y0, x1, y1 = found.box
@@ -55,7 +62,9 @@ class CocoLabels:
             annotations.append(record | {"bbox": [x0, y0, width, height], "area": width * height, "score": found.score})
 
     def finish(self) -> None:
-        videos = {"videos": [{"id": number, "name": name} for name, number in self.videos.items()]} if self.videos else {}
+        videos = (
+            {"videos": [{"id": number, "name": name} for name, number in self.videos.items()]} if self.videos else {}
+        )
         self.folder.write(COCO_FILE, json.dumps(self.coco | videos).encode())
 
 
@@ -70,7 +79,10 @@ class YoloLabels:
         name = _save_image(self.folder, "images/", frame, pixels)
         xyxy = prediction.boxes / ([prediction.width, prediction.height] * 2)
         boxes = np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]])
-        lines = [f"{label} {' '.join(f'{x:.7f}' for x in box)}\n" for label, box in zip(prediction.class_ids, boxes, strict=True)]
+        lines = [
+            f"{label} {' '.join(f'{x:.7f}' for x in box)}\n"
+            for label, box in zip(prediction.class_ids, boxes, strict=True)
+        ]
         self.folder.write(f"labels/{Path(name).stem}.txt", "".join(lines).encode())
 
     def finish(self) -> None:

@@ -33,7 +33,10 @@ def read_stream(url: Url) -> Iterator[tuple[Frame, np.ndarray]]:
                     stamp = float(number / rate) if decoded.time is None else decoded.time
                     after_gap, first = first is None, stamp if first is None else first
                     elapsed = max(offset + stamp - first, elapsed)
-                    yield Frame(url, None, number, elapsed, rate, after_gap=after_gap), decoded.to_ndarray(format="rgb24")
+                    yield (
+                        Frame(url, None, number, elapsed, rate, after_gap=after_gap),
+                        decoded.to_ndarray(format="rgb24"),
+                    )
                     number, failures = number + 1, 0
                 if finite and number >= stream.frames:
                     return

@@ -1,7 +1,7 @@
 """Let the network in a static ONNX file take other shapes, so that it spends nothing on grey padding.
 
 Tracing with free shapes takes three times as long and makes a larger graph. In most networks only a few Reshape nodes
-hold the input's size, so these are rewritten as the file is opened. `export` records whether that gave the right result.
+hold the input's size, so these are rewritten as the file is opened. `export` records whether that is exact.
 """
 
 from collections.abc import Sequence
@@ -34,8 +34,12 @@ def reshapable_network(model: onnx.ModelProto, size: tuple[int, int], levels: Se
         if node.op_type == "Reshape" and node.input[1] in constants:
             shape, own = numpy_helper.to_array(constants[node.input[1]]).tolist(), f"free/{node.output[0]}"
             if stride := strides.get(tuple(shape[-2:])):  # type: ignore[arg-type]
-                nodes.append(helper.make_node("Div", ["free/sides", constant(f"{own}/stride", [stride])], [f"{own}/sides"]))
-                nodes.append(helper.make_node("Concat", [constant(f"{own}/rest", shape[:-2]), f"{own}/sides"], [own], axis=0))
+                nodes.append(
+                    helper.make_node("Div", ["free/sides", constant(f"{own}/stride", [stride])], [f"{own}/sides"])
+                )
+                nodes.append(
+                    helper.make_node("Concat", [constant(f"{own}/rest", shape[:-2]), f"{own}/sides"], [own], axis=0)
+                )
                 node.input[1] = own
             elif -1 not in shape and shape[-1] in [rows * columns for rows, columns in strides]:
                 node.input[1] = constant(own, [*shape[:-1], -1])

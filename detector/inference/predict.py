@@ -130,7 +130,9 @@ class _Outputs:
 
     def add(self, frame: Frame, pixels: np.ndarray, prediction: Prediction) -> None:
         if self.labels:  # a box with no area is no label
-            real = [found for found in prediction.detections if found.box[2] > found.box[0] and found.box[3] > found.box[1]]
+            real = [
+                found for found in prediction.detections if found.box[2] > found.box[0] and found.box[3] > found.box[1]
+            ]
             self.labels.add(frame, pixels, with_detections(prediction, real))
         if self.pictures:
             self.pictures.add(frame, prediction.plot(pixels))
@@ -143,7 +145,9 @@ class _Outputs:
 
 
 def _open_explainer(settings: PredictSettings, pipeline: Pipeline, sources: Sequence[Source]) -> Explainer:
-    if Path(settings.weights).suffix.lower() == ".onnx" or (any(map(is_video, sources)) and not pipeline.engine.temporal):
+    if Path(settings.weights).suffix.lower() == ".onnx" or (
+        any(map(is_video, sources)) and not pipeline.engine.temporal
+    ):
         raise UserError("--attention-maps needs .safetensors or .pt weights, and still images or a temporal model.")
     if pipeline.framing.tile:
         raise UserError("--attention-maps explains one view of the whole image. Add --tile 0.")

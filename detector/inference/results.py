@@ -102,7 +102,8 @@ def with_detections(prediction: Prediction, detections: list[Detection]) -> Pred
 def make_prediction(found: Found, file: str | None, frame: Frame | None, origin: Origin) -> Prediction:
     boxes, scores, labels = found.rows[:, :4].round(2).tolist(), found.rows[:, 4].tolist(), found.rows[:, 5].astype(int)
     detections = [
-        Detection(tuple(box), score, *origin.classes[label]) for box, score, label in zip(boxes, scores, labels, strict=True)
+        Detection(tuple(box), score, *origin.classes[label])
+        for box, score, label in zip(boxes, scores, labels, strict=True)
     ]
     place = (frame.number, None if frame.time is None else round(frame.time, 6), frame.page) if frame else (None,) * 3
     return _of(Prediction(file, found.size[1], found.size[0], detections, *place), origin)

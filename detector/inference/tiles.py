@@ -16,8 +16,10 @@ _EDGE = 0.01  # of a tile's side: a box this near its edge is cut by it
 _LARGE = 0.6  # of a tile's side. The whole image counts only for larger objects, as it is too coarse for the rest.
 
 
-def merge_views(found: list[np.ndarray], windows: np.ndarray, size: tuple[int, int], tile: int, nms_iou: float) -> np.ndarray:
-    """`found` has each view's [detections, 6] in the image's pixels, and `windows` its xyxy. Returns rows, best first."""
+def merge_views(
+    found: list[np.ndarray], windows: np.ndarray, size: tuple[int, int], tile: int, nms_iou: float
+) -> np.ndarray:
+    """`found` has each view's [detections, 6] in the image's pixels, and `windows` its xyxy."""
     whole = np.array([0, 0, size[1], size[0]])
     parts = []
     for view, (rows, window) in enumerate(zip(found, windows, strict=True)):

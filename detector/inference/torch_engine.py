@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from detector.inference.engine import State
+from detector.model.detector import Detector
 from detector.model.memory import Stream
 from detector.model.nms import nms_scores
-from detector.model.detector import Detector
 from detector.model.postprocess import boxes_and_logits, detections
 from detector.runtime.hardware import memory_format, network_input
 from detector.weights.checkpoint import Checkpoint

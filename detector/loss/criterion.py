@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from detector.config.recipe import Losses
-from detector.loss.assigner import Assignment, assign, candidate_iou
 from detector.errors import UserError, unknown
-from detector.loss.candidates import Candidates, Targets, find_candidates
+from detector.loss.assigner import Assignment, assign, candidate_iou
+from detector.loss.candidates import Targets, find_candidates
 from detector.loss.iou import BOX_LOSSES
 from detector.ops.anchors import Anchors, Predictions, decode, make_anchors
 
@@ -25,7 +25,9 @@ class Criterion:
 
     def __init__(self, settings: Losses, levels: Sequence[int]) -> None:
         if settings.box_loss not in BOX_LOSSES:
-            raise UserError(f"--box-loss: {unknown('loss', settings.box_loss, BOX_LOSSES)} Load your own with --plugin.")
+            raise UserError(
+                f"--box-loss: {unknown('loss', settings.box_loss, BOX_LOSSES)} Load your own with --plugin."
+            )
         self.settings, self.levels, self.box_loss = settings, levels, BOX_LOSSES[settings.box_loss]
         self._anchors = functools.cache(make_anchors)
 
@@ -38,7 +40,9 @@ class Criterion:
         iou, logits = candidate_iou(boxes, candidates), [branch.logits.float().flatten(0, 1) for branch in branches]
         assignments = [
             assign(iou, own, candidates, settings.tal_alpha, settings.tal_beta, topk, one2one)
-            for own, topk, one2one in zip(logits, (settings.tal_topk, settings.one2one_topk), (False, True), strict=False)
+            for own, topk, one2one in zip(
+                logits, (settings.tal_topk, settings.one2one_topk), (False, True), strict=False
+            )
         ]
         chosen, objects, _ = map(torch.cat, zip(*assignments, strict=True))
         errors = self._box_errors(boxes, shared.bins, chosen, candidates.boxes[:, objects], anchors)
@@ -68,7 +72,9 @@ class Criterion:
             within = chosen % anchors.points.shape[1]
             points, strides = anchors.points[:, within], anchors.strides[:, within]
             sides = torch.cat([points - wanted[:2], wanted[2:] - points]).T / strides.T
-            errors["dfl"] = settings.dfl_gain * _dfl(bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1)), sides)
+            errors["dfl"] = settings.dfl_gain * _dfl(
+                bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1)), sides
+            )
         return errors
 
 

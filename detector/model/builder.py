@@ -4,7 +4,6 @@ import graphlib
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -19,8 +18,8 @@ from detector.model.blocks import BLOCKS, Block
 from detector.model.detector import Attachment, Detector, Node, Slot, Wiring
 from detector.model.head import Head
 from detector.model.layers import Site, set_activation
-from detector.model.user_blocks import UserBlock
 from detector.model.spec import Architecture, Entry, HeadOptions, Scale
+from detector.model.user_blocks import UserBlock
 
 
 class _NodeEntry(Schema):
@@ -96,7 +95,11 @@ class _Builder:
             if hasattr(nn.ModuleDict(), name):
                 raise UserError(f"the node name '{name}' is reserved by PyTorch. Use '{name}1'.")
             if entry.type not in BLOCKS:
-                hint = " Attention goes under 'attention', on a node." if entry.type in KINDS else " Load your own with --plugin."
+                hint = (
+                    " Attention goes under 'attention', on a node."
+                    if entry.type in KINDS
+                    else " Load your own with --plugin."
+                )
                 raise UserError(f"node '{name}': {unknown('block', entry.type, BLOCKS)}{hint}")
             listed = [entry.inputs] if isinstance(entry.inputs, str) else entry.inputs
             if entry.type == "backbone" and listed:
@@ -156,7 +159,11 @@ class _Builder:
         if (stride * block.stride).denominator != 1:
             raise UserError(f"node '{name}' upsamples a map of stride {stride}. Put it after a strided node.")
         wiring = Wiring(name, kind, inputs, int(stride * block.stride))
-        return Node(wiring, block, [slot for pair in self.spec.stack(name).items() for slot in self._slots(wiring, block, *pair)])
+        return Node(
+            wiring,
+            block,
+            [slot for pair in self.spec.stack(name).items() for slot in self._slots(wiring, block, *pair)],
+        )
 
     def _slots(self, wiring: Wiring, block: Block, key: str, written: Entry) -> list[Slot]:
         where = f"attention on '{wiring.name}'"

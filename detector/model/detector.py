@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from detector.model.attention.base import Attention
-from detector.model.blocks import Block
 from detector.model.attention.temporal import Temporal
-from detector.model.memory import Memory
+from detector.model.blocks import Block
 from detector.model.head import Head
 from detector.model.layers import fold
+from detector.model.memory import Memory
 from detector.model.spec import Architecture
 from detector.ops.anchors import Predictions
 

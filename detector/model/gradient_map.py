@@ -9,8 +9,10 @@ from detector.ops.anchors import make_anchors
 
 
 @torch.enable_grad()
-def gradient_map(deployed: Detector, layer: nn.Module, images: Tensor, point: tuple[float, float] | None = None) -> Tensor:
-    """[height, width] in 0 to 1, on `layer`'s map, for a batch of one. It explains all scores, or those near a point."""
+def gradient_map(
+    deployed: Detector, layer: nn.Module, images: Tensor, point: tuple[float, float] | None = None
+) -> Tensor:
+    """[height, width] in 0 to 1, on `layer`'s map, for one image. It explains all scores, or those near a point."""
     outputs: list[Tensor] = []
 
     def keep(_: nn.Module, __: object, output: Tensor) -> Tensor:

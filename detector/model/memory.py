@@ -27,7 +27,7 @@ class Clips:
 
 
 class Stream:
-    """One frame's pass through a network. `states` go in, a tensor for each temporal layer, and `next_states` come out."""
+    """One frame's pass. `states` go in, a tensor for each temporal layer, and `next_states` come out."""
 
     def __init__(self, states: list[Tensor] | None = None) -> None:
         self.states = states

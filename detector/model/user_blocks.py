@@ -42,7 +42,9 @@ class UserBlock(Block):
             with torch.no_grad():
                 _, self.channels, height, _ = layer.eval()(torch.zeros(2, inputs, side, side)).shape
         except Exception as error:  # whatever a user's layer raises
-            raise UserError(f"its block failed on a map of {inputs} channels: {type(error).__name__}: {error}") from None
+            raise UserError(
+                f"its block failed on a map of {inputs} channels: {type(error).__name__}: {error}"
+            ) from None
         self.stride = Fraction(side, height)
         layer.train()
 

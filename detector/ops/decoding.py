@@ -57,7 +57,7 @@ def best_rows(raw: np.ndarray, decoding: Decoding, conf: float = 0) -> np.ndarra
 
 
 def decode_maps(maps: Sequence[np.ndarray], levels: Sequence[int], conf: float = 0) -> np.ndarray:
-    """From one image's distances, then logits, each [channels, height, width], to the [anchors, 4 + classes] that reach `conf`."""
+    """From one image's maps of distances, then of logits, to the [anchors, 4 + classes] that reach `conf`."""
     least, rows = np.log(max(conf, 1e-30) / max(1 - conf, 1e-30)) - 1e-3, []
     for stride, sides, logits in zip(levels, maps, maps[len(levels) :], strict=False):
         y, x = np.nonzero(logits.max(0) >= least)

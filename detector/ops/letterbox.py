@@ -19,7 +19,9 @@ class Framing:
     reduce_jpeg: bool = False  # decode a large JPEG at a fraction of its size
     tile: int | None = None  # the side of overlapping tiles, in the source's pixels
 
-    def overridden(self, rect: bool | None = None, reduce_jpeg: bool | None = None, tile: int | None = None) -> "Framing":
+    def overridden(
+        self, rect: bool | None = None, reduce_jpeg: bool | None = None, tile: int | None = None
+    ) -> "Framing":
         """A `tile` of 0 turns tiles off."""
         return Framing(
             self.rect if rect is None else rect,

@@ -33,7 +33,7 @@ def read_ahead(items: Iterator[T], count: int) -> Iterator[Iterator[T]]:
 
 @contextmanager
 def write_behind() -> Iterator[Callable[..., None]]:
-    """Yields `submit(work, *arguments)`. Work runs in order, one call behind, and its error comes out of the next call."""
+    """Yields `submit(work, *arguments)`. Work runs in order, one call behind, and the next call raises its error."""
     pending: list[Future[None]] = []
 
     def submit(work: Callable[..., None], *arguments: Any) -> None:

@@ -1,4 +1,4 @@
-"""Run users' own files, and enter what they register. Only the `plugin` setting leads here: no stored file names code."""
+"""Run users' own files, and enter what they register. Only `--plugin` leads here: no stored file names code."""
 
 import re
 import runpy
@@ -32,9 +32,17 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
         _NEIGHBOURS[file] = {name: Path(own) for name, own in imported.items() if own and _is_beside(name, own, file)}
 
 
+def neighbours_of(plugin: Path) -> list[Path]:
+    """The Python files beside a loaded plugin that it, or a plugin before it, imported."""
+    shared = (files for other, files in _NEIGHBOURS.items() if other.parent == plugin.parent)
+    return [file for files in shared for file in files.values() if file.suffix == ".py"]
+
+
 def _is_beside(module: str, source: str, plugin: Path) -> bool:
     top = plugin.parent / module.partition(".")[0]
-    return not module.startswith("detector.") and (Path(source).is_relative_to(top) or Path(source) == top.with_suffix(".py"))
+    return not module.startswith("detector.") and (
+        Path(source).is_relative_to(top) or Path(source) == top.with_suffix(".py")
+    )
 
 
 def check_name(what: str, name: str, reserved: Collection[str]) -> None:

@@ -46,8 +46,14 @@ class Distillation(Objective):
         if fg := float(E("FG", 0)):
             cy, cx = ((torch.arange(s // stride) + 0.5) * stride for s in size)
             b, m = batch.boxes, 4
-            inside = ((cy > b[:, 1:2] - m) & (cy < b[:, 3:4] + m))[:, :, None] * ((cx > b[:, 0:1] - m) & (cx < b[:, 2:3] + m))[:, None]
-            mask = torch.zeros(len(weights), len(cy), len(cx)).index_add_(0, batch.batch_idx, inside.float()).clamp(max=1)[:, None]
+            inside = ((cy > b[:, 1:2] - m) & (cy < b[:, 3:4] + m))[:, :, None] * (
+                (cx > b[:, 0:1] - m) & (cx < b[:, 2:3] + m)
+            )[:, None]
+            mask = (
+                torch.zeros(len(weights), len(cy), len(cx))
+                .index_add_(0, batch.batch_idx, inside.float())
+                .clamp(max=1)[:, None]
+            )
             weights = weights * (1 + fg * mask)
             targets = targets * (1 + fg * mask)
         distance = torch.stack([_cosine_distance(x.float(), targets, weights) for x in projections]).mean()
@@ -56,6 +62,8 @@ class Distillation(Objective):
 
 
 def _cosine_distance(found: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    targets, weights = (nn.functional.adaptive_avg_pool2d(x, (found.shape[2], found.shape[3])) for x in (targets, weights))
+    targets, weights = (
+        nn.functional.adaptive_avg_pool2d(x, (found.shape[2], found.shape[3])) for x in (targets, weights)
+    )
     distances = 1 - nn.functional.cosine_similarity(found, targets, dim=1)
     return (distances * weights[:, 0]).sum() / weights.sum().clamp(min=1)

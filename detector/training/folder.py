@@ -1,5 +1,6 @@
 """A run's folder: what it holds, and whether a command may continue it."""
 
+import hashlib
 import json
 import os
 import re
@@ -47,6 +48,12 @@ class RunRecord:
 
     def as_json(self) -> dict[str, Any]:
         return to_jsonable_python(self) | {"format": FORMAT}
+
+    def digest(self) -> str:
+        """Of all that decides the result, but for the seed, the device and the code."""
+        settings = {key: self.settings[key] for key in self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}}
+        rest = self.as_json() | {"settings": sorted(settings.items())}
+        return hashlib.sha256(json.dumps(rest).encode()).hexdigest()
 
     def gives_the_same_as(self, other: "RunRecord") -> bool:
         """Whether the two would end with the same weights, given one seed and one kind of device."""
@@ -124,6 +131,13 @@ class RunFolder:
     def write_record(self, record: RunRecord) -> None:
         write_json(self._record, record.as_json())
         write(self.path / "config.yaml", dump_yaml(record.settings))
+
+    def read_history(self) -> list[Metrics]:
+        """Each epoch's row, or none where the file is missing or damaged."""
+        try:
+            return [json.loads(line) for line in (self.path / "metrics.jsonl").read_bytes().splitlines()]
+        except (OSError, ValueError):
+            return []
 
     def read_progress(self) -> Progress:
         tensors, stored = read_tensors(self._progress, RESUME_FORMAT)

@@ -146,7 +146,9 @@ class Loggers:
 
 
 @contextmanager
-def open_loggers(names: Sequence[str], folder: Path, settings: dict[str, Any], history: list[Metrics]) -> Iterator[Loggers]:
+def open_loggers(
+    names: Sequence[str], folder: Path, settings: dict[str, Any], history: list[Metrics]
+) -> Iterator[Loggers]:
     loggers, finished = Loggers(), False
     for name in dict.fromkeys(names):
         with loggers.guarding(name):

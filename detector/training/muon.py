@@ -61,7 +61,7 @@ class ExactBucket:
 
 
 class PaddedBucket:
-    """Similar shapes, padded with zeros, which the iteration leaves alone. On a GPU, a launch costs more than they do."""
+    """Similar shapes, padded with zeros, which the iteration leaves alone. On a GPU, launches cost more."""
 
     def __init__(self, members: Sequence[Matrix], device: torch.device) -> None:
         self.shape = len(members), *(max(sorted(own[1:])[side] for own in members) for side in (0, 1))

@@ -5,11 +5,11 @@ from typing import Any
 from torch import Tensor, nn
 
 from detector.config.recipe import Recipe
-from detector.model.memory import Clips
 from detector.data.loader import Batch
 from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
 from detector.model.detector import Detector
+from detector.model.memory import Clips
 
 
 class Objective(nn.Module):

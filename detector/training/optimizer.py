@@ -3,9 +3,7 @@
 `torch.optim.Muon` takes no convolutions, works one matrix at a time, and uses bf16 even where that is emulated.
 """
 
-import itertools
 from collections.abc import Mapping, Set
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, dtype

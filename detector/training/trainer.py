@@ -16,12 +16,12 @@ from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.ops.decoding import TRAINED
 from detector.ops.letterbox import Framing
-from detector.training.loggers import Loggers
 from detector.runtime.console import progress_bar
 from detector.runtime.files import write
 from detector.training.batches import stream_batches
 from detector.training.distributed import World
 from detector.training.folder import Metrics, RunFolder
+from detector.training.loggers import Loggers
 from detector.training.plots import draw_batch
 from detector.training.prepare import Setup
 from detector.training.step import Step

@@ -49,7 +49,9 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
         tapped = [node for node in spec.attention if pretrained and spec.nodes[node].get("type") == "backbone"]
         return fresh.model_copy(update={"gated": tapped})
     if spec.activation != start.architecture.spec.activation:
-        log.warning(f"{start.source} was trained with another activation than {spec.activation}, and must relearn much.")
+        log.warning(
+            f"{start.source} was trained with another activation than {spec.activation}, and must relearn much."
+        )
     changed = changed_attention(fresh, start.architecture, str(settings.model or settings.weights))
     gated = fresh.with_gates([*changed, *filter(start.architecture.is_gated, spec.all_attention())])
     return gated.model_copy(update={"inherited": inherited_widths(fresh, start)})

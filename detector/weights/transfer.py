@@ -57,7 +57,9 @@ def changed_attention(new: Architecture, stored: Architecture, name: str = "") -
 
 def _moved_slots(model: Detector, stored: Architecture) -> dict[str, str]:
     """In a stack, a block's number changes when another is put before it."""
-    if not any(isinstance(own, list) for spec in (model.architecture.spec, stored.spec) for own in spec.attention.values()):
+    if not any(
+        isinstance(own, list) for spec in (model.architecture.spec, stored.spec) for own in spec.attention.values()
+    ):
         return {}
     theirs = {own[:2]: prefix for prefix, own in _attachments(_outline(stored)).items()}
     return {prefix: theirs.get(own[:2], "new.") for prefix, own in _attachments(model).items()}

@@ -1,41 +1,86 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from detector.ablation.statistics import compare
+from detector.ablation import factorial
+from detector.ablation.statistics import Estimate, compare, multiplier, seeds_needed, with_images
+
+STUDIES = 10_000
+NOISES = ["even", "one noisy", "noisy baseline", "skewed"]
 
 
-@pytest.mark.parametrize("effects", [(0, 0, 0), (0.01, -0.02, 0)])
-def test_intervals_hold_jointly_in_simulated_studies(effects):
-    """Seeds move all variants together, and the variants differ in noise."""
-    random, studies, covered, verdicts = np.random.default_rng(0), 10_000, 0, 0
-    for _ in range(studies):
-        seeds = random.integers(2, 8)
-        scores = 0.5 + random.normal(0, 0.01, seeds) + random.normal(0, [[0.004], [0.002], [0.005], [0.02]], (4, seeds))
-        found = [compare(scores[0], row + effect, 3) for row, effect in zip(scores[1:], effects, strict=True)]
-        covered += all(one.interval[0] <= effect <= one.interval[1] for one, effect in zip(found, effects, strict=True))
-        verdicts += any(one.verdict != "unclear" for one in found)
-    assert 0.94 <= covered / studies <= 0.97
-    assert any(effects) or verdicts / studies <= 0.06
+def simulated(noise, variants, seeds):
+    """[studies, variants, seeds]. A seed moves all variants together."""
+    random, shape = np.random.default_rng(0), (STUDIES, variants, seeds)
+    errors = 1 - random.exponential(size=shape) if noise == "skewed" else random.standard_normal(shape)
+    errors[:, {"one noisy": 2, "noisy baseline": 0}.get(noise, [])] *= 3
+    return 0.5 + 0.01 * (errors + random.standard_normal((STUDIES, 1, seeds)))
 
 
-def test_the_interval_is_scipys_paired_one():
-    baseline, variant = [0.50, 0.52, 0.49, 0.51], [0.52, 0.541, 0.512, 0.529]
-    found = compare(baseline, variant, 4)
-    assert found.interval == pytest.approx(tuple(stats.ttest_rel(variant, baseline).confidence_interval(1 - 0.05 / 4)))
-    assert (found.verdict, compare(variant, baseline, 4).verdict) == ("better", "worse")
+def covers(estimates, truths):
+    return all(own.interval[0] <= truth <= own.interval[1] for own, truth in zip(estimates, truths, strict=True))
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_a_variants_intervals_hold_jointly(noise):
+    truths = np.array([0, 0.01, -0.02, 0, 0])
+    covered = [covers(compare(scores + truths[:, None]), truths[1:]) for scores in simulated(noise, 5, 4)]
+    assert 0.94 <= np.mean(covered) <= 0.985
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_a_factorials_intervals_hold_jointly(noise):
+    truths = np.array([0.01, -0.02, 0])
+    studies = simulated(noise, 8, 2) + (factorial.design(3) @ truths)[:, None]
+    covered = [covers([term.estimate for term in factorial.analyse(scores, 3)[0]], truths) for scores in studies]
+    assert 0.94 <= np.mean(covered) <= 0.985
+
+
+def test_shared_variances_shorten_the_multiplier():
+    assert stats.t.ppf(1 - 0.05 / 8, 3) == pytest.approx(5.39, abs=0.01)
+    assert stats.t.ppf(0.975, 3) <= multiplier(4, 4) < 3.9
+
+
+def test_one_comparison_is_scipys_paired_interval():
+    scores = np.array([[0.50, 0.52, 0.49, 0.51], [0.52, 0.541, 0.512, 0.529]])
+    (found,) = compare(scores)
+    assert found.interval == pytest.approx(tuple(stats.ttest_rel(scores[1], scores[0]).confidence_interval()))
+    assert (found.verdict, compare(scores[::-1])[0].verdict) == ("better", "worse")
 
 
 def test_the_seeds_needed_would_show_half_a_point():
-    variant = [0.49, 0.50, 0.51]
-    seeds = compare([0.5] * 3, variant, 2).seeds_needed
-    shown = stats.ttest_1samp(np.random.default_rng(0).normal(0.005, 0.01, (5000, seeds)), 0, axis=1).pvalue < 0.025
-    assert 0.78 < shown.mean() < 0.84
+    samples = np.random.default_rng(0).normal(0.005, 0.01, (5000, seeds_needed(0.01, 2)))
+    assert 0.78 < (stats.ttest_1samp(samples, 0, axis=1).pvalue < 0.025).mean() < 0.84
 
 
 def test_no_difference_one_seed_and_failed_runs():
-    same = compare([0.5, 0.6], [0.5, 0.6], 1)
-    assert (same.delta, same.interval, same.verdict) == (0, (0, 0), "unclear")
-    single = compare([0.5, None, 0.7], [0.75, 0.6, None], 1)
-    assert (single.pairs, single.delta, single.interval, single.verdict) == (1, 0.25, None, None)
-    assert compare([None], [0.5], 1).delta is None
+    assert compare(np.array([[0.5, 0.6], [0.5, 0.6], [0.4, 0.7]]))[0] == Estimate(0, (0, 0), "unclear")
+    assert compare(np.array([[0.5, np.nan, 0.7], [0.75, 0.6, np.nan]])) == [Estimate(0.25)]
+    assert compare(np.array([[np.nan], [0.5]])) == [Estimate()]
+
+
+def test_the_images_add_an_independent_error():
+    found = with_images(Estimate(0.1, (0.07, 0.13), "better"), np.array([-1, 0, 1]) * 0.04 / 1.96, 1, 10**6)
+    assert found.interval_with_images == pytest.approx((0.05, 0.15), abs=1e-4)
+
+
+@pytest.mark.parametrize("factors", range(1, factorial.MOST_FACTORS + 1))
+def test_no_main_effect_is_mixed_up_with_another_or_with_a_pair(factors):
+    signs = 2 * factorial.design(factors) - 1
+    assert (signs[0] == -1).all() and len(signs) <= 16 and len(np.unique(signs, axis=0)) == len(signs)
+    for size in (1, 2, 3):
+        assert not any(signs[:, own].prod(1).sum() for own in itertools.combinations(range(factors), size))
+
+
+def test_effects_are_differences_of_means_and_an_interaction_is_flagged():
+    on = factorial.design(3)
+    scores = simulated("even", 8, 2)[0] + (0.05 * on[:, 0] + 0.2 * (on[:, 1] & on[:, 2]))[:, None]
+    effects, (pair,) = factorial.analyse(scores, 3)
+    means = [scores[own].mean() - scores[~own].mean() for own in on.T]
+    assert [term.estimate.delta for term in effects] == pytest.approx(means)
+    assert effects[0].estimate.verdict == "better"  # the interaction has not swollen its interval
+    assert pair.factors == [(1, 2)] and pair.estimate.interval[0] < 0.2 < pair.estimate.interval[1]
+    scores[on[:, 0]] = np.nan
+    assert [term.estimate.delta is None for term in factorial.analyse(scores, 3)[0]] == [True, False, False]

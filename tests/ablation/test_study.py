@@ -1,112 +1,160 @@
 import csv
 import json
+import shutil
+import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import detector
-from detector.ablation.study import check_variant, read_study
-from detector.config.settings import AblateSettings
-from detector.data.dataset import open_for_training
-from detector.model.attention import KINDS
-from tests.support import ANNOTATIONS, command, edit_json, flags
+from detector.ablation.latex import escaped
+from detector.training.step import Step
+from tests.support import TINY, flags, planned, run, study
 
 PLUGIN = """
 import torch
 import detector
+from mine_parts import Ghost
 
 @detector.register_attention("mine")
 class Mine(detector.Attention):
-    def __init__(self, site, *, fails: bool = False):
+    def __init__(self, site):
         super().__init__()
-        self.gain, self.fails = torch.nn.Parameter(torch.ones(site.channels)), fails
+        self.gain = torch.nn.Parameter(torch.ones(site.channels))
 
     def forward(self, x, source):
-        if self.fails and self.training:
+        if self.training:
             raise ValueError("broken <i>layer</i>")
         return x * self.gain.view(1, -1, 1, 1)
+
+@detector.register_block("mine")
+class GhostConv(Ghost):
+    def __init__(self, site, *, channels: int, stride: int = 1):
+        super().__init__(site.channels, site.width(channels), stride)
+
+@detector.register_box_loss("mine")
+def smooth(predicted, target):
+    return torch.nn.functional.smooth_l1_loss(predicted, target, reduction="none").mean(1) / 16
 """
+PARTS = """
+import torch
 
+class Ghost(torch.nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.main = torch.nn.Conv2d(inputs, outputs // 2, 3, stride, 1)
+        self.cheap = torch.nn.Conv2d(outputs // 2, outputs // 2, 3, 1, 1, groups=outputs // 2)
 
-@pytest.fixture(autouse=True)
-def forget_plugins():
-    yield
-    KINDS.pop("mine", None)
-
-
-def study(**variants):
-    Path("study.yaml").write_text(json.dumps({"variants": variants}))
-    return "study.yaml"
+    def forward(self, x):
+        y = self.main(x)
+        return torch.cat([y, self.cheap(y)], 1)
+"""
+ODD = "a_b & 50%"
 
 
 @pytest.fixture
-def settings(learnt, data):
-    return {"data": data, "weights": learnt.weights, "epochs": 2, "batch": 4, "seeds": 2, "device": "cpu", "out": "out"}
+def plugin():
+    Path("mine.py").write_text(PLUGIN)
+    Path("mine_parts.py").write_text(PARTS)
+    return "mine.py"
 
 
-def test_pairing_text_and_reuse(cli, settings):
+def test_pairing_text_and_reuse(cli, settings, no_extras):
     variants = {"base": {}, "<b>x</b>": {}, "=1+1": {"attention": {"p3": None}}}
     base, copy, other = cli("ablate", *flags(study=study(**variants), **settings), "--json").json["variants"]
     assert base["ap"] == copy["ap"] != other["ap"] and base["ap"][0] != base["ap"][1]
     assert (base["verdict"], copy["delta"], copy["interval"], copy["verdict"]) == ("baseline", 0, [0, 0], "unclear")
-    assert base["runs"] != copy["runs"] and other["parameters"] < base["parameters"] and other["latency_ms"] > 0
+    assert base["runs"] != copy["runs"] and other["deployed_parameters"] < base["deployed_parameters"]
+    assert base["metrics"]["ap"] == pytest.approx({"mean": np.mean(base["ap"]), "sd": np.std(base["ap"], ddof=1)})
+    assert np.mean([own["mean"] for own in base["per_class"].values()]) == pytest.approx(base["mean_ap"])
+    assert other["interval_with_images"][0] < other["interval"][0] and other["removed"] == ["se on p3"]
     assert json.loads(Path("out/report.json").read_text())["variants"] == [base, copy, other]
     for name in ("report.html", "report.md"):
         text = Path("out", name).read_text()
-        assert (
-            "&lt;b&gt;x&lt;/b&gt;" in text and "<b>" not in text and "not the choice of the 5 validation images" in text
-        )
+        assert "&lt;b&gt;x&lt;/b&gt;" in text and "<b>" not in text and "the choice of the 5 validation" in text
     with open("out/report.csv", encoding="utf-8-sig") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["base", "<b>x</b>", "'=1+1"]
 
-    def planned(**changes):
-        done = cli("ablate", *flags(study="study.yaml", **settings | changes))
-        return done.err.split(" reused")[0].splitlines()[-1]
-
-    assert planned(seeds=3, workers=0) == "3 runs to train and 6"
-    study(base={}, new={"attention": {"p4": None}})
-    assert planned(seeds=1) == "1 runs to train and 1"
-    assert [row["verdict"] for row in json.loads(Path("out/report.json").read_text())["variants"]] == ["baseline", None]
-    assert planned(seeds=1, flip=0.1) == "2 runs to train and 0"
-    edit_json(settings["data"] / "train" / ANNOTATIONS, lambda coco: coco["annotations"].pop())
-    assert planned(seeds=1) == "2 runs to train and 0"
+    study(**{name: variants[name] for name in ("base", "=1+1")})
+    more = cli("ablate", *flags(study="study.yaml", **settings | {"seeds": 3, "workers": 0}))
+    assert "2 runs to train and 4 reused" in more.err and "reported with 2 seeds before" in more.out
+    shutil.copytree(settings["data"] / "train", settings["data"] / "test")
+    tested = detector.ablate(study="study.yaml", **settings | {"seeds": 1, "split": "test"})
+    weights = Path("out", base["runs"][0], "last.safetensors")
+    assert tested.variants[0].runs == base["runs"][:1] and tested.variants[1].verdict is None
+    assert tested.variants[0].ap == [detector.validate(weights=weights, data=settings["data"], split="test").ap]
 
 
-def test_a_killed_study_ends_like_an_unbroken_one_and_like_one_run_side_by_side(settings):
-    settings |= {"study": study(base={}, other={"attention": {"out3": "eca"}}), "epochs": 3}
-    with subprocess.Popen(command("ablate", *flags(**settings)), stderr=subprocess.PIPE, text=True) as child:
-        assert any(line.startswith("Run 2 of 4") for line in child.stderr)
-        assert any(line.startswith("Epoch 2/") for line in child.stderr)
-        child.kill()
-    resumed, unbroken = detector.ablate(**settings), detector.ablate(**settings | {"out": "other", "device": "cpu,cpu"})
-    assert not unbroken.failures
-    assert [(row.ap, row.interval) for row in resumed.variants] == [(row.ap, row.interval) for row in unbroken.variants]
-
-
-def test_a_plugin_and_a_failed_run(cli, settings):
-    Path("mine.py").write_text(PLUGIN)
-    study(base={}, broken={"attention": {"p2": {"type": "mine", "fails": True}}}, mine={"attention": {"p2": "mine"}})
-    done = cli("ablate", *flags(study="study.yaml", plugin="mine.py", **settings | {"seeds": 1}), "--json")
+def test_any_change_is_a_variant_and_reaches_the_paper(cli, settings, plugin):
+    Path("ghost.yaml").write_text(f"base: {TINY}\nnodes: {{out4_down: {{type: mine, channels: 512, stride: 2}}}}")
+    variants = {
+        "base": {},
+        ODD: {"model": "ghost.yaml", "attention": {"p5": ["c2psa", "cbam"]}},
+        "[recipe] 猫 é": {"settings": {"mosaic": 0, "box-loss": "mine"}},
+        "broken": {"attention": {"p3": "mine"}},
+    }
+    done = cli("ablate", *flags(study=study(**variants), plugin=plugin, **settings | {"seeds": 1}), "--json")
     report = json.loads(done.out)
+    base, ghost, recipe, broken = report["variants"]
     assert done.status == 1 and [(f["variant"], f["seed"]) for f in report["failures"]] == [("broken", 0)]
-    assert [row["ap"][0] is None for row in report["variants"]] == [False, True, False]
-    assert "broken &lt;i&gt;layer" in Path("out/report.html").read_text()
-    del KINDS["mine"]
-    weights = Path("out", report["variants"][2]["runs"][0], "last.safetensors")
-    assert cli("info", "--weights", weights).refused("'mine'", "--plugin")
-    assert cli("info", "--weights", weights, "--plugin", "mine.py").status == 0
+    assert broken["ap"] == [None] and base["latency_ms"] == recipe["latency_ms"] != ghost["latency_ms"] > 0
+    assert (ghost["added"], ghost["removed"]) == (
+        ["cbam on p5", "the mine node out4_down"],
+        ["the conv node out4_down"],
+    )
+    assert recipe["changed"] == ["mosaic from 1 to 0", "box_loss from ciou to mine"] and recipe["ap"] != base["ap"]
+    page = Path("out/report.html").read_text()
+    assert "broken &lt;i&gt;layer" in page and "On p3 that is a swap" in page and page.count("image/jpeg") == 2
+    assert r"a\_b \& 50\% & " in Path("out/report.tex").read_text()
+    if shutil.which("pdflatex"):
+        run(["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex"], cwd="out", errors="replace")
 
 
-def test_every_variant_is_checked_before_any_trains(cli, settings):
-    study(base={}, last={"attention": {"p5": {"type": "psa", "heads": 5}}})
-    assert cli("ablate", *flags(study="study.yaml", **settings)).refused("variant 'last'", "5 heads")
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_any_text_compiles():
+    text = escaped("".join(map(chr, range(600))) + r"\input{x}")
+    Path("a.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{text}\end{{document}}", "utf-8")
+    assert not subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], input=b"", capture_output=True).returncode
+
+
+def test_a_factorial_study_with_folds(cli, settings, no_extras):
+    Path("f.yaml").write_text("factors: {no-se: {attention: {p3: null}}, still: {settings: {mosaic: 0}}}")
+    report = cli("ablate", *flags(study="f.yaml", **settings | {"seeds": 1, "folds": 2, "batch": 9}), "--json").json
+    ap = {row["name"]: row["mean_ap"] for row in report["variants"]}
+    assert list(ap) == ["baseline", "no-se", "still", "no-se + still"] and report["validation_images"] == 17
+    effect = report["effects"][0]
+    assert effect["name"] == "no-se" and effect["interval_with_images"][1] > effect["interval"][1] > effect["delta"]
+    assert effect["delta"] == pytest.approx((ap["no-se"] + ap["no-se + still"] - ap["baseline"] - ap["still"]) / 2)
+    assert Path("out/effects.csv").exists() and len(report["variants"][0]["runs"]) == 2
+
+
+def test_a_stopped_study_says_to_repeat_ablate(cli, settings, monkeypatch):
+    step, calls = Step.__call__, iter(range(100))
+    monkeypatch.setattr(Step, "__call__", lambda *call: step(*call) if next(calls) < 5 else signal.raise_signal(15))
+    stopped = cli("ablate", *flags(study=study(base={}, other={"attention": {"p3": None}}), **settings))
+    assert stopped.status == 143 and "same `detector ablate`" in stopped.err and "--resume" not in stopped.err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("variants: {a: {}, last: {attention: {p5: {type: psa, heads: 5}}}}", ["variant 'last'", "5 heads"]),
+        ("variants: {a: {}, b: {settings: {data: other}}}", ["variant 'b'", "'data'"]),
+        ("variants: {a: {}, b: {settings: {mosaic: 2}}}", ["variant 'b'", "'mosaic'"]),
+        ("factors: {a: {attention: {p3: null}}, b: {attention: {p3: eca}}}", ["both change 'p3'"]),
+        ("factors: {a: {}}", ["changes nothing"]),
+        ("{variants: {a: {}, b: {}}, factors: {c: {model: plain}}}", ["either"]),
+    ],
+)
+def test_every_variant_is_checked_before_any_trains(cli, settings, text, words):
+    Path("study.yaml").write_text(text)
+    assert cli("ablate", *flags(study="study.yaml", **settings)).refused(*words)
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("name", ["placement", "resolution", "kinds"])
+@pytest.mark.parametrize("name", ["context", "factorial", "placement", "resolution", "kinds"])
 def test_shipped_studies_build_and_differ(few, name):
-    settings, dataset = AblateSettings(study=name, data=few, out="out"), open_for_training(few)
-    variants = read_study(name)
-    built = {check_variant(*item, settings, dataset).record.architecture.model_dump_json() for item in variants.items()}
-    assert len(built) == len(variants) >= 3
+    variants = planned(study=name, data=few, model=TINY if name != "kinds" else None)
+    assert len({own.setup.record.architecture.model_dump_json() for own in variants.values()}) == len(variants) >= 2

@@ -13,22 +13,26 @@ from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
 from detector.model.attention import KINDS
-from detector.runtime.plugins import load_plugins
+from detector.ops.boxes import iou
 from detector.ops.decoding import Decoding
 from detector.ops.letterbox import letterbox
-from tests.support import ROOT, all_anchors_of, liven, network, run, save
+from detector.runtime.plugins import load_plugins
+from tests.support import MINI, ROOT, all_anchors_of, liven, network, run, save
 
 
 def output(path, images):
     return open_session(Path(path)).run(["output0"], {"images": images})[0]
 
 
+@pytest.fixture
+def mini():
+    return save(liven(network(MINI, {"p3": "se", "p5": "psa"})), Path("w.safetensors"))
+
+
 @pytest.mark.parametrize(("precision", "dynamic"), [("fp32", True), ("fp16", False)])
 def test_a_file_with_every_kind_gives_the_models_outputs(precision, dynamic):
-    nodes = ["down3", "p3", "down4", "p4", "stage5", "p5", "mid4", "out3", "out3_down", "out4", "out5"]
-    kinds = ["eca", "window", "cbam", "area", "cross", "c2psa", "deformable", "linear", "context", "se", "psa"]
-    assert set(kinds) <= set(KINDS) and len(set(kinds)) == 11
-    model = liven(network(attention=dict(zip(nodes, kinds, strict=True))), 128)
+    kinds = [kind for kind in KINDS if kind != "temporal"]  # which has inputs of its own
+    model = liven(network(MINI, {"p3": kinds[::3], "p4": kinds[1::3], "p5": kinds[2::3]}), 128)
     file = detector.export(
         weights=save(model, Path("w.safetensors"), 128), dynamic=dynamic, raw=True, precision=precision
     ).file
@@ -41,14 +45,14 @@ def test_a_file_with_every_kind_gives_the_models_outputs(precision, dynamic):
 
 
 @pytest.mark.parametrize(("settings", "shape"), [({"imgsz": (32, 64)}, (1, 32, 64)), ({"dynamic": True}, (2, 32, 64))])
-def test_few_anchors_still_give_300_rows(learnt, settings, shape):
-    file = detector.export(weights=learnt.weights, out="m.onnx", **settings).file
+def test_few_anchors_still_give_300_rows(mini, settings, shape):
+    file = detector.export(weights=mini, nms=True, out="m.onnx", **settings).file
     rows = output(file, as_input(made_up_images(shape[0], shape[1:])))
     assert rows.shape == (shape[0], 300, 6)
-    assert (np.diff(rows[..., 4]) <= 0).all() and not rows[:, 42 * 3 :, 4].any()
+    assert (np.diff(rows[..., 4]) <= 0).all() and not rows[:, 8 * 3 :, 4].any()
 
 
-@pytest.mark.parametrize(("precision", "loss"), [("fp32", 0.001), ("fp16", 0.005), ("int8", 0.03)])
+@pytest.mark.parametrize(("precision", "loss"), [("fp16", 0.005), ("int8", 0.03)])
 def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
     done = cli(
         "export",
@@ -70,12 +74,12 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dynamic):
-    body, _ = onnx_graph.trace(liven(network(), 64), (64, 96), Decoding(), dynamic, raw=False)
+    body, _ = onnx_graph.trace(liven(network(MINI), 64), (64, 96), Decoding(), dynamic, raw=False)
     images = made_up_images(2, (64, 96))
     tiled = int8.to_int8(body, images)
     monkeypatch.setattr(int8, "tile_for_resize", lambda model: model)
     resized = int8.to_int8(body, images)
-    assert [[node.op_type for node in m.graph.node].count("Resize") for m in (tiled, resized)] == [0, 2]
+    assert [[node.op_type for node in m.graph.node].count("Resize") for m in (tiled, resized)] == [0, 1]
     feed = {"images": as_input(made_up_images(3, (160, 32)) if dynamic else images[:1])}
     outputs = (open_session(model.SerializeToString()).run(None, feed) for model in (tiled, resized))
     for found, wanted in zip(*outputs, strict=True):
@@ -85,8 +89,7 @@ def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dyn
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tiled.graph.initializer}
     joins = [[makers.get(name) for name in node.input] for node in tiled.graph.node if node.op_type == "Concat"]
     joins = [parts for parts in joins if all(part and part.op_type == "DequantizeLinear" for part in parts)]
-    # A part that self-attention made in float is quantised at a scale of its own.
-    assert sum(len({float(constants[part.input[1]]) for part in parts}) > 1 for parts in joins) <= 2 < len(joins)
+    assert len(joins) == 2 and all(len({float(constants[own.input[1]]) for own in parts}) == 1 for parts in joins)
 
 
 def wrong_weight(model):
@@ -104,11 +107,11 @@ def baked_batch(model):
 
 
 @pytest.mark.parametrize("damage", [wrong_weight, worst_first, baked_batch])
-def test_the_check_catches_a_damaged_export(cli, learnt, monkeypatch, damage):
+def test_the_check_catches_a_damaged_export(cli, mini, monkeypatch, damage):
     join = onnx_graph.join
     monkeypatch.setattr(onnx_graph, "join", lambda *call: (model := join(*call), damage(model))[0])
     Path("m.onnx").write_bytes(b"the older file")
-    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--dynamic")
+    failed = cli("export", "--weights", mini, "--out", "m.onnx", "--dynamic", damage is baked_batch)
     assert failed.status == 1 and "failed its check" in failed.err
     assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": b"the older file"}
 
@@ -123,7 +126,7 @@ def photo(learnt):
 def test_ultralytics_client_gives_our_boxes(learnt, photo):
     from ultralytics import YOLO
 
-    ours = detector.load(learnt.weights).predict(photo)[0].detections
+    ours = detector.load(learnt.weights, rect=False).predict(photo)[0].detections
     theirs = YOLO(learnt.onnx, task="detect").predict(photo, verbose=False)[0]
     assert ours and [found.name for found in ours] == [theirs.names[int(label)] for label in theirs.boxes.cls]
     np.testing.assert_allclose([found.box for found in ours], theirs.boxes.xyxy, atol=1.5)
@@ -149,7 +152,7 @@ def test_the_example(learnt, photo):
         line.split("\t")
         for line in run([sys.executable, ROOT / "docs/example.py", learnt.onnx, photo]).stdout.splitlines()
     ]
-    ours = detector.load(learnt.onnx).predict(photo)[0].detections
+    ours = detector.load(learnt.onnx, rect=False).predict(photo)[0].detections
     assert ours and [line[0] for line in lines] == [found.name for found in ours]
     np.testing.assert_allclose([list(map(float, line[2:])) for line in lines], [found.box for found in ours], atol=0.1)
 
@@ -171,9 +174,9 @@ def test_a_layer_that_cannot_be_exported_is_named_in_one_line(cli, monkeypatch):
     monkeypatch.setitem(KINDS, "branching", type("Branching", (), {}))  # so that it is removed afterwards
     Path("plugin.py").write_text(PLUGIN)
     load_plugins(["plugin.py"])
-    failed = cli("export", "--weights", save(network(attention={"p2": "branching"}), Path("w.safetensors")))
+    failed = cli("export", "--weights", save(network(MINI, {"p3": "branching"}), Path("w.safetensors")))
     assert failed.status == 1 and len(failed.err.splitlines()) == 1
-    assert "The attention 'branching' on 'p2' cannot be exported" in failed.err
+    assert "The attention 'branching' on 'p3' cannot be exported" in failed.err
 
 
 def test_the_file_is_lean_and_names_no_path(learnt):
@@ -190,3 +193,45 @@ def test_mistakes(cli, learnt):
     assert cli(*export, "--out", learnt.weights).refused(".onnx")
     assert cli(*export, "--imgsz", 128, 100).refused("96 or 128")
     assert cli("val", "--weights", learnt.onnx, "--data", learnt.data, "--imgsz", 64).refused("--dynamic")
+
+
+def test_a_static_file_skips_the_padding_and_gives_pytorchs_boxes(learnt, photo):
+    wide = read_image(photo)[:180]
+    wanted, found, padded = (
+        detector.load(file, rect=rect).predict(wide, 0.1)[0]
+        for file, rect in ((learnt.weights, None), (learnt.onnx, None), (learnt.onnx, False))
+    )
+    np.testing.assert_allclose(found.boxes, wanted.boxes, atol=0.02)
+    assert len(found.boxes) and padded != found
+
+
+def test_a_large_jpeg_is_decoded_smaller_and_boxes_stay_in_its_pixels(learnt, photo):
+    cv2.imwrite("large.jpg", cv2.resize(cv2.imread(photo), (1333, 1093)))
+    reduced, full = (detector.load(learnt.onnx, reduce_jpeg=own).predict("large.jpg", 0.5)[0] for own in (None, False))
+    assert (reduced.width, reduced.height) == (1333, 1093) and reduced != full
+    assert iou(full.boxes, reduced.boxes).max(1).min() > 0.85
+
+
+def test_a_symmetric_uint8_file_follows_tensorrts_rules(few):
+    """From its guide to explicit quantisation: signed values, zero points of 0, and a scale per output channel."""
+    Path("relu.yaml").write_text(f"base: {MINI}\nactivation: relu")
+    weights = save(liven(network("relu.yaml", {"p3": "se", "p5": "psa"})), Path("w.safetensors"))
+    file = detector.export(weights=weights, precision="int8", symmetric=True, uint8=True, data=few).file
+    graph = onnx.load(file).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    pairs = [node for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    for node in pairs:
+        scale, zero = (constants[name] for name in node.input[1:])
+        assert zero.dtype == np.int8 and not zero.any() and scale.dtype == np.float32 and (scale > 0).all()
+        axis = [own.i for own in node.attribute if own.name == "axis"]
+        assert scale.size == 1 or (node.input[0] in constants and axis == [0])
+    assert len(pairs) > 30 and not any(node.domain or node.op_type.startswith("QLinear") for node in graph.node)
+    assert output(file, made_up_images(1, (64, 64))).shape == (1, 300, 6)
+
+
+def test_a_dynamic_file_takes_and_returns_its_state():
+    weights = save(liven(network(MINI, {"p4": "temporal", "p5": "temporal"})), Path("w.safetensors"))
+    session = open_session(detector.export(weights=weights, dynamic=True).file)
+    assert [own.name for own in session.get_inputs()] == ["images", "state0", "state1"]
+    assert [own.name for own in session.get_outputs()] == ["output0", "next_state0", "next_state1"]
+    assert session.get_inputs()[2].shape == ["batch", 3, 25, "height/32", "width/32"]

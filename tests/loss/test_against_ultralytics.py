@@ -67,12 +67,18 @@ def test_targets_losses_and_gradients_agree(ultralytics_loss, gains, head, seed,
     candidates = find_candidates(targets, ANCHORS)
     boxes = decode(predictions.distances.mT, ANCHORS.points, ANCHORS.strides).transpose(0, 1).flatten(1)
     anchors, objects, soft = assign(
-        candidate_iou(boxes, candidates), predictions.logits.flatten(0, 1), candidates, 0.5, gains.tal_beta, (10, 7)[head], bool(head)
+        candidate_iou(boxes, candidates),
+        predictions.logits.flatten(0, 1),
+        candidates,
+        0.5,
+        gains.tal_beta,
+        (10, 7)[head],
+        bool(head),
     )
     dense = torch.zeros(BATCH * COUNT, CLASSES).index_put((anchors, targets.labels[objects]), soft, True)
     torch.testing.assert_close(dense.view_as(seen[0]), seen[0].float(), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
-    gradients = (torch.autograd.grad(loss.sum(), predictions, materialize_grads=True) for loss in (ours, theirs))
+    gradients = (torch.autograd.grad(loss.sum(), predictions[:2], materialize_grads=True) for loss in (ours, theirs))
     torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-5)
 
 

@@ -35,7 +35,7 @@ records:
   Report: [format, study, data, out, seeds, validation_images, settings, variants, failures]
   VariantResult: [name, ap, mean_ap, ap_small, ap_medium, ap_large, pairs, delta, interval, verdict, seeds_needed,
     unpaired_half_width, parameters, gflops, latency_ms, runs]
-  Failure: [source, message]
+  Failure: [variant, seed, message]
   Summary: [parameters, deployed_parameters, gflops, imgsz, nodes]
   Problem: [kind, split, count, message, examples]
   ClassCount: [name, boxes, small, medium, large]

@@ -39,7 +39,9 @@ def test_targets_lie_where_their_images_lie(few, mosaic):
     split, others = open_dataset(few).splits.values()
     caches = [ImageCache(part.images, 96, 0) for part in (split, others)]
     settings = Augmentation(mosaic=mosaic, hue=0, saturation=0, brightness=0, flipud=0.5, rotate90=0.5)
-    batch = make_batch(WithUnlabelled(Sampler(split, caches[0], 0), split, caches[1]), Request(0, range(8), 96, settings))
+    batch = make_batch(
+        WithUnlabelled(Sampler(split, caches[0], 0), split, caches[1]), Request(0, range(8), 96, settings)
+    )
     targets, on_image = warp_targets(Colours(split.images.joined(others.images)), batch.tiles, (96, 96), 1, CPU)
     drawn = targets[:, :3] + 114 * (1 - on_image)
     assert len(drawn) == 16 and batch.batch_idx.max() < 8 and 0 < on_image.mean() < 1

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -7,31 +6,7 @@ import torch
 
 import detector
 from detector.weights.checkpoint import load_checkpoint
-from tests.support import ANNOTATIONS, edit_json, flags, run
-
-# Each rank records its own final state. With STOP set, both stop before that step.
-SCRIPT = """
-import os, sys, torch
-from detector.cli import main
-from detector.training.step import Step
-step, end_epoch = Step.__call__, Step.end_epoch
-def stopping(self, batches, number):
-    if str(number) == os.environ.get("STOP"):
-        raise KeyboardInterrupt
-    step(self, batches, number)
-def recording(self):
-    losses = end_epoch(self)
-    torch.save({name: tensor.clone() for name, tensor in self.state().items()}, f"rank{os.environ['RANK']}.pt")
-    return losses
-Step.__call__, Step.end_epoch = stopping, recording
-sys.exit(main(["train", *sys.argv[1:]]) not in (0, 130))
-"""
-
-
-def torchrun(*arguments):
-    Path("script.py").write_text(SCRIPT)
-    launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    return run([sys.executable, *launch.split(), "--local-addr", "127.0.0.1", "script.py", *arguments])
+from tests.support import ANNOTATIONS, edit_json, flags, torchrun
 
 
 def test_two_processes_train_resume_and_agree(learnt, data, monkeypatch):

@@ -15,7 +15,7 @@ from detector.runtime.files import sole_writer
 from detector.training.folder import RunFolder
 from detector.training.step import Step
 from detector.weights.checkpoint import load_checkpoint
-from tests.support import ANNOTATIONS, QUICK, TINY, command, edit_json, flags
+from tests.support import ANNOTATIONS, QUICK, TINY, command, edit_json, flags, interrupt
 
 # Dropout, accumulation and changing sizes all have state that a resumed run must get right.
 HARD = QUICK | {"epochs": 4, "batch": 3, "accumulate": 2, "imgsz": 160, "val_every": 2, "export": False}
@@ -29,18 +29,6 @@ def rows(folder):
 
 def outcome(folder):
     return [Path(folder, name).read_bytes() for name in ("last.safetensors", "best.safetensors")], rows(folder)
-
-
-def interrupt(monkeypatch, at, error=KeyboardInterrupt):
-    step = Step.__call__
-
-    def stopping(self, batches, number):
-        if number == at:
-            monkeypatch.setattr(Step, "__call__", step)
-            raise error
-        step(self, batches, number)
-
-    monkeypatch.setattr(Step, "__call__", stopping)
 
 
 def test_a_run_learns_and_writes_its_files(learnt):

@@ -7,15 +7,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from detector.config.recipe import fit_recipe
 from detector.config.settings import Hardware, TrainSettings
 from detector.data.loader import Batch
+from detector.loss import criterion
 from detector.model.attention import KINDS
 from detector.runtime.hardware import fast_dtype
-from detector.training import step as step_module
+from detector.training import muon, optimizer, step as step_module
 from detector.training.batches import requests
 from detector.training.distributed import World
 from detector.training.guards import LossScaler
+from detector.training.muon import orthogonalise
 from detector.training.objective import Objective
 from detector.training.optimizer import Optimizer
-from detector.training.muon import orthogonalise
 from detector.training.step import Step
 from tests.support import network
 
@@ -223,3 +224,47 @@ def test_the_recipe_fits_the_run(images, epochs, world):
         i for rank in range(world) for request in requests(recipe, epochs - 1, rank, world) for i in request.indices
     ]
     assert sorted(seen) == list(range(len(seen))) and 0 <= len(seen) - images < recipe.batch * recipe.accumulate
+
+
+class Calls(TorchDispatchMode):
+    """Each operator that would launch a kernel, with the shapes that it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if not operator.is_view:
+            self.seen.append((operator, [own.shape for own in arguments if getattr(own, "is_meta", False)]))
+        return operator(*arguments, **keywords or {})
+
+
+def crowded(objects, seed):
+    corners = torch.rand(objects, 2, generator=torch.Generator().manual_seed(seed)) * 40
+    boxes = torch.cat([corners, corners + 3 + 10 * seed], 1)
+    return Batch(batch().images, boxes, torch.arange(objects) % 3, torch.arange(objects) * 2 // max(objects, 1))
+
+
+def test_off_the_cpu_no_shape_depends_on_the_boxes():
+    step, records = make("meta", amp=False), []
+    for seed, objects in enumerate((1, 0, 7, 200)):
+        with Calls() as calls:
+            step([crowded(objects, seed)], 0)
+        records.append([call for call in calls.seen if call[1]])
+    assert records[1] == records[2] == records[3]
+
+
+def test_the_padded_loss_and_optimiser_of_a_gpu_give_the_cpus_step(monkeypatch):
+    exact = make(amp=False)
+    exact([crowded(7, 1)], 5)
+    find, group = criterion.find_candidates, optimizer.make_buckets
+    monkeypatch.setattr(criterion, "find_candidates", lambda *call, padded: find(*call, padded=True))
+    monkeypatch.setattr(optimizer, "make_buckets", lambda *call: group(*call[:2], torch.device("meta")))
+    monkeypatch.setattr(muon, "PaddedBucket", lambda own, _, kind=muon.PaddedBucket: kind(own, torch.device("cpu")))
+    padded, start = make(amp=False), make(amp=False).optimizer.weights.values
+    padded([crowded(7, 1)], 5)
+    assert padded.end_epoch() == pytest.approx(exact.end_epoch(), rel=1e-5)
+    moves = [
+        step.optimizer.weights.values[step.optimizer.muon] - start[step.optimizer.muon] for step in (padded, exact)
+    ]
+    assert (moves[0] - moves[1]).norm() < 0.01 * moves[1].norm()

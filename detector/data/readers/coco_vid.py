@@ -23,7 +23,7 @@ def with_videos(images: Images, coco: dict[str, Any], path: Path) -> Images:
     listed = [video for video in coco.get("videos") or [] if isinstance(video, dict)]
     names = {id_key(video.get("id")): clean_text(video.get("name") or video.get("file_name")) for video in listed}
     uses = Counter(names.values())
-    videos, frames = [], []
+    videos, frames = list[str](), list[int]()
     for key, record in zip(keys, records, strict=True):
         written = next((record[name] for name in _FRAME_KEYS if record.get(name) is not None), None)
         frame = id_key(written)

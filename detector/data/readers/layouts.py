@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from detector.config.settings import DEMOS
 from detector.config.yaml_files import read_yaml
 from detector.data.demo import demo_folder
 from detector.data.readers import labelme, voc, yolo
@@ -11,7 +12,6 @@ from detector.data.readers.data_files import from_darknet, from_yaml
 from detector.data.readers.folders import from_label_files
 from detector.data.readers.foreign import refuse_foreign
 from detector.data.readers.image_lists import add_yolo_splits, is_image_list
-from detector.config.settings import DEMOS
 from detector.data.readers.mot import from_mot
 from detector.data.readers.sources import CocoSource, Layout
 from detector.data.readers.split_names import UNSPLIT, file_split, folder_split, settle

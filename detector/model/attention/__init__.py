@@ -1,9 +1,6 @@
 """The kinds of attention, by the name that YAML gives them."""
 
-import re
-import runpy
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 from typing import TypeVar
 
 from detector.errors import UserError
@@ -12,17 +9,17 @@ from detector.model.attention.base import Attention
 from detector.model.attention.c2psa import C2PSA
 from detector.model.attention.cbam import CBAM
 from detector.model.attention.context import GlobalContext
+from detector.model.attention.coordinate import Coordinate
 from detector.model.attention.cross import Cross
 from detector.model.attention.deformable import Deformable
 from detector.model.attention.eca import ECA
 from detector.model.attention.linear import Linear
+from detector.model.attention.multiscale import MultiScale
 from detector.model.attention.psa import PSA
 from detector.model.attention.se import SE
-from detector.model.attention.window import Window
-from detector.model.attention.coordinate import Coordinate
-from detector.model.attention.multiscale import MultiScale
 from detector.model.attention.simam import SimAM
 from detector.model.attention.temporal import Temporal
+from detector.model.attention.window import Window
 from detector.runtime.plugins import check_name, enter
 
 KINDS: dict[str, type[Attention]] = {

@@ -28,7 +28,9 @@ class MultiScale(Attention):
         centred = gated - gated.mean((2, 3), keepdim=True)
         normalised = centred / ((centred**2).mean((2, 3), keepdim=True) + 1e-5).sqrt()
         first, second = normalised * self.gain[:, None, None] + self.shift[:, None, None], self.local(grouped)
-        scores = first.mean((2, 3), keepdim=True).softmax(1) * second + second.mean((2, 3), keepdim=True).softmax(1) * first
+        scores = (
+            first.mean((2, 3), keepdim=True).softmax(1) * second + second.mean((2, 3), keepdim=True).softmax(1) * first
+        )
         return scores.sum(1).sigmoid().to(x.dtype).reshape(x.shape[0], -1, 1, *x.shape[2:])
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:

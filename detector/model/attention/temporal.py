@@ -16,7 +16,7 @@ Frames = Annotated[int, Field(ge=2, le=64)]
 
 
 class Temporal(Attention):
-    """Like C2PSA it works on half the channels. With no `window`, it sees a whole stride-32 map, or 5x5 of a finer one."""
+    """It works on half the channels. With no `window`, it sees a whole stride-32 map, or 5x5 of a finer one."""
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ class Window(SelfMixer):
         return positions.reshape(-1, count), real.reshape(-1, count), places
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape, present: Tensor | None = None) -> Tensor:
-        """With `present`, [batch, frames], the keys and values are those of several frames, some of which may not exist."""
+        """With `present`, [batch, frames], the keys and values are those of several frames, not all of which exist."""
         own, _, own_places = self._patches(shape, 0, queries.device)
         seen, real, seen_places = self._patches(shape, self.reach, queries.device)
         gaps = (own_places[:, None] - seen_places).abs()

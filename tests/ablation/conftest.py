@@ -1,0 +1,26 @@
+import pytest
+
+from detector.ablation import ablate
+from detector.loss.iou import BOX_LOSSES
+from detector.model.attention import KINDS
+from detector.model.blocks import BLOCKS
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    yield
+    for table in (KINDS, BLOCKS, BOX_LOSSES):
+        table.pop("mine", None)
+
+
+@pytest.fixture
+def no_extras(monkeypatch):
+    """Exports and pictures take most of a tiny study's time."""
+    monkeypatch.setattr(ablate, "measure_variants", lambda planned: ({}, []))
+    monkeypatch.setattr(ablate, "_heat_maps", lambda *_: [])
+    monkeypatch.setattr(ablate, "plot_learning", lambda _: b"")
+
+
+@pytest.fixture
+def settings(learnt, data):
+    return {"data": data, "weights": learnt.weights, "epochs": 1, "batch": 6, "seeds": 2, "device": "cpu", "out": "out"}

@@ -1,0 +1,70 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detector
+from detector.data.images import read_image
+from tests.support import MINI, QUICK, ROOT, flags, interrupt, liven, network, planned, run, save, torchrun, write_video
+
+VIDEO = QUICK | {"model": MINI, "attention": "p5=temporal", "batch": 8}
+
+
+def test_clip_training_repeats_and_resumes(clips, monkeypatch):
+    whole = detector.train(data=clips, **VIDEO)
+    interrupt(monkeypatch, 4)
+    with pytest.raises(KeyboardInterrupt):
+        detector.train(data=clips, out="broken", workers=2, **VIDEO)
+    assert detector.train(out="broken", resume=True).last.read_bytes() == whole.last.read_bytes()
+
+
+def test_clip_training_under_torchrun(clips):
+    done = json.loads(torchrun(*flags(data=clips, **VIDEO | {"val_every": 2, "export": False}), "--json").stdout)
+    logged = json.loads(Path(done["out"], "metrics.jsonl").read_text().splitlines()[-1])
+    assert logged["ar100"] == pytest.approx(done["scores"]["ar100"]) and logged["ar100"] > 0
+
+
+def test_mistakes(cli, few, clips):
+    assert cli("train", *flags(data=few, **VIDEO)).refused("no videos", "video_id")
+    assert cli("train", *flags(data=clips, **VIDEO | {"batch": 6})).refused("clips of 4", "Use 8")
+
+
+def test_the_video_study_shows_all_variants_the_same_frames(clips):
+    recipes = [own.setup.record.recipe for own in planned(study="video", data=clips, epochs=2).values()]
+    assert [recipe.clip_frames for recipe in recipes] == [1, 4, 4]
+    assert len({(recipe.batch, recipe.steps) for recipe in recipes}) == 1
+
+
+def test_every_way_through_a_video_agrees(cli, clips):
+    weights = save(liven(network(MINI, {"p4": "temporal", "p5": "temporal"}), 128), Path("w.safetensors"), 128)
+    file = detector.export(weights=weights).file
+    frames = [read_image(path) for path in sorted((clips / "valid").glob("*.png"))]
+    long = (frames * 4)[:50]
+    wanted = list(detector.load(weights).stream(long, conf=0))
+    for found, own in zip(detector.load(file).stream(long, conf=0), wanted, strict=True):
+        np.testing.assert_allclose(found.scores[:20], own.scores[:20], rtol=1e-3)
+
+    # Both commands forget the first video as the second begins.
+    second = [own.scores[0] for own in detector.load(weights).stream(frames[8:], conf=0)]
+    assert second[0] != pytest.approx(wanted[8].scores[0], rel=1e-3)
+    videos = [write_video("a.mkv", frames[:8]), write_video("b.mkv", frames[8:])]
+    lines = cli("predict", "--weights", file, "--conf", 0, "--draw", "false", "--json", "--source", *videos).out
+    assert [json.loads(line)["detections"][0]["score"] for line in lines.splitlines()[8:]] == pytest.approx(
+        second, 1e-3
+    )
+    detector.validate(weights=weights, data=clips, save_predictions="found.json")
+    results = json.loads(Path("found.json").read_text())
+    assert [max(own["score"] for own in results if own["image_id"] == n) for n in range(9, 17)] == pytest.approx(second)
+
+    example = Path("example.py")
+    example.write_text(
+        (ROOT / "docs/stream_onnx.py").read_text().replace(">= 0.25", ">= 0").replace("round(3)", "round(9)")
+    )
+    printed = run([sys.executable, example, file, "b.mkv"]).stdout.splitlines()
+    assert [json.loads(line)[0][4] for line in printed] == pytest.approx(second, rel=1e-3)
+
+    write_video("c.mkv", frames[:2])
+    assert cli("predict", "--weights", weights, "--source", "c.mkv", "--attention-maps", "--out", "maps").status == 0
+    assert Path("maps/c_000001.p5-temporal.png").exists()
