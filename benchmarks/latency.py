@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, required=True, help="a YOLO26 .pt, which both systems export")
     parser.add_argument("--weights", type=Path, required=True, help="our default model, with the same classes")
     parser.add_argument("--data", type=Path, default=SHARED / "bccd", help="to calibrate INT8 on")
+    parser.add_argument("--edge", type=Path, help="the edge model, with the same classes")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -26,6 +27,8 @@ def main() -> None:
             "default": {"weights": args.weights},
             "default_int8": {"weights": args.weights, "precision": "int8", "data": args.data},
         }
+        if args.edge:
+            ours["edge_int8"] = {"weights": args.edge, "precision": "int8", "data": args.data}
         files = {"peer": folder / "peer.onnx"}
         files |= {key: detector.export(out=folder / f"{key}.onnx", imgsz=640, **own).file for key, own in ours.items()}
         times = dict(zip(files, measure_latency(list(files.values()), (640, 640), rounds=100), strict=True))

@@ -1,18 +1,22 @@
-"""Peak memory of `detector predict` on a video of 300 frames, and on one of 3,000."""
+"""Peak memory and time a frame of `detector predict` on 300 frames and on 3,000, and what a frame memory costs."""
 
 import argparse
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import cv2
 import numpy as np
 from measure import OURS, flags, measure, report
 
+from detector.deploy.latency import measure_latency
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weights", type=Path, required=True)
-    weights, peaks = parser.parse_args().weights, {}
+    parser.add_argument("--against", type=Path, help="our weights with no frame memory, to time both at 640 px")
+    args, results = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as name:
         for frames in (300, 3000):
             video = Path(name, f"{frames}.mp4")
@@ -21,9 +25,16 @@ def main() -> None:
                 image = np.full((480, 640, 3), 60, np.uint8)
                 writer.write(cv2.circle(image, (3 * number % 640, 240), 80, (60, 200, 255), cv2.FILLED))
             writer.release()
-            command = [*OURS, "predict", *flags(weights=weights, source=video, out=video.with_suffix(""))]
-            peaks[frames] = measure(command, Path(name, "log")).peak_mb
-    report({"peak_mb": peaks, "ratio": peaks[3000] / peaks[300]})
+            out = video.with_suffix("")
+            cost = measure([*OURS, "predict", *flags(weights=args.weights, source=video, out=out)], Path(name, "log"))
+            results[frames] = {"peak_mb": cost.peak_mb, "ms_a_frame": 1000 * cost.seconds / frames}
+        if args.against:
+            files = [Path(name, "ours.onnx"), Path(name, "against.onnx")]
+            for weights, file in zip((args.weights, args.against), files, strict=True):
+                measure([*OURS, "export", *flags(weights=weights, imgsz=640, out=file)], Path(name, "log"))
+            rounds = [measure_latency(files, None, rounds=50) for _ in range(3)]
+            results["latency"] = {"ms": rounds, "ratio": median(ours / other for ours, other in rounds)}
+    report(results)
 
 
 if __name__ == "__main__":

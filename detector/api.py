@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+from pydantic.fields import FieldInfo
+
 from detector.config.schema import S
 from detector.config.settings import (
     AblateSettings,
@@ -59,6 +61,11 @@ def settle(schema: type[S], given: Mapping[str, Any]) -> S:
     return settings
 
 
+def _keyword(name: str, field: FieldInfo) -> inspect.Parameter:
+    default = inspect.Parameter.empty if field.is_required() else field.default
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+
+
 def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
     """Give a function the fields of its settings as keywords, for type checkers and for `help` too."""
 
@@ -72,7 +79,8 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
         fields = cast(type[S], schema).model_fields
         arguments = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
         call.__doc__ = f"{work.__doc__}\n\nArgs:{arguments}"
-        call.__signature__ = inspect.signature(schema).replace(return_annotation=work.__annotations__["return"])  # type: ignore[attr-defined]
+        parameters = [_keyword(name, field) for name, field in fields.items()]
+        call.__signature__ = inspect.Signature(parameters, return_annotation=work.__annotations__["return"])  # type: ignore[attr-defined]
         return cast(Callable[P, R], call)
 
     return decorate

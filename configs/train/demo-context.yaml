@@ -1,6 +1,6 @@
 # `--data demo-context` uses this unless --config names another file.
-imgsz: 896
-epochs: 10
+imgsz: 768
+epochs: 6
 batch: 8
 # The strips stay whole, or a disc could lose its marker.
 mosaic: 0

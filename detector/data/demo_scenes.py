@@ -49,28 +49,28 @@ def shapes(random: np.random.Generator) -> list[Scene]:
 
 def context(random: np.random.Generator, near: bool = False) -> list[Scene]:
     """White discs at one end of a long strip. Their class is the colour of a bar at the other end, or beside them."""
-    height, width, label = 32, 896, int(random.integers(len(MARKERS)))
-    image, objects = _background(random, height, width), []
+    height, width, label = 32, 768, int(random.integers(len(MARKERS)))
+    image, objects = _background(random, height, width)[..., [0, 0, 0]].copy(), []
     bar = tuple(230 if channel == 2 - label else 30 for channel in range(3))
     for x in (20, 84):
         radius = int(random.integers(9, 13))
         y = int(random.integers(radius, height - radius))
         objects.append((label, _disc(image, x + int(random.integers(-5, 6)), y, radius)))
-    left = 40 if near else width - 30
-    cv2.rectangle(image, (left, 0), (left + 24, height), bar, cv2.FILLED)
+    left, right = (40, 64) if near else (width - 96, width)
+    cv2.rectangle(image, (left, 0), (right, height), bar, cv2.FILLED)
     return [Scene(image, objects)]
 
 
 def video(random: np.random.Generator) -> list[Scene]:
     """White discs that rise, fall, or stay and flash red in every third frame. A still cannot tell them apart."""
     side, length, lanes = 128, 8, (22, 64, 106)
-    background = _background(random, side, side)
+    background = _background(random, side, side).clip(0, 200)
     labels, radii = random.integers(len(MOTIONS), size=3).tolist(), random.integers(9, 14, 3).tolist()
     middles, phases = random.integers(42, side - 42, 3).tolist(), random.integers(3, size=3).tolist()
     speeds = [(-1, 1, 0)[label] * int(random.integers(5, 8)) for label in labels]
     scenes = []
     for frame in range(length):
-        scenes.append(Scene(background.copy(), []))
+        scenes.append(Scene(background + random.integers(4, size=background.shape, dtype=np.uint8), []))
         for x, label, radius, middle, speed, phase in zip(lanes, labels, radii, middles, speeds, phases, strict=True):
             colour = (40, 40, 235) if not speed and frame % 3 == phase else (235, 235, 235)
             y = middle + speed * (frame - length // 2)

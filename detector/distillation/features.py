@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +22,7 @@ from detector.runtime.hardware import autocast, fast_dtype
 
 log = logging.getLogger(__name__)
 
-COMPONENTS = int(os.environ.get("COMP", 64))
+COMPONENTS = 64
 FITTING_BYTES = 2**28  # of the teacher's own maps, which wait in memory until the components are known
 _METHOD = 1  # raise this with any change to what is computed
 

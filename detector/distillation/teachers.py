@@ -63,11 +63,8 @@ class Dinov2:
     REPOSITORY, PATCH = "timm/vit_small_patch14_dinov2.lvd142m", 14
 
     def __init__(self, imgsz: int) -> None:
-        import os
-
-        self.cells = int(os.environ.get("CELLS", 24))
-        self.depth = int(os.environ.get("DEPTH", 12))
-        self.key = f"{self.REPOSITORY}/{self.cells}/{self.depth}"
+        self.cells = min(max(imgsz // 13, 16), 37)  # along the longer side. It was trained at 16 and at 37.
+        self.key = f"{self.REPOSITORY}/{self.cells}"
 
     def grid(self, size: tuple[int, int]) -> tuple[int, int]:
         return _cells(size, self.cells)
@@ -89,7 +86,6 @@ class Dinov2:
         with torch.device("meta"):
             model: Any = timm.create_model("vit_small_patch14_dinov2", num_classes=0, dynamic_img_size=True)
         model.load_state_dict(safetensors.torch.load_file(file), assign=True)
-        model.blocks = model.blocks[: self.depth]
         self.model, self.device = model.eval().to(device), device
         self.mean, self.std = (
             torch.tensor(model.pretrained_cfg[k], device=device)[:, None, None] for k in ("mean", "std")

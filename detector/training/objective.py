@@ -24,8 +24,7 @@ class Objective(nn.Module):
     def forward(self, images: Tensor) -> Any:
         return self.model(images, self.clips)
 
-    def losses(self, outputs: Any, batch: Batch, progress: float) -> dict[str, Loss]:
-        """`progress` is the share of the run that is done."""
+    def losses(self, outputs: Any, batch: Batch) -> dict[str, Loss]:
         size = batch.images.shape[1], batch.images.shape[2]
         return self.criterion(outputs, Targets(batch.boxes, batch.labels, batch.batch_idx), size)
 

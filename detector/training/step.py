@@ -44,7 +44,7 @@ class Step:
         before, logged = self.statistics.values.clone(), []
         for batch in batches:
             with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():
-                losses = self.losses(batch, number)
+                losses = self.losses(batch)
                 values = torch.stack([value for value, _ in losses.values()]) / len(batches)
                 weighted = torch._foreach_mul(list(values.unbind()), [float(weight) for _, weight in losses.values()])
                 (torch.stack(weighted).sum() * self.scaler.scale).backward()
@@ -59,11 +59,11 @@ class Step:
             self.streak.add_(1).mul_(1 - taken)
             self.names, self.totals = list(losses), self.totals + torch.stack(logged).sum(0).nan_to_num(0, 0, 0) * taken
 
-    def losses(self, batch: Batch, number: int) -> dict[str, Loss]:
+    def losses(self, batch: Batch) -> dict[str, Loss]:
         images = network_input(batch.images, self.device, self.layout)
         with autocast(self.device, self.dtype):
             outputs = self.network(images)
-        return self.objective.losses(outputs, batch, number / self.recipe.steps)
+        return self.objective.losses(outputs, batch)
 
     def end_epoch(self) -> dict[str, float]:
         """Bring the ranks' BatchNorm statistics together, and hand over the epoch's summed losses."""

@@ -18,7 +18,9 @@ def no_extras(monkeypatch):
     """Exports and pictures take most of a tiny study's time."""
     monkeypatch.setattr(ablate, "measure_variants", lambda planned: ({}, []))
     monkeypatch.setattr(ablate, "_heat_maps", lambda *_: [])
-    monkeypatch.setattr(ablate, "plot_learning", lambda _: b"")
+    for plot in ("ablate.plot_learning", "report.plot_intervals", "report.plot_latency"):
+        monkeypatch.setattr(f"detector.ablation.{plot}", lambda _: b"")
+    monkeypatch.setattr("detector.training.train.plot_curves", lambda *_: None)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import base64
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -131,7 +130,7 @@ def test_images_that_no_annotation_file_lists():
 def test_slivers_that_a_crop_leaves_are_dropped_and_thin_boxes_are_not():
     labelled("set/a.png", "set/a.xml", [("cat", 10, 10, 10, 10), ("cat", 50, 10, 1, 60)])
     split = open_dataset("set").splits["all"]
-    sampler, zoomed = Sampler(split, ImageCache(split.images, 64, 2**20), 0), replace(PLAIN, zoom=0.9)
+    sampler, zoomed = Sampler(split, ImageCache(split.images, 64, 2**20), 0), PLAIN.model_copy(update={"zoom": 0.9})
     for index in range(200):
         boxes = sampler.sample(0, index, 64, zoomed).boxes
         widths = boxes[:, 2] - boxes[:, 0]

@@ -72,8 +72,8 @@ def test_a_sample_depends_only_on_seed_epoch_and_index(split):
 
 
 def test_a_large_data_set_decodes_one_image_a_sample(split, monkeypatch):
-    decoded, read = [], records.read_image
-    monkeypatch.setattr(records, "read_image", lambda *call: decoded.append(call) or read(*call))
+    decoded, read = [], records.read_picture
+    monkeypatch.setattr(records, "read_picture", lambda *call: decoded.append(call) or read(*call))
     monkeypatch.setattr(cache, "RECENT", 3)
     monkeypatch.setattr(augment, "POOLED_ABOVE", 4)
     monkeypatch.setattr(augment, "POOL", 3)

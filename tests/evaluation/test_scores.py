@@ -85,8 +85,8 @@ def test_the_conf_shown_keeps_the_detection_that_set_it(monkeypatch):
     monkeypatch.setattr("detector.evaluation.plots.save_figure", lambda figure, path: figures.append(figure))
     write([(1, 1, [10, 10, 50, 50], 0)], [(1, 1, [10, 10, 50, 50], 0.4518)])
     assert views.scores(scored())[-1] == "The best F1 is 1.000, at --conf 0.451."
-    curves, confusion = figures
-    assert curves.axes[1].get_legend().get_texts()[0].get_text() == "1.000 at 0.451"
+    curves, _, confusion = figures
+    assert curves.axes[1].get_legend().get_texts()[-1].get_text() == "1.000 at 0.451"
     assert confusion.axes[0].get_title() == "Confusion at --conf 0.451 and IoU 0.5"
 
 
@@ -132,7 +132,7 @@ def test_max_det_lifts_cocos_cap_and_the_cap_is_named_where_it_binds(cli):
     assert [lifted.json[key] for key in ("ap", "ar100", "ar_max_det")] == pytest.approx([1, 0.25, 1])
     assert lifted.err == ""
     assert cli(*val, "--max-det", 4).json["ar100"] == pytest.approx(0.01)
-    assert cli(*val, "--max-det", 10**12).json["ap"] == pytest.approx(1)
+    assert cli(*val, "--max-det", 10**5).json["ap"] == pytest.approx(1)
 
 
 def test_a_cap_that_only_drops_wrong_guesses_is_not_mentioned(caplog):

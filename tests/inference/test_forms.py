@@ -43,7 +43,8 @@ def test_every_lossless_form_gives_the_same_boxes(model, rgb):
     forms = [
         "in/a.png", Path("in/a.png"), "in", "in/*.png", encoded(rgb, "bmp"), bytearray(encoded(rgb, "tiff")), image,
         image.convert("RGBA"), np.asarray(image.convert("RGBA")), rgb / 255, rgb.astype(int), np.asfortranarray(rgb),
-        rgb.astype(np.uint16) * 257, rgb[None], planes, planes / 255, (planes / 255)[None].requires_grad_(), iter([rgb]),
+        rgb.astype(np.uint16) * 257, rgb[None], planes, planes / 255, (planes / 255)[None].requires_grad_(),
+        iter([rgb]),
     ]  # fmt: skip
     (wanted,) = model.predict(rgb)
     assert len(wanted.boxes) and [model.names[label] for label in wanted.class_ids] == [
@@ -62,7 +63,8 @@ def test_every_lossless_form_gives_the_same_boxes(model, rgb):
 @pytest.mark.parametrize(
     "thing",
     [None, 3.5, {"a": 1}, b"text", "nowhere.png", np.zeros(5), np.zeros((0, 4, 3)), np.zeros((8, 8, 5)), [[1, 2]],
-     np.full((8, 8, 3), np.nan), np.full((8, 8, 3), -1.0), np.array([["a"]]), torch.tensor(1.0), Image.new("L", (0, 0))],
+     np.full((8, 8, 3), np.nan), np.full((8, 8, 3), -1.0), np.array([["a"]]), torch.tensor(1.0),
+     Image.new("L", (0, 0))],
 )  # fmt: skip
 def test_what_is_no_picture(model, thing):
     with pytest.raises(detector.UserError):

@@ -1,12 +1,12 @@
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import detector
-from detector.inference import predictor
+from detector.data.images import Picture
 from tests.support import ROOT
 
 STORED = ROOT / "tests/stored/1"
@@ -49,14 +49,13 @@ def test_max_det_keeps_the_best_and_warns_when_it_binds(predict, caplog):
 def test_large_images_do_not_wait_for_a_full_batch(predict, monkeypatch, draw):
     decoded, most_alive = [], []
 
-    def read_image(path):
+    def read_picture(*_):
         image = IMAGES[0].copy()
         decoded.append(weakref.ref(image))
         most_alive.append(sum(reference() is not None for reference in decoded))
-        return image
+        return Picture(image, (64, 64))
 
-    monkeypatch.setattr(predictor, "HELD_BYTES", IMAGES[0].nbytes)
-    monkeypatch.setattr("detector.inference.sources.read_image", read_image)
+    monkeypatch.setattr("detector.inference.sources.read_picture", read_picture)
     for number in range(8):
-        Path(f"{number}.png").touch()
-    assert len(predict(".", "--draw", draw)[1]) == 8 and max(most_alive) == 1
+        Image.fromarray(IMAGES[0]).save(f"{number}.png")
+    assert len(predict(".", "--draw", draw)[1]) == len(decoded) == 8 and max(most_alive) == 1

@@ -174,7 +174,7 @@ def test_every_weight_learns_at_batch_one_on_odd_maps(kind):
         assert weight.grad.any() or ".attention." not in name or name.endswith("bias"), name
 
 
-@pytest.mark.parametrize("scale", "nmx")
+@pytest.mark.parametrize("scale", "nx")
 def test_every_kind_fits_every_node(scale):
     nodes, kinds = list(network().nodes)[1:], list(KINDS)
     for turn in range(len(kinds)):

@@ -33,7 +33,7 @@ def test_info_shows_the_default_attention(cli):
 
 def test_dense_attention_on_a_fine_map_warns_and_is_counted(cli):
     plain, dense = (cli("info", "--model", TINY, "--attention", f"p3={kind}", "--json") for kind in ("linear", "psa"))
-    assert "Warning" not in plain.err
+    assert "Dense" not in plain.err and "linear replaces se on p3" in plain.err
     assert "6,400 tokens" in dense.err and "41 million" in dense.err
     assert dense.json["gflops"] - plain.json["gflops"] == pytest.approx(2 * 6400**2 * (16 + 32) / 1e9, rel=0.01)
 

@@ -7,7 +7,7 @@ import pytest
 
 import detector
 from detector.data.images import read_image
-from tests.support import MINI, QUICK, ROOT, flags, interrupt, liven, network, planned, run, save, torchrun, write_video
+from tests.support import ANNOTATIONS, CLASSES, edit_json, MINI, QUICK, ROOT, flags, interrupt, liven, network, planned, run, save, torchrun, write_video
 
 VIDEO = QUICK | {"model": MINI, "attention": "p5=temporal", "batch": 8}
 
@@ -21,7 +21,7 @@ def test_clip_training_repeats_and_resumes(clips, monkeypatch):
 
 
 def test_clip_training_under_torchrun(clips):
-    done = json.loads(torchrun(*flags(data=clips, **VIDEO | {"val_every": 2, "export": False}), "--json").stdout)
+    done = json.loads(torchrun(*flags(data=clips, **VIDEO | {"imgsz": 128, "epochs": 4, "val_every": 4, "export": False}), "--json").stdout)
     logged = json.loads(Path(done["out"], "metrics.jsonl").read_text().splitlines()[-1])
     assert logged["ar100"] == pytest.approx(done["scores"]["ar100"]) and logged["ar100"] > 0
 
@@ -39,6 +39,7 @@ def test_the_video_study_shows_all_variants_the_same_frames(clips):
 
 def test_every_way_through_a_video_agrees(cli, clips):
     weights = save(liven(network(MINI, {"p4": "temporal", "p5": "temporal"}), 128), Path("w.safetensors"), 128)
+    edit_json(clips / "valid" / ANNOTATIONS, lambda coco: coco.update(categories=[own._asdict() for own in CLASSES]))
     file = detector.export(weights=weights).file
     frames = [read_image(path) for path in sorted((clips / "valid").glob("*.png"))]
     long = (frames * 4)[:50]

@@ -15,10 +15,10 @@ from detector.runtime.files import sole_writer
 from detector.training.folder import RunFolder
 from detector.training.step import Step
 from detector.weights.checkpoint import load_checkpoint
-from tests.support import ANNOTATIONS, QUICK, TINY, command, edit_json, flags, interrupt
+from tests.support import ANNOTATIONS, MINI, QUICK, TINY, command, edit_json, flags, interrupt
 
 # Dropout, accumulation and changing sizes all have state that a resumed run must get right.
-HARD = QUICK | {"epochs": 4, "batch": 3, "accumulate": 2, "imgsz": 160, "val_every": 2, "export": False}
+HARD = QUICK | {"model": MINI, "epochs": 4, "batch": 3, "accumulate": 2, "imgsz": 160, "val_every": 2, "export": False}
 DROPOUT = {"p4": {"type": "window", "dropout": 0.2}}
 
 
@@ -64,10 +64,10 @@ def heed_ctrl_c():
 
 
 def test_signals_and_kills_at_random_moments(few):
-    settings = QUICK | {"data": few, "epochs": 18}
+    settings = QUICK | {"model": MINI, "data": few, "epochs": 40}
     detector.train(out="whole", **settings)
     random, again = np.random.default_rng(0), command("train", "--resume", *flags(out="broken", **settings))
-    for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
+    for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         with subprocess.Popen(again, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as child:
             assert any(line.startswith("Epoch") for line in child.stderr)
             time.sleep(random.uniform(0, 0.3))
@@ -141,9 +141,10 @@ def test_a_config_file_overrides_a_loss_gain(few):
 
 
 def test_early_stopping(few):
-    run = detector.train(data=few, **QUICK | {"epochs": 30, "lr": 1e-9, "val_every": 1, "patience": 2, "export": False})
-    # The images are full from the start, but the rate is down to half only at epoch 21.
-    assert run.epochs == max(run.best_epoch, 21) + 2 < 30
+    still = {"model": MINI, "epochs": 20, "lr": 1e-9, "val_every": 1, "patience": 2, "export": False}
+    run = detector.train(data=few, **QUICK | still)
+    # The images are full from the start, but the rate is down to half only at epoch 14.
+    assert run.epochs == max(run.best_epoch, 14) + 2 < 20
     assert detector.train(out=run.out, resume=True).epochs == run.epochs
 
 

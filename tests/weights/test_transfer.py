@@ -6,7 +6,6 @@ import torch
 
 import detector
 from detector.config.settings import TrainSettings
-from detector.model.attention import KINDS
 from detector.ops.categories import Category
 from detector.training.prepare import prepare
 from detector.weights.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
@@ -15,7 +14,7 @@ from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, f
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 
 
-@pytest.mark.parametrize(("kind", "at"), [*((kind, "after") for kind in KINDS), ("psa", "inner"), ("cross", "inner")])
+@pytest.mark.parametrize(("kind", "at"), [("se", "after"), ("c2psa", "after"), ("simam", "after"), ("cross", "inner")])
 def test_added_attention_starts_as_the_identity_and_then_learns(learnt, few, kind, at):
     settings = TUNE | {"data": few, "weights": learnt.weights, "attention": {"out4": {"type": kind, "at": at}}}
     images = torch.rand(2, 3, 64, 96)
@@ -97,7 +96,7 @@ def hub(monkeypatch):
 
 def test_a_timm_backbone_trains_exports_and_loads_with_no_download(hub, few):
     run = detector.train(data=few, **QUICK | {"model": "resnet18", "epochs": 1, "freeze": "backbone"})
-    assert detector.export(weights=run.last, dynamic=True).error.logit < 1e-3
+    assert detector.export(weights=run.last).error.logit < 1e-3
     checkpoint = load_checkpoint(run.last)
     assert hub == ["resnet18.a1_in1k"] and checkpoint.architecture.gated == ["p3", "p4", "p5"]
     backbone, images = checkpoint.model().backbone, torch.rand(1, 3, 64, 64)

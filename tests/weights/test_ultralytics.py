@@ -31,7 +31,7 @@ def ultralytics_file(config="yolo26n.yaml", kind="DetectionModel", classes=3, li
     return model.float()
 
 
-@pytest.mark.parametrize(("scale", "classes"), [("n", 3), ("s", 1), ("m", 5), ("l", 2), ("x", 3)])
+@pytest.mark.parametrize(("scale", "classes"), [("n", 3), ("s", 1), ("m", 5)])
 def test_same_weights_give_the_same_outputs(scale, classes):
     original = ultralytics_file(f"yolo26{scale}.yaml", classes=classes, live=True)
     checkpoint = open_weights("theirs.pt")

@@ -101,7 +101,8 @@ def _yolo_splits(spec: dict[Any, Any], keys: dict[str, str], path: Path) -> Layo
     else:
         raise UserError(f"{path} names no split, and no labels lie beside it. Add `train: images/train`.")
     # `download` is among these: it holds code, which is never run.
-    unused = [key for key, value in spec.items() if key not in (*_YOLO_KEYS, *keys.values()) and value is not None]
+    repeats = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
+    unused = [key for key, value in spec.items() if key not in (*_YOLO_KEYS, *repeats) and value is not None]
     advice = "Those that are: path, train, val, test, names, nc and kpt_shape."
     layout.findings().add("unused_key", f"keys of {path.name} that are not used", unused, advice=advice)
     return layout

@@ -72,14 +72,17 @@ def _split_files(
         if place.is_dir():
             files = walk(place, findings)
             images += filter(is_image, files)
-            for folder in filter(Path.is_dir, _label_folders(place)[:-1]):
-                files += walk(folder, Findings(findings.split))
-            nearby += files
+            nearby += files + _labels_under(place)
         else:
             listed = _read_list(place, origin.parent, finder)
             images += listed
-            nearby += files_in(twin for folder in {image.parent for image in listed} for twin in _label_folders(folder))
+            for folder in {image.parent for image in listed}:
+                nearby += files_in([folder]) + _labels_under(folder)
     return images, nearby
+
+
+def _labels_under(images: Path) -> list[Path]:
+    return [file for own in _label_folders(images)[:-1] if own.is_dir() for file in walk(own, Findings(WHOLE))]
 
 
 def _read_list(file: Path, root: Path, finder: Finder) -> list[Path]:

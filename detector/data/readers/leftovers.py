@@ -8,7 +8,8 @@ from detector.data.records import Findings
 
 # Beside images, these are labels, notes or a tool's cache, and never a picture.
 _NOT_PICTURES = frozenset(
-    {"", ".cache", ".cfg", ".csv", ".data", ".json", ".labels", ".md", ".names", ".py", ".txt", ".xml", ".yaml", ".yml"}
+    {"", ".cache", ".cfg", ".csv", ".data", ".json", ".jsonl", ".labels", ".md", ".names", ".py", ".txt", ".xml"}
+    | {".yaml", ".yml"}
 )
 
 

@@ -54,10 +54,10 @@ def _usual_folders(annotations: Path) -> list[Path]:
     places = [root / name for root in roots for name in (subset, f"images/{subset}", ".", "images", "data")]
     # YOLOX, for one, wants `train2017` whatever the annotation file is called.
     split = file_split(annotations).replace("trainval", "train")
-    parents = [parent for root in roots for parent in (root, root / "images") if parent.is_dir()]
+    above = [folder.parent] if folder.name.lower() in ROLES else []  # `labels/train.json`, beside `images`
+    parents = [parent for root in roots + above for parent in (root, root / "images") if parent.is_dir()]
     namesakes = [place for parent in parents for place in sorted(parent.iterdir()) if folder_split(place.name) == split]
     places += [place / inner for place in namesakes for inner in (".", "images")]
     places += [root / name for root in roots for name in _IMAGE_FOLDERS]
-    if folder.name.lower() in ROLES:  # `labels/train.json`, beside `images`
-        places += [folder.parent / name for name in (f"images/{subset}", subset, "images")]
+    places += [root / name for root in above for name in (f"images/{subset}", subset, "images")]
     return [place for place in dict.fromkeys(places) if place.is_dir()]
