@@ -37,7 +37,7 @@ def scored(weights: Path, data: Path, out: Path, **settings: Any) -> float:
 
 
 def merged_by_sahi(weights: Path, data: Path, tile: int, out: Path) -> dict[str, float]:
-    """On our own tiles, and the whole image as SAHI adds it."""
+    """On our own tiles, with and without the whole image, which SAHI adds by default."""
     from sahi.postprocess.combine import GreedyNMMPostprocess, NMSPostprocess
     from sahi.prediction import ObjectPrediction
 
@@ -48,21 +48,27 @@ def merged_by_sahi(weights: Path, data: Path, tile: int, out: Path) -> dict[str,
         pixels = cv2.imread(str(data / "valid" / image["file_name"]))
         windows = [*tile_windows(pixels.shape[:2], tile), (0, 0, image["width"], image["height"])]
         views = model.predict([pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in windows], 0.01, bgr=True, tile=0)
-        found[image["id"]] = [
+        found[image["id"]] = list(zip(windows, views, strict=True))
+
+    def objects(views: list[Any]) -> list[Any]:
+        return [
             ObjectPrediction(np.add(own.box, [*window[:2]] * 2).tolist(), own.category_id, own.name, score=own.score)
-            for window, view in zip(windows, views, strict=True)
+            for window, view in views
             for own in view.detections
             if own.box[2] > own.box[0] and own.box[3] > own.box[1]
         ]
+
     scores = {}
-    for name, merge in {
-        "default": GreedyNMMPostprocess(0.5, "IOS", False),
-        "nms": NMSPostprocess(0.5, "IOU", False),
+    for name, (merge, last) in {
+        "default": (GreedyNMMPostprocess(0.5, "IOS", False), None),
+        "default_tiles_only": (GreedyNMMPostprocess(0.5, "IOS", False), -1),
+        "nms_ios_tiles_only": (NMSPostprocess(0.5, "IOS", False), -1),
+        "nms_iou_tiles_only": (NMSPostprocess(0.5, "IOU", False), -1),
     }.items():
         results = [
             {"image_id": key, "category_id": own.category.id, "bbox": own.bbox.to_xywh(), "score": own.score.value}
-            for key, detections in found.items()
-            for own in merge(detections)
+            for key, views in found.items()
+            for own in merge(objects(views[:last]))
         ]
         out.write_text(json.dumps(results, default=float))
         scores[name] = 100 * detector.validate(predictions=out, data=data, max_det=1600).ap
