@@ -96,7 +96,9 @@ def _announce(planned: dict[str, Planned], waiting: list[Job], devices: list[str
         planned[name].setup.model.cpu()
     jobs = [job for own in planned.values() for job in own.jobs]
     lanes = 1 if jobs[0].settings.device == "cpu" else min(len(devices), len(jobs) // len(planned))
-    cost = f"about {seconds / lanes / 60:.0f} minutes" if devices else f"as Slurm jobs on {jobs[0].settings.device}"
+    minutes = seconds / lanes / 60
+    duration = f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or so"
+    cost = duration if devices else f"as Slurm jobs on {jobs[0].settings.device}"
     log.info(f"{counts.total()} runs to train and {len(jobs) - counts.total()} reused: {cost}.")
 
 
