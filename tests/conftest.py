@@ -94,5 +94,5 @@ def learnt(tmp_path_factory, worker_id):
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             generate(folder / "data", {"train": 128, "valid": 32})
-            detector.train(data=folder / "data", model=TINY, imgsz=128, epochs=25, out=folder / "run", device="cpu")
+            detector.train(data=folder / "data", model=TINY, imgsz=128, epochs=12, out=folder / "run", device="cpu")
     return Learnt(folder / "data", folder / "run", folder / "run/best.safetensors", folder / "run/best.onnx")

@@ -23,6 +23,7 @@ from detector.config.settings import AblateSettings
 from detector.errors import UserError, check_format
 from detector.evaluation.resampling import count_groups
 from detector.model.summary import summarise
+from detector.runtime.console import each_warning_once
 from detector.runtime.files import read_json
 from detector.runtime.hardware import choose_device
 from detector.training.folder import RunFolder
@@ -30,6 +31,7 @@ from detector.training.folder import RunFolder
 log = logging.getLogger(__name__)
 
 
+@each_warning_once()
 def ablate(settings: AblateSettings) -> Report:
     study, out = read_study(settings.study, settings.model), Path(settings.out).expanduser()
     if RunFolder(out).holds_run():

@@ -12,7 +12,7 @@ MOST_FACTORS = 8
 # Past three factors, each further one is the sum of some of the first. No main effect is then mixed up with another,
 # or with an interaction of two (resolution IV).
 _GENERATORS: dict[int, list[tuple[int, ...]]] = {4: [(0, 1, 2)], 5: [(0, 1, 2, 3)]}
-_GENERATORS |= {n: [*combinations(range(4), 3)][: n - 4] for n in (6, 7, 8)}
+_GENERATORS |= {n: list[tuple[int, ...]](combinations(range(4), 3))[: n - 4] for n in (6, 7, 8)}
 
 
 def design(factors: int) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Messages and progress, on standard error. Markup is off, so that users' text stays text."""
 
+import io
 import logging
 import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -61,11 +62,31 @@ def showing_messages_by_default() -> AbstractContextManager[None]:
 
 
 @contextmanager
+def each_warning_once() -> Iterator[None]:
+    """For work that repeats, such as a study's runs on one data set."""
+    shown, handlers = set[str](), list(_log.handlers)
+
+    def is_new(record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        repeated = record.levelno >= logging.WARNING and text in shown
+        shown.add(text)
+        return not repeated
+
+    for handler in handlers:
+        handler.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_new)
+
+
+@contextmanager
 def quiet() -> Iterator[None]:
     """Hold back the warnings and advice of libraries, which a user can do nothing about."""
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):  # torch.export prints graphs
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -79,6 +79,8 @@ def test_pairing_text_and_reuse(cli, settings, no_extras):
 
     study(**{name: variants[name] for name in ("base", "=1+1")})
     more = cli("ablate", *flags(study="study.yaml", **settings | {"seeds": 3, "workers": 0}))
+    warnings = [line for line in more.err.splitlines() if line.startswith("Warning")]
+    assert len(warnings) == len(set(warnings))
     assert "2 runs to train and 4 reused" in more.err and "reported with 2 seeds before" in more.out
     shutil.copytree(settings["data"] / "train", settings["data"] / "test")
     tested = detector.ablate(study="study.yaml", **settings | {"seeds": 1, "split": "test"})

@@ -174,13 +174,13 @@ def test_every_weight_learns_at_batch_one_on_odd_maps(kind):
         assert weight.grad.any() or ".attention." not in name or name.endswith("bias"), name
 
 
-@pytest.mark.parametrize("scale", "nx")
-def test_every_kind_fits_every_node(scale):
+@pytest.mark.parametrize(("scale", "device", "step"), [("n", "cpu", 1), ("x", "meta", 4)])
+def test_every_kind_fits_every_node(scale, device, step):
     nodes, kinds = list(network().nodes)[1:], list(KINDS)
-    for turn in range(len(kinds)):
-        with torch.device("meta"):
+    for turn in range(0, len(kinds), step):
+        with torch.device(device), torch.no_grad():
             model = network("plain", {n: {"type": kinds[(i + turn) % len(kinds)]} for i, n in enumerate(nodes)}, scale)
-            one2many, _ = model.to("meta")(torch.zeros(2, 3, 64, 96))
+            one2many, _ = model.to(device)(torch.zeros(2, 3, 64, 96))
         assert sum(len(node.slots) for node in model.nodes.values()) == len(nodes)
         assert one2many.logits.shape == (2, 126, 3)
 

@@ -7,7 +7,23 @@ import pytest
 
 import detector
 from detector.data.images import read_image
-from tests.support import ANNOTATIONS, CLASSES, edit_json, MINI, QUICK, ROOT, flags, interrupt, liven, network, planned, run, save, torchrun, write_video
+from tests.support import (
+    ANNOTATIONS,
+    CLASSES,
+    MINI,
+    QUICK,
+    ROOT,
+    edit_json,
+    flags,
+    interrupt,
+    liven,
+    network,
+    planned,
+    run,
+    save,
+    torchrun,
+    write_video,
+)
 
 VIDEO = QUICK | {"model": MINI, "attention": "p5=temporal", "batch": 8}
 
@@ -20,8 +36,9 @@ def test_clip_training_repeats_and_resumes(clips, monkeypatch):
     assert detector.train(out="broken", resume=True).last.read_bytes() == whole.last.read_bytes()
 
 
-def test_clip_training_under_torchrun(clips):
-    done = json.loads(torchrun(*flags(data=clips, **VIDEO | {"imgsz": 128, "epochs": 4, "val_every": 4, "export": False}), "--json").stdout)
+def test_clip_training_under_torchrun(clips, learnt):
+    settings = flags(data=clips, weights=learnt.weights, attention="p5=temporal", epochs=1, batch=8, device="cpu")
+    done = json.loads(torchrun(*settings, "--export", "false", "--json").stdout)
     logged = json.loads(Path(done["out"], "metrics.jsonl").read_text().splitlines()[-1])
     assert logged["ar100"] == pytest.approx(done["scores"]["ar100"]) and logged["ar100"] > 0
 

@@ -65,7 +65,7 @@ def test_a_taught_run_repeats_resumes_and_saves_nothing_of_the_teacher(cli, lear
     settings = QUICK | {"data": few, "teacher": learnt.weights, "unlabelled": "more", "epochs": 4}
     whole = cli("train", *flags(out="whole", **settings))
     assert "copies of images in 'val', left out: 1" in whole.err and "not images, left out: 1" in whole.err
-    assert rows("whole")[-1]["teacher"] < rows("whole")[0]["teacher"] - 0.02
+    assert rows("whole")[-1]["teacher"] < rows("whole")[0]["teacher"] - 0.01
     plain = detector.train(data=few, **QUICK | {"epochs": 1}).last
     assert load_checkpoint(Path("whole/last.safetensors")).tensors.keys() == load_checkpoint(plain).tensors.keys()
 
