@@ -58,7 +58,7 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
     result = predict(settings, show)
     failed = f" {len(result.failures):,} could not be read." if result.failures else ""
     passed_over = f" Passed over {result.passed_over:,}." if result.passed_over else ""
-    log.info(f"Wrote the results for {result.frames:,} images or frames to {result.out}.{failed}{passed_over}")
+    log.info(f"Wrote the results to {result.out}. Images and frames: {result.frames:,}.{failed}{passed_over}")
     return result.exit_status
 
 
