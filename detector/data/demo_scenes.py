@@ -63,16 +63,18 @@ def context(random: np.random.Generator, near: bool = False) -> list[Scene]:
 
 def video(random: np.random.Generator) -> list[Scene]:
     """White discs that rise, fall, or stay and flash red in every third frame. A still cannot tell them apart."""
-    side, length, lanes = 128, 8, (22, 64, 106)
+    side, length, lanes = 128, 8, (32, 96)
     background = _background(random, side, side).clip(0, 200)
-    labels, radii = random.integers(len(MOTIONS), size=3).tolist(), random.integers(9, 14, 3).tolist()
-    middles, phases = random.integers(42, side - 42, 3).tolist(), random.integers(3, size=3).tolist()
-    speeds = [(-1, 1, 0)[label] * int(random.integers(5, 8)) for label in labels]
+    labels, radii = random.integers(len(MOTIONS), size=2).tolist(), random.integers(16, 21, 2).tolist()
+    margins = [21 if MOTIONS[label] == "was-red" else 56 for label in labels]  # each kind is seen at every height
+    middles = [int(random.integers(margin, side - margin + 1)) for margin in margins]
+    phases = random.integers(3, size=2).tolist()
+    speeds = [(-1, 1, 0)[label] * int(random.integers(8, 11)) for label in labels]
     scenes = []
     for frame in range(length):
         scenes.append(Scene(background + random.integers(4, size=background.shape, dtype=np.uint8), []))
         for x, label, radius, middle, speed, phase in zip(lanes, labels, radii, middles, speeds, phases, strict=True):
             colour = (40, 40, 235) if not speed and frame % 3 == phase else (235, 235, 235)
-            y = middle + speed * (frame - length // 2)
+            y = middle + round(speed * (frame - (length - 1) / 2))
             scenes[-1].objects.append((label, _disc(scenes[-1].image, x, y, radius, colour)))
     return scenes
