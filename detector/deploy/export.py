@@ -82,6 +82,8 @@ def export(settings: ExportSettings) -> Exported:
         try:
             error = verify(partial, model, batches, settings.precision, decoding, settings.raw)
         except RunError as failure:
+            if settings.dynamic and (culprit := onnx_graph.find_culprit(model, size, dynamic=True)):
+                raise RunError(f"{culprit} cannot be exported with --dynamic: its ONNX form fits one size.") from None
             advice = " Try a higher --precision." if settings.precision != "fp32" else ""
             raise RunError(f"The export failed its check, so {out} was not written: {failure}.{advice}") from None
         before = after = None

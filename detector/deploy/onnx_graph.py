@@ -1,6 +1,7 @@
 """Export a detector as two ONNX graphs: the body, whose precision may be lowered, and a float32 tail that decodes."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import onnx
@@ -10,9 +11,9 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 from torch.export import Dim
 
-from detector.deploy.operators import TRANSLATIONS, nms_operator
+from detector.deploy.operators import TRANSLATIONS, nms_operator, strip_pools_as_means
 from detector.errors import RunError
-from detector.inference.onnx_engine import INPUT, OUTPUT
+from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_reshaping import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
@@ -51,9 +52,8 @@ def trace(
     model: Detector, size: tuple[int, int], decoding: Decoding, dynamic: bool, raw: bool
 ) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The body and the tail."""
-    # torch.export takes a size of 1 for a constant, and two equal sizes for one.
     body, stride = model.deployed(decoding.nms), model.stride
-    images = torch.zeros(2, 3, 7 * stride, 11 * stride) if dynamic else torch.zeros(1, 3, *size)
+    images = _example(stride, size, dynamic)
     names = map_names(model.levels)
     outputs = _Body(body)(images, [])
     maps, states = outputs[: len(names)], [state.contiguous() for state in outputs[len(names) :]]
@@ -70,7 +70,7 @@ def trace(
         next_names = [f"next_{name}" for name in state_names]
         graph = _convert(_Body(body), (images, states), free_shapes, [INPUT, *state_names], names + next_names)
     except Exception as error:  # torch.export and the translation to ONNX raise many unrelated types
-        culprit = _find_culprit(body, images, dynamic)
+        culprit = find_culprit(model, size, dynamic) or "This model"
         reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
         raise RunError(f"{culprit} cannot be exported{' with --dynamic' * dynamic}: {reason}") from None
     for value, example in zip(graph.graph.input, (images, *states), strict=True) if dynamic else ():
@@ -88,26 +88,44 @@ def _convert(module: nn.Module, inputs: Any, shapes: Any, ins: list[str], outs: 
         program = torch.export.export(
             module, inputs, dynamic_shapes=shapes, prefer_deferred_runtime_asserts_over_guards=True
         )
+        strip_pools_as_means(program.graph_module)
         result: Any = torch.onnx.export(program, input_names=ins, output_names=outs, verbose=False, **options)
     ClearMetadataAndDocStringPass()(result.model)  # stack traces, with this machine's paths
     return onnxslim.slim(result.model_proto)
 
 
-def _find_culprit(body: Detector, images: Tensor, dynamic: bool) -> str:
+def find_culprit(model: Detector, size: tuple[int, int], dynamic: bool) -> str | None:
     """Export each attention layer alone, as that is where a user's own code is."""
+    body = model.deployed(nms=True)
     seen: dict[str, tuple[nn.Module, Any]] = {}
-    for name, node in body.named_nodes.items():
-        for slot in node.slots:
-            where = f"The attention '{slot.kind}' on '{name}'"
-            slot.layer.register_forward_pre_hook(lambda *call, where=where: seen.setdefault(where, call)[1])
-    body(images)
+    with ExitStack() as hooks:
+        for name, node in body.named_nodes.items():
+            for slot in node.slots:
+                where = f"The attention '{slot.kind}' on '{name}'"
+                hooks.enter_context(
+                    slot.layer.register_forward_pre_hook(lambda *call, at=where: seen.update({at: call}))
+                )
+        body(_example(model.stride, size, dynamic))
     for where, (layer, inputs) in seen.items():
         try:
             shapes = [dict.fromkeys((0, 2, 3), Dim.DYNAMIC)] * 2 if dynamic else None
-            _convert(layer, tuple(x.clone() for x in inputs[:2]), shapes, [], [])
+            graph = _convert(layer, tuple(x.clone() for x in inputs[:2]), shapes, ["x", "source"], [])
+            if dynamic:  # the translation to ONNX can freeze a size without a word
+                _compare(graph, layer, *(torch.rand_like(x.repeat(1, 1, 2, 3)) for x in inputs[:2]))
         except Exception:
             return where
-    return "This model"
+    return None
+
+
+def _compare(graph: onnx.ModelProto, layer: nn.Module, x: Tensor, source: Tensor) -> None:
+    session, feed = open_session(graph.SerializeToString()), {"x": x.numpy(), "source": source.numpy()}
+    (found,) = session.run(None, {own.name: feed[own.name] for own in session.get_inputs()})
+    torch.testing.assert_close(torch.from_numpy(found), layer(x, source), atol=1e-3, rtol=1e-3)
+
+
+def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
+    """torch.export takes a size of 1 for a constant, and two equal sizes for one."""
+    return torch.zeros(2, 3, 7 * stride, 11 * stride) if dynamic else torch.zeros(1, 3, *size)
 
 
 def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, max_det: int) -> onnx.ModelProto:

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 import onnxscript
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from detector.model.nms import nms_scores
 
@@ -34,6 +35,16 @@ def _mean(x: Any, dim: Sequence[int], keepdim: bool = False, dtype: int = -1) ->
     if keepdim and len(x.shape) == 4 and {axis % 4 for axis in dim} == {2, 3}:
         return op.GlobalAveragePool(x)
     return op.ReduceMean(x, op.Constant(value_ints=dim), keepdims=keepdim)
+
+
+def strip_pools_as_means(module: torch.fx.GraphModule) -> None:
+    """torch translates a pool to rows or columns, as in coordinate attention, with its kernel's size frozen."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.adaptive_avg_pool2d.default):
+        before, after = node.args[0].meta["val"].shape, node.meta["val"].shape
+        axes = [axis for axis in (-2, -1) if not statically_known_true(before[axis] == after[axis])]
+        if axes and all(statically_known_true(after[axis] == 1) for axis in axes):
+            node.target, node.args = torch.ops.aten.mean.dim, (node.args[0], axes, True)
+    module.recompile()
 
 
 TRANSLATIONS = {torch.ops.detector.nms_scores.default: _nms_scores, torch.ops.aten.mean.dim: _mean}

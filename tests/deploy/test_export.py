@@ -159,24 +159,38 @@ def test_the_example(learnt, photo):
 
 PLUGIN = """
 import torch, detector
+from torch.nn.functional import adaptive_avg_pool2d as pool
 
-@detector.register_attention("branching")
-class Branching(detector.Attention):
+@detector.register_attention("mine")
+class Mine(detector.Attention):
     def __init__(self, site):
         super().__init__()
 
     def forward(self, x, source):
-        return x if x.mean() > 0 else -x
+        return {}
 """
 
 
-def test_a_layer_that_cannot_be_exported_is_named_in_one_line(cli, monkeypatch):
-    monkeypatch.setitem(KINDS, "branching", type("Branching", (), {}))  # so that it is removed afterwards
-    Path("plugin.py").write_text(PLUGIN)
+def export_plugin(cli, monkeypatch, formula, *options):
+    monkeypatch.setitem(KINDS, "mine", type("Mine", (), {}))  # so that it is removed afterwards
+    Path("plugin.py").write_text(PLUGIN.format(formula))
     load_plugins(["plugin.py"])
-    failed = cli("export", "--weights", save(network(MINI, {"p3": "branching"}), Path("w.safetensors")))
+    weights = save(liven(network(MINI, {"p3": "mine"})), Path("w.safetensors"))
+    return cli("export", "--weights", weights, "--raw", *options)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("x if x.mean() > 0 else -x", []), ("x * pool(x, (2, 2))[..., :1, :1]", ["--dynamic"])]
+)
+def test_a_layer_that_cannot_be_exported_is_named_in_one_line(cli, monkeypatch, formula, options):
+    failed = export_plugin(cli, monkeypatch, formula, *options)
     assert failed.status == 1 and len(failed.err.splitlines()) == 1
-    assert "The attention 'branching' on 'p3' cannot be exported" in failed.err
+    assert "The attention 'mine' on 'p3' cannot be exported" in failed.err
+
+
+def test_the_pools_of_stock_coordinate_attention_export_at_any_size(cli, monkeypatch):
+    formula = "x * pool(x, (None, 1)).sigmoid() * pool(x, (1, None)).sigmoid()"
+    assert export_plugin(cli, monkeypatch, formula, "--dynamic").status == 0
 
 
 def test_the_file_is_lean_and_names_no_path(learnt):
