@@ -23,6 +23,8 @@ class Schedule(Schema):
     # Early epochs learn coarse features, which small images teach as well, at a third of the cost.
     progressive: bool = Field(default=True, description="train on smaller images early on")
     progressive_start: Fraction = Field(default=0.6, description="the first image size, as a share of --imgsz")
+    # A batch of clips shows few scenes, and so teaches less than as many single frames do.
+    clip_share: Fraction = Field(default=0.35, description="last share of epochs on clips, for a frame memory")
 
 
 class Optimization(Schema):
@@ -105,10 +107,15 @@ class Recipe(Hyperparameters):
         return self.epochs * self.steps_per_epoch
 
     @property
+    def still_epochs(self) -> int:
+        """Those in which a frame memory trains on single frames, before it meets clips. The last is never one."""
+        return self.epochs - max(round(self.clip_share * self.epochs), 1) if self.clip_frames > 1 else 0
+
+    @property
     def settled_epoch(self) -> int:
-        """The first epoch, from 1, that has full-size images and ends at half the peak rate or less."""
-        full_size = self.imgsz_schedule.index(self.imgsz_schedule[-1]) + 1
-        return max(full_size, math.ceil(self.epochs * (1 - self.cooldown / 2))) if self.cooldown else full_size
+        """The first epoch, from 1, that has full-size images and any clips, and ends at half the peak rate or less."""
+        full = max(self.imgsz_schedule.index(self.imgsz_schedule[-1]), self.still_epochs) + 1
+        return max(full, math.ceil(self.epochs * (1 - self.cooldown / 2))) if self.cooldown else full
 
     def lr_factor(self, step: int) -> float:
         """The share of the peak rates at a step: up, flat, then straight down to nothing."""

@@ -10,14 +10,18 @@ from detector.data.videos import sequences
 class ClipSampler:
     """A batch is whole clips, each `length` frames in a row. A clip's first frames train the short memories."""
 
-    def __init__(self, stills: Sampler, length: int) -> None:
-        self.stills, self.length, self.videos = stills, length, sequences(stills.cache.images)
+    def __init__(self, stills: Sampler, length: int, still_epochs: int = 0) -> None:
+        """The first `still_epochs` give the batches that a model with no memory gets."""
+        self.stills, self.length, self.still_epochs = stills, length, still_epochs
+        self.videos = sequences(stills.cache.images)
         self.places = np.zeros((stills.count, 2), np.int64)  # each image's video, and its place there
         for number, video in enumerate(self.videos):
             self.places[video, 0], self.places[video, 1] = number, np.arange(len(video))
 
     def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]:
         stills, samples = self.stills, []
+        if epoch < self.still_epochs:
+            return stills.samples(epoch, indices, side, settings)
         alike = len(indices) if settings.rect and not settings.mosaic else 0
         size = stills.size(epoch, indices, side, alike)
         for index in indices[:: self.length]:

@@ -1,6 +1,6 @@
 """Where temporal attention finds earlier frames: in the same batch, or in a stream's KV cache.
 
-Both hand a layer its own maps by age, with zeros for the time before a video began.
+All hand a layer its own maps by age, with zeros for the time before a video began.
 """
 
 from typing import Protocol
@@ -24,6 +24,14 @@ class Clips:
         padded = nn.functional.pad(now.unflatten(0, (-1, self.length)), (0, 0, 0, 0, 0, 0, frames - 1, 0))
         by_age = [padded.narrow(1, frames - 1 - age, self.length) for age in range(frames)]
         return torch.stack(by_age, dim=2).flatten(0, 1)
+
+
+class Stills(Clips):
+    """A batch of single frames. Each remembers copies of itself, as many as its place in a clip would give it."""
+
+    def recall(self, now: Tensor, frames: int) -> Tensor:
+        places, ages = torch.arange(len(now), device=now.device) % self.length, torch.arange(frames, device=now.device)
+        return now[:, None] * (ages <= places[:, None])[..., None, None, None]
 
 
 class Stream:

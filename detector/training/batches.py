@@ -36,7 +36,7 @@ def make_sampler(setup: Setup) -> Samples:
         log.warning(f"Tiles that miss the cache each decode their whole image, which is slow. Use --cache {needed}.")
     stills = Sampler(split, cache, settings.seed, setup.model.stride)
     if recipe.clip_frames > 1:
-        return ClipSampler(stills, recipe.clip_frames)
+        return ClipSampler(stills, recipe.clip_frames, recipe.still_epochs)
     if setup.unlabelled is None:
         return stills
     rest = ImageCache(setup.unlabelled, side, budget - cache.pixels.nbytes, settings.reduce_jpeg)

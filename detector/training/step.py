@@ -41,6 +41,7 @@ class Step:
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
         """Learn from the batches of one step. If anything is not finite, leave all as it was."""
+        self.objective.begin_step(number)
         before, logged = self.statistics.values.clone(), []
         for batch in batches:
             with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():

@@ -6,7 +6,7 @@ from detector.config.settings import ModelSettings
 from detector.model.attention.temporal import Temporal
 from detector.model.builder import build
 from detector.model.layers import Site
-from detector.model.memory import Clips, Stream
+from detector.model.memory import Clips, Stills, Stream
 from detector.model.spec import Scale
 from detector.weights.loading import choose_architecture, open_weights
 from detector.weights.transfer import transfer
@@ -63,6 +63,13 @@ def test_the_cache_equals_the_masked_clip_and_a_plain_formula(stride):
     found = streamed(lambda frame, memory: block(frame, frame, memory), clips[:6])
     torch.testing.assert_close(found, wanted[:6], rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(block(clips[:1], clips[:1]), wanted[:1], rtol=1e-4, atol=1e-5)  # a still
+
+
+@pytest.mark.parametrize("stride", [32, 16])
+def test_a_single_frame_trains_as_a_video_that_stands_still(stride):
+    block, frames = layer(stride), torch.randn(8, 16, 6, 7)
+    wanted = [by_formula(block, frame.expand(number % 4 + 1, -1, -1, -1))[-1] for number, frame in enumerate(frames)]
+    torch.testing.assert_close(block(frames, frames, Stills(4)), torch.stack(wanted), rtol=1e-4, atol=1e-5)
 
 
 @torch.no_grad()

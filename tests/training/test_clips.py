@@ -7,6 +7,8 @@ import pytest
 
 import detector
 from detector.data.images import read_image
+from detector.model.memory import Stills
+from detector.training.objective import Objective
 from tests.support import (
     ANNOTATIONS,
     CLASSES,
@@ -34,6 +36,24 @@ def test_clip_training_repeats_and_resumes(clips, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         detector.train(data=clips, out="broken", workers=2, **VIDEO)
     assert detector.train(out="broken", resume=True).last.read_bytes() == whole.last.read_bytes()
+
+
+@pytest.mark.parametrize(("share", "still_epochs"), [(0.35, 2), (0, 2), (0.7, 1), (1, 0)])
+def test_single_frames_come_before_clips(clips, monkeypatch, share, still_epochs):
+    steps, losses = [], Objective.losses
+
+    def watched(objective, outputs, batch):
+        steps.append((isinstance(objective.clips, Stills), batch.images))
+        return losses(objective, outputs, batch)
+
+    monkeypatch.setattr(Objective, "losses", watched)
+    settings = VIDEO | {"data": clips, "epochs": 3, "clip_share": share, "val_every": 0}
+    detector.train(**settings)
+    detector.train(**settings | {"attention": {}})
+    with_memory, without = steps[: len(steps) // 2], steps[len(steps) // 2 :]
+    wanted = [number // (len(without) // 3) < still_epochs for number in range(len(without))]
+    assert [still for still, _ in with_memory] == wanted
+    assert [own.equal(other) for (_, own), (_, other) in zip(with_memory, without, strict=True)] == wanted
 
 
 def test_clip_training_under_torchrun(clips, learnt):

@@ -4,6 +4,7 @@ batch: 2
 accumulate: 1
 progressive: true
 progressive_start: 0.6
+clip_share: 0.35
 lr: 0.03
 adam_lr: null
 loaded_lr: 0.3
