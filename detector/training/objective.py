@@ -9,7 +9,7 @@ from detector.data.loader import Batch
 from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
 from detector.model.detector import Detector
-from detector.model.memory import Clips, Stills
+from detector.model.memory import Clips
 
 
 class Objective(nn.Module):
@@ -18,11 +18,8 @@ class Objective(nn.Module):
     def __init__(self, model: Detector, recipe: Recipe) -> None:
         super().__init__()
         self.model, self.criterion = model, Criterion(recipe, model.levels)
-        self.clips, self.still_steps = Clips(recipe.clip_frames), recipe.still_epochs * recipe.steps_per_epoch
+        self.clips = Clips(recipe.clip_frames)
         self.auxiliary = nn.ModuleDict()  # layers that train with the model, and are no part of its weights
-
-    def begin_step(self, number: int) -> None:
-        self.clips = (Stills if number < self.still_steps else Clips)(self.clips.length)
 
     def forward(self, images: Tensor) -> Any:
         return self.model(images, self.clips)

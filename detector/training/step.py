@@ -13,6 +13,7 @@ from detector.data.loader import Batch
 from detector.loss.criterion import Loss
 from detector.model.head import Output
 from detector.runtime.hardware import autocast, fast_dtype, memory_format, network_input, tune_allocator
+from detector.training.clip_schedule import ClipSchedule
 from detector.training.distributed import World
 from detector.training.ema import EMA
 from detector.training.guards import LossScaler, RunningStatistics
@@ -32,6 +33,7 @@ class Step:
         self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, model.parameters_of(Output), self.dtype)
         self.statistics = RunningStatistics(model, recipe.bn_momentum, self.device)
         self.ema = EMA(model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
+        self.clip_schedule = ClipSchedule(objective, recipe, lr_scales)
         self.scaler = LossScaler(self.dtype, self.device)
         self.streak = torch.zeros((), device=self.device)  # of skipped steps, up to now
         self.names: list[str] = []
@@ -41,7 +43,7 @@ class Step:
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
         """Learn from the batches of one step. If anything is not finite, leave all as it was."""
-        self.objective.begin_step(number)
+        self.clip_schedule.begin_step(number)
         before, logged = self.statistics.values.clone(), []
         for batch in batches:
             with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():

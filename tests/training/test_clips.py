@@ -56,6 +56,22 @@ def test_single_frames_come_before_clips(clips, monkeypatch, share, still_epochs
     assert [own.equal(other) for (_, own), (_, other) in zip(with_memory, without, strict=True)] == wanted
 
 
+@pytest.mark.parametrize(("epochs", "pretrained", "held"), [(2, False, True), (1, True, True), (1, False, False)])
+def test_clips_leave_learnt_batchnorm_statistics_alone(clips, monkeypatch, epochs, pretrained, held):
+    means, losses = [], Objective.losses
+
+    def watched(objective, outputs, batch):
+        means.append({name: x.clone() for name, x in objective.model.named_buffers() if name.endswith("running_mean")})
+        return losses(objective, outputs, batch)
+
+    monkeypatch.setattr(Objective, "losses", watched)
+    weights = save(network(MINI), Path("w.safetensors")) if pretrained else None
+    detector.train(data=clips, weights=weights, **VIDEO | {"epochs": epochs})
+    changing = {name for name, mean in means[-1].items() if not mean.equal(means[-2][name])}
+    trained = {name for name in means[-1] if "one2one.boxes" not in name}
+    assert changing and changing == {name for name in trained if "as_temporal" in name or not held}
+
+
 def test_clip_training_under_torchrun(clips, learnt):
     settings = flags(data=clips, weights=learnt.weights, attention="p5=temporal", epochs=1, batch=8, device="cpu")
     done = json.loads(torchrun(*settings, "--export", "false", "--json").stdout)
