@@ -39,6 +39,11 @@ def plan(study: Study, settings: AblateSettings, question: Question, out: Path) 
         unit = math.lcm(*(setup.record.recipe.clip_frames for setup in alike))
         settings = settings.model_copy(update={"batch": math.ceil(max(batches) / unit) * unit})
         first = _prepare_all(study, settings, question.folds[0], out)
+    # So do fitted image sizes, where only some variants start from weights.
+    sized = [first[name] for name, own in study.variants.items() if "progressive" not in own.settings]
+    if len({setup.record.recipe.progressive for setup in sized}) > 1:
+        settings = settings.model_copy(update={"progressive": False})
+        first = _prepare_all(study, settings, question.folds[0], out)
 
     planned = {}
     for name, setup in first.items():

@@ -20,9 +20,10 @@ class Schedule(Schema):
     epochs: PositiveInt = Field(default=100, description="passes over the training images")
     batch: PositiveInt | None = Field(default=None, description="images a batch, over all processes (default: fitted)")
     accumulate: PositiveInt | None = Field(default=None, description="batches an optimiser step (default: fitted)")
-    # Early epochs learn coarse features, which small images teach as well, at a third of the cost.
-    progressive: bool = Field(default=True, description="train on smaller images early on")
-    progressive_start: Fraction = Field(default=0.6, description="the first image size, as a share of --imgsz")
+    # Early epochs learn coarse features, which small images teach as well, at a third of the cost. Trained weights
+    # know those already, and need the fine ones.
+    progressive: bool | None = Field(default=None, description="smaller images early on (default: without --weights)")
+    progressive_start: Fraction = Field(default=0.6, description="the first of those sizes, as a share of --imgsz")
     # A batch of clips shows few scenes, and so teaches less than as many single frames do.
     clip_share: Fraction = Field(default=0.35, description="last share of epochs on clips, for a frame memory")
 
@@ -89,6 +90,7 @@ class Recipe(Hyperparameters):
 
     batch: int
     accumulate: int
+    progressive: bool
     lr: float
     adam_lr: float
     warmup: float
@@ -139,7 +141,8 @@ def fit_recipe(
     steps = epochs * steps_per_epoch
     lr = given.lr or 0.015 * min(1.0, (400 / steps) ** 0.25)
     mosaic_off = min(0.25, 15 / epochs) if given.mosaic_off is None else given.mosaic_off
-    start = given.progressive_start if given.progressive and epochs > 2 else 1.0
+    progressive = given.progressive is not False
+    start = given.progressive_start if progressive and epochs > 2 else 1.0
     fitted = {
         "batch": batch, "accumulate": accumulate, "steps_per_epoch": steps_per_epoch, "lr": lr, "adam_lr": lr * 2 / 3,
         "weight_decay": min(0.1, 5 / (lr * steps)),  # weights then forget their past about five times in any run
@@ -149,7 +152,7 @@ def fit_recipe(
         "bn_momentum": 0.1 if steps < 5000 else 0.03,  # the statistics must keep up with fast-changing weights
         "ema_steps": min(max(0.03 * steps, 1), 10_000),
         "imgsz_schedule": [_side(epoch / epochs, start, imgsz, stride) for epoch in range(epochs)],
-        "mosaic_epochs": epochs - round(mosaic_off * epochs), "clip_frames": clip_frames,
+        "mosaic_epochs": epochs - round(mosaic_off * epochs), "clip_frames": clip_frames, "progressive": progressive,
     }  # fmt: skip
     chosen = {key: value for key, value in given if key in Hyperparameters.model_fields and value is not None}
     return Recipe.model_validate(fitted | chosen | {"rect": given.rect and not given.rotate90})  # a turn needs a square

@@ -92,12 +92,14 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
         log.warning(str(problem))
 
     fits = images_that_fit(model, imgsz, settings.amp, world.device) // (1 if unlabelled is None else 2)
+    if start and settings.progressive is None:
+        settings = settings.model_copy(update={"progressive": False})
     recipe = fit_recipe(settings, len(training), imgsz, model.stride, world.size, max(fits, 1), model.frames)
     val_every = math.ceil(recipe.epochs / 10) if settings.val_every is None else settings.val_every
     if settings.patience and not val_every:
         raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")
     fitted = {key: getattr(recipe, key) for key in ("batch", "accumulate", "lr", "weight_decay", "warmup")}
-    fitted |= {"imgsz": imgsz, "scale": architecture.scale, "val_every": val_every}
+    fitted |= {"imgsz": imgsz, "scale": architecture.scale, "val_every": val_every, "progressive": recipe.progressive}
     digest = file_digest(start.source) if start and start.source else None
     settings = settings.model_copy(update=fitted)
     record = RunRecord(

@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from detector.config.settings import TrainSettings
 from detector.ops.categories import Category
 from detector.training.prepare import prepare
 from detector.weights.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, flags, liven, network
+from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, flags, liven, network, planned
 
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 
@@ -72,6 +73,23 @@ def test_loaded_lr_scales_the_steps_of_loaded_layers_alone(learnt, few):
     start = load_checkpoint(learnt.weights).tensors[loaded]
     assert (quarter[loaded] - start).norm() / (full[loaded] - start).norm() == pytest.approx(0.25, rel=0.01)
     assert full[new].any() and torch.equal(full[new], quarter[new])
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "progressive", "first"), [(False, None, 192), (True, None, 320), (True, True, 192)]
+)
+def test_fine_tuning_starts_at_the_full_size(learnt, few, pretrained, progressive, first):
+    start = {"weights": learnt.weights} if pretrained else {"model": TINY}
+    setup = prepare(TrainSettings(data=few, imgsz=320, epochs=10, progressive=progressive, **start))
+    assert setup.record.recipe.imgsz_schedule[0] == first
+    assert setup.record.settings["progressive"] is (first < 320)
+
+
+def test_a_study_of_starts_gives_all_the_same_sizes(learnt, few):
+    variants = {"scratch": {}, "pretrained": {"settings": {"weights": str(learnt.weights)}}}
+    Path("study.yaml").write_text(json.dumps({"variants": variants}))
+    plans = planned(data=few, model=TINY, imgsz=320, epochs=3).values()
+    assert [own.setup.record.recipe.imgsz_schedule for own in plans] == [[320] * 3] * 2
 
 
 def test_freeze_mistakes(cli, learnt, few):
