@@ -47,12 +47,16 @@ def measure(command: list[Any], log: Path) -> Cost:
 
 
 def coco_ap(truth: Path, results: Path) -> float:
-    """AP in points, from pycocotools."""
+    return coco_scores(truth, results)[0]
+
+
+def coco_scores(truth: Path, results: Path) -> tuple[float, float]:
+    """AP and AP50 in points, from pycocotools."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
     if not json.loads(results.read_bytes()):
-        return 0.0
+        return 0.0, 0.0
     with contextlib.redirect_stdout(io.StringIO()):
         coco = COCO(truth)
         for annotation in coco.dataset["annotations"]:
@@ -62,7 +66,7 @@ def coco_ap(truth: Path, results: Path) -> float:
         evaluator.evaluate()
         evaluator.accumulate()
         evaluator.summarize()
-    return 100 * float(evaluator.stats[0])
+    return 100 * float(evaluator.stats[0]), 100 * float(evaluator.stats[1])
 
 
 def machine() -> dict[str, Any]:

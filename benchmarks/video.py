@@ -1,4 +1,4 @@
-"""Peak memory and time a frame of `detector predict` on 300 frames and on 3,000, and what a frame memory costs."""
+"""`predict` from ONNX at 640 px: its memory and time a frame on 300 frames and 3,000, and a frame memory's cost."""
 
 import argparse
 import tempfile
@@ -18,6 +18,9 @@ def main() -> None:
     parser.add_argument("--against", type=Path, help="our weights with no frame memory, to time both at 640 px")
     args, results = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as name:
+        files = [Path(name, "ours.onnx"), Path(name, "against.onnx")]
+        for weights, file in zip(filter(None, (args.weights, args.against)), files, strict=False):
+            measure([*OURS, "export", *flags(weights=weights, imgsz=640, out=file)], Path(name, "log"))
         for frames in (300, 3000):
             video = Path(name, f"{frames}.mp4")
             writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 480))
@@ -25,13 +28,10 @@ def main() -> None:
                 image = np.full((480, 640, 3), 60, np.uint8)
                 writer.write(cv2.circle(image, (3 * number % 640, 240), 80, (60, 200, 255), cv2.FILLED))
             writer.release()
-            out = video.with_suffix("")
-            cost = measure([*OURS, "predict", *flags(weights=args.weights, source=video, out=out)], Path(name, "log"))
+            settings = flags(weights=files[0], source=video, draw=False, out=video.with_suffix(""))
+            cost = measure([*OURS, "predict", *settings], Path(name, "log"))
             results[frames] = {"peak_mb": cost.peak_mb, "ms_a_frame": 1000 * cost.seconds / frames}
         if args.against:
-            files = [Path(name, "ours.onnx"), Path(name, "against.onnx")]
-            for weights, file in zip((args.weights, args.against), files, strict=True):
-                measure([*OURS, "export", *flags(weights=weights, imgsz=640, out=file)], Path(name, "log"))
             rounds = [measure_latency(files, None, rounds=50) for _ in range(3)]
             results["latency"] = {"ms": rounds, "ratio": median(ours / other for ours, other in rounds)}
     report(results)
