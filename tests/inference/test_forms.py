@@ -16,7 +16,12 @@ from PIL import Image
 import detector
 from detector.data.dataset import open_split
 from detector.data.images import read_image
+from detector.evaluation.detections import detect_split
+from detector.evaluation.json_lines import read_json_lines
+from detector.evaluation.scores import score
 from detector.inference import network_stream
+from detector.inference.onnx_engine import OnnxEngine
+from detector.inference.pipeline import Pipeline
 from detector.ops.boxes import xywh_to_xyxy
 from tests.support import ROOT, run, write_video
 
@@ -152,5 +157,10 @@ def test_val_reads_our_json_lines(cli, learnt, few):
     cli(
         "predict", "--weights", learnt.onnx, "--source", few / "valid", "--conf", 0.001, "--draw", "false", "--out", "o"
     )
-    read = detector.validate(data=few, predictions="o/predictions.jsonl")
-    assert 0.2 < read.ap == pytest.approx(detector.validate(data=few, weights=learnt.onnx).ap, abs=0.002)
+    split, classes = open_split(str(few), "val")
+    read = read_json_lines(Path("o/predictions.jsonl"), split, classes)
+    # The lines round corners to 0.01 px, which can move an IoU across a threshold, so boxes are compared and not mAP.
+    direct = detect_split(Pipeline(OnnxEngine(learnt.onnx)), split, classes)
+    for column, wanted, tolerance in zip(read, direct, (0, 0.011, 0, 0), strict=True):
+        np.testing.assert_allclose(column, wanted, atol=tolerance)
+    assert 0.2 < detector.validate(data=few, predictions="o/predictions.jsonl").ap == score(split, classes, read).ap
