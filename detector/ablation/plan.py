@@ -12,6 +12,7 @@ from detector.ablation.code_keys import code_key
 from detector.ablation.jobs import Job, Question
 from detector.ablation.released import find_released, is_released
 from detector.ablation.study import Study, Variant
+from detector.config.recipe import Recipe
 from detector.config.schema import parse
 from detector.config.settings import AblateSettings, TrainSettings, as_list
 from detector.data.records import Dataset
@@ -33,16 +34,8 @@ class Planned:
 
 def plan(study: Study, settings: AblateSettings, question: Question, out: Path) -> dict[str, Planned]:
     first = _prepare_all(study, settings, question.folds[0], out)
-    # Fitted batches differ where a model trains on clips, and would then be a second change.
-    alike = [first[name] for name, own in study.variants.items() if not {"batch", "epochs", "tile"} & {*own.settings}]
-    if len(batches := {setup.record.recipe.batch for setup in alike}) > 1:
-        unit = math.lcm(*(setup.record.recipe.clip_frames for setup in alike))
-        settings = settings.model_copy(update={"batch": math.ceil(max(batches) / unit) * unit})
-        first = _prepare_all(study, settings, question.folds[0], out)
-    # So do fitted image sizes, where only some variants start from weights.
-    sized = [first[name] for name, own in study.variants.items() if "progressive" not in own.settings]
-    if len({setup.record.recipe.progressive for setup in sized}) > 1:
-        settings = settings.model_copy(update={"progressive": False})
+    if common := _common_settings(study, first):
+        settings = settings.model_copy(update=common)
         first = _prepare_all(study, settings, question.folds[0], out)
 
     planned = {}
@@ -57,6 +50,21 @@ def plan(study: Study, settings: AblateSettings, question: Question, out: Path) 
                 jobs.append(Job(name, seed, run, fold, code, own.record.digest(), question.result_name))
         planned[name] = Planned(setup, sorted(jobs, key=lambda job: job.seed), released)
     return planned
+
+
+def _common_settings(study: Study, setups: dict[str, Setup]) -> dict[str, int]:
+    """One value for each setting that was fitted differently to the variants, and so would be a second change."""
+
+    def recipes_without(*keys: str) -> list[Recipe]:
+        return [setups[name].record.recipe for name, own in study.variants.items() if not {*keys} & {*own.settings}]
+
+    common, alike = {}, recipes_without("batch", "epochs", "tile")
+    if len(batches := {recipe.batch for recipe in alike}) > 1:  # some train on clips
+        unit = math.lcm(*(recipe.clip_frames for recipe in alike))
+        common["batch"] = math.ceil(max(batches) / unit) * unit
+    if len({recipe.progressive for recipe in recipes_without("progressive")}) > 1:  # some start from weights
+        common["progressive"] = False
+    return common
 
 
 def _prepare_all(study: Study, settings: AblateSettings, dataset: Dataset, out: Path) -> dict[str, Setup]:
