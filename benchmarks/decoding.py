@@ -38,7 +38,7 @@ def main() -> None:
 
     outputs = {"default": detect()}
     outputs["default, then NMS at 0.7"] = after_nms(outputs["default"], 0.7)
-    outputs |= {f"one2many, NMS at {iou}": detect(nms=True, iou=iou) for iou in (0.5, 0.7)}
+    outputs |= {f"one2many, NMS at {iou}": detect(nms=True, iou=iou, voting=False) for iou in (0.5, 0.6, 0.7)}
     outputs["one2one"] = detect(nms=False)
     results = {}
     with tempfile.TemporaryDirectory() as folder:

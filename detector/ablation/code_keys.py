@@ -24,7 +24,7 @@ _ALWAYS = {
     "inference": "pipeline tiles torch_engine",
     "loss": "assigner candidates criterion iou",
     "model": "blocks builder detector head layers nms postprocess",
-    "ops": "anchors boxes decoding letterbox tiles",
+    "ops": "anchors boxes decoding letterbox tiles voting",
     "training": "batches ema flat guards muon objective optimizer step trainer",
     "weights": "transfer",
 }

@@ -17,13 +17,14 @@ from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_reshaping import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.model.postprocess import all_anchors, boxes_and_logits, detections
+from detector.model.postprocess import after_voting, all_anchors, boxes_and_logits, select
 from detector.ops.decoding import Decoding
 from detector.runtime.console import quiet
 
 OPSET = 18
 # Tensors inside every file, which the check reads: [batch, 4, anchors] and [batch, classes, anchors].
 BOXES, LOGITS = "boxes", "logits"
+VOTING = ["kept", "voters"]  # and in a file with box voting, what that starts from: [batch, rows, 6] each
 
 
 class _Tail(nn.Module):
@@ -31,11 +32,18 @@ class _Tail(nn.Module):
         super().__init__()
         self.levels, self.decoding, self.raw, self.pad = levels, decoding, raw, pad
 
-    def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, maps: list[Tensor]) -> tuple[Tensor, ...]:
         boxes, logits = boxes_and_logits(maps, self.levels)
         if self.raw:
             return all_anchors(boxes, logits), boxes, logits
-        return detections(boxes, logits, self.decoding, self.pad, nms_operator), boxes, logits
+        kept, voters = select(boxes, logits, self.decoding, self.pad, nms_operator)
+        if self.decoding.votes:
+            return after_voting(kept, voters, self.decoding.iou), boxes, logits, kept, voters
+        return kept, boxes, logits
+
+
+def inner_names(decoding: Decoding, raw: bool) -> list[str]:
+    return [BOXES, LOGITS, *(VOTING if decoding.votes and not raw else [])]
 
 
 class _Body(nn.Module):
@@ -78,7 +86,7 @@ def trace(
         for axis, name in {0: "batch", -2: f"height/{share}", -1: f"width/{share}"}.items():
             axes[axis].dim_param = name.removesuffix("/1")
     shapes = [[free(stride // level) for level in model.levels * 2]]
-    return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, BOXES, LOGITS])
+    return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, *inner_names(decoding, raw)])
 
 
 def _convert(module: nn.Module, inputs: Any, shapes: Any, ins: list[str], outs: list[str]) -> onnx.ModelProto:

@@ -12,7 +12,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from detector.deploy.onnx_graph import BOXES, LOGITS
+from detector.deploy.onnx_graph import inner_names
 from detector.errors import RunError
 from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.inference.onnx_reshaping import reshapable_network
@@ -22,6 +22,7 @@ from detector.model.postprocess import all_anchors, boxes_and_logits
 from detector.ops.anchors import make_anchors
 from detector.ops.boxes import area, iou
 from detector.ops.decoding import Decoding, best_rows
+from detector.ops.voting import voted_boxes
 
 
 @dataclass(frozen=True)
@@ -58,25 +59,29 @@ def verify(
     try:
         graph = onnx.load(path)
         onnx.checker.check_model(graph)
-        graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (BOXES, LOGITS))
+        inner = inner_names(decoding, raw)
+        graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         written, opened = open_session(path), open_session(graph.SerializeToString())
         results, state = [], None
         for images, continues in zip(batches, _continuing(batches), strict=True):
             feed = make_feed(written, images, state if continues else None)
             output, *state = written.run(None, feed)
-            results.append((output, *opened.run([BOXES, LOGITS], feed)))
+            results.append((output, *opened.run(inner, feed)))
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise RunError(f"it does not run in ONNX Runtime: {str(error).strip().splitlines()[0]}") from None
 
     differences, memory = [], Stream()
-    for images, continues, (output, boxes, logits) in zip(batches, _continuing(batches), results, strict=True):
+    for images, continues, (output, boxes, logits, *voting) in zip(batches, _continuing(batches), results, strict=True):
         boxes, logits, inputs = torch.from_numpy(boxes), torch.from_numpy(logits), as_input(images)
         memory = Stream(memory.next_states if continues else None)
         differences.append(_difference(model, decoding.nms, inputs, memory, boxes, logits, precision))
         rows = all_anchors(boxes, logits).numpy()
-        selected = (_selects(own, anchors, decoding) for own, anchors in zip(output, rows, strict=True))
-        if not (_equal(output, rows) if raw else len(output) == len(rows) and all(selected)):
+        kept = voting[0] if voting else output
+        selected = (_selects(own, anchors, decoding) for own, anchors in zip(kept, rows, strict=True))
+        if not (_equal(output, rows) if raw else len(kept) == len(rows) and all(selected)):
             raise RunError(f"at {list(inputs.shape)}, its output is not made of its own best boxes and scores")
+        if voting and not _votes(output, kept, voting[1], decoding.iou):
+            raise RunError(f"at {list(inputs.shape)}, its boxes are not those that box voting gives")
     found = Difference(*(np.max if precision != "int8" else np.mean)(differences, axis=0).tolist())
     limit = TOLERANCES[precision]
     if not (found.box <= limit.box and found.logit <= limit.logit):  # NaN fails too
@@ -162,3 +167,12 @@ def _suppresses(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bo
     rivals = (candidates[:, 5:] == kept[:, 5]) & (candidates[:, 4:5] <= kept[:, 4] * 1.001 + 1e-6)
     explained = (iou(candidates[:, :4], kept[:, :4]) * rivals).max(1, initial=0) > decoding.iou - slack
     return bool((np.diff(rows[:, 4]) <= 0).all() and (among_kept < decoding.iou + slack).all() and explained.all())
+
+
+def _votes(output: np.ndarray, kept: np.ndarray, voters: np.ndarray, threshold: float) -> bool:
+    """A box is not judged if one of its voters has an IoU so near the threshold that rounding decides."""
+    if output.shape != kept.shape:
+        return False
+    loose, strict = (voted_boxes(kept, voters, threshold + slack) for slack in (-1e-3, 1e-3))
+    settled = (loose == strict).all(2)
+    return _equal(output[..., 4:], kept[..., 4:]) and np.allclose(output[settled, :4], strict[settled], atol=0.02)

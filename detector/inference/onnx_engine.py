@@ -103,7 +103,8 @@ class OnnxEngine:
         for part in np.split(images, len(images)) if self.fixed else [images]:
             outputs = self.session.run(None, make_feed(self.session, part, state))
             if self.levels:
-                found = decode_maps([output[0] for output in outputs], self.levels, conf)[None]
+                maps = [output[0] for output in outputs]
+                found = decode_maps(maps, self.levels, self.decoding.least_score(conf))[None]
             else:
                 found, *next_state = outputs
             rows += [best_rows(own, self.decoding, conf) for own in found] if self.raw or self.levels else list(found)

@@ -11,6 +11,7 @@ from torch import Tensor
 from detector.model.nms import nms_scores
 from detector.ops.anchors import decode, expected_distances, make_anchors
 from detector.ops.decoding import Decoding
+from detector.ops.voting import VOTERS, voted_boxes
 
 Nms = Callable[[Tensor, Tensor, float, int], Tensor]
 
@@ -33,7 +34,13 @@ def detections(boxes: Tensor, logits: Tensor, decoding: Decoding, pad: bool = Tr
 
     `pad` serves an input whose anchors may be fewer than the candidates.
     """
-    rows = _top_pairs(boxes, logits, decoding.candidates, pad, decoding.multi_label or not decoding.nms)
+    kept, voters = select(boxes, logits, decoding, pad, nms)
+    return after_voting(kept, voters, decoding.iou) if decoding.votes else kept
+
+
+def select(boxes: Tensor, logits: Tensor, decoding: Decoding, pad: bool, nms: Nms) -> tuple[Tensor, Tensor]:
+    """The `detections` with their own anchors' boxes, and the candidates that may vote on those."""
+    rows = candidates = _top_pairs(boxes, logits, decoding.candidates, pad, decoding.multi_label or not decoding.nms)
     if decoding.nms:
         xyxy, scores, labels = rows[:, :4], rows[:, 4], rows[:, 5:]
         # Moving each class's boxes to a place of their own makes one NMS class-wise.
@@ -41,7 +48,11 @@ def detections(boxes: Tensor, logits: Tensor, decoding: Decoding, pad: bool = Tr
         scores, kept = nms(apart.mT, scores, decoding.iou, decoding.max_det).topk(decoding.max_det)
         rows = rows.gather(2, kept[:, None].expand(-1, 6, -1))
         rows = torch.cat([rows[:, :4], scores[:, None], rows[:, 5:]], dim=1)
-    return rows.transpose(1, 2)
+    return rows.transpose(1, 2), candidates[:, :, :VOTERS].transpose(1, 2)
+
+
+def after_voting(kept: Tensor, voters: Tensor, iou: float) -> Tensor:
+    return torch.cat([voted_boxes(kept, voters, iou), kept[..., 4:]], dim=2)
 
 
 def _top_pairs(boxes: Tensor, logits: Tensor, count: int, pad: bool, multi_label: bool) -> Tensor:

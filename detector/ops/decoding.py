@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from detector.ops.voting import LEAST_SHARE, VOTERS, voted_boxes
+
 MAX_DETECTIONS = 300
 
 
@@ -17,11 +19,20 @@ class Decoding:
     iou: float = 0.7  # above which NMS removes the weaker box
     multi_label: bool = True  # whether NMS sees every class of an anchor, or only its best
     max_det: int = MAX_DETECTIONS
+    voting: bool = False  # whether box voting follows any NMS
+
+    @property
+    def votes(self) -> bool:
+        return self.nms and self.voting
 
     @property
     def candidates(self) -> int:
         """The (anchor, class) pairs that are looked at. The one2many branch gives an object about ten."""
-        return 10 * self.max_det if self.nms else self.max_det
+        return max(10 * self.max_det, VOTERS if self.voting else 0) if self.nms else self.max_det
+
+    def least_score(self, conf: float) -> float:
+        """Weaker candidates than this change no detection that reaches `conf`."""
+        return conf * LEAST_SHARE if self.votes else conf
 
     @property
     def scored(self) -> int | None:
@@ -32,12 +43,13 @@ class Decoding:
         return replace(self, nms=self.nms if nms is None else nms, max_det=max_det or self.max_det)
 
 
-TRAINED = Decoding(nms=True, iou=0.6)  # what a new run stores
+TRAINED = Decoding(nms=True, iou=0.6, voting=True)  # what a new run stores
 
 
 def best_rows(raw: np.ndarray, decoding: Decoding, conf: float = 0) -> np.ndarray:
     """Decode without torch: from one image's [anchors, 4 + classes] to [max_det, 6]. Scores under `conf` may go."""
-    raw = raw[raw[:, 4:].max(1) >= conf]
+    least = decoding.least_score(conf)
+    raw = raw[raw[:, 4:].max(1) >= least]
     if not len(raw):
         return np.zeros((decoding.max_det, 6))
     scores = raw[:, 4:]
@@ -47,12 +59,15 @@ def best_rows(raw: np.ndarray, decoding: Decoding, conf: float = 0) -> np.ndarra
     count = min(decoding.candidates, len(scores))
     best = np.argpartition(-scores, count - 1)[:count]
     best = best[np.lexsort((best, -scores[best]))]
-    anchors, labels = np.divmod(best := best[scores[best] >= conf], raw.shape[1] - 4)
-    rows = np.column_stack([raw[anchors, :4], scores[best], labels])
+    anchors, labels = np.divmod(best := best[scores[best] >= least], raw.shape[1] - 4)
+    candidates = np.column_stack([raw[anchors, :4], scores[best], labels])
+    rows = candidates[candidates[:, 4] >= conf]
     if decoding.nms:
         xywh = np.column_stack([rows[:, :2], rows[:, 2:4] - rows[:, :2]])
-        kept = cv2.dnn.NMSBoxesBatched(xywh, rows[:, 4], labels, 0.0, decoding.iou)  # type: ignore[arg-type]
+        kept = cv2.dnn.NMSBoxesBatched(xywh, rows[:, 4], labels[: len(rows)], 0.0, decoding.iou)  # type: ignore[arg-type]
         rows = rows[list(kept)][: decoding.max_det]
+    if decoding.votes:
+        rows[:, :4] = voted_boxes(rows, candidates[:VOTERS], decoding.iou)
     return np.pad(rows, ((0, decoding.max_det - len(rows)), (0, 0)))
 
 

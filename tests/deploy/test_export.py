@@ -13,6 +13,7 @@ from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
 from detector.model.attention import KINDS
+from detector.model.postprocess import after_voting
 from detector.ops.boxes import iou
 from detector.ops.decoding import Decoding
 from detector.ops.letterbox import letterbox
@@ -114,6 +115,12 @@ def test_the_check_catches_a_damaged_export(cli, mini, monkeypatch, damage):
     failed = cli("export", "--weights", mini, "--out", "m.onnx", "--dynamic", damage is baked_batch)
     assert failed.status == 1 and "failed its check" in failed.err
     assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": b"the older file"}
+
+
+def test_the_check_catches_wrong_box_voting(cli, learnt, monkeypatch):
+    monkeypatch.setattr(onnx_graph, "after_voting", lambda kept, voters, iou: after_voting(kept, voters, 0.9))
+    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx")
+    assert failed.status == 1 and "box voting" in failed.err
 
 
 @pytest.fixture

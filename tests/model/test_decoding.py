@@ -1,11 +1,18 @@
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import detector
+from detector.model.nms import nms_scores
 from detector.model.postprocess import all_anchors, detections
 from detector.ops.boxes import iou
 from detector.ops.decoding import Decoding, best_rows
+from detector.ops.voting import voted_boxes
+from detector.weights.checkpoint import load_checkpoint, save_checkpoint
 from tests.support import QUICK
 
 
@@ -35,6 +42,46 @@ def test_nms_is_the_greedy_class_wise_one(seed, max_det, multi_label):
         for found in (rows, best_rows(anchors, decoding)):
             assert found.shape == (max_det, 6)
             np.testing.assert_allclose(found[found[:, 4] > 0], wanted, rtol=1e-5)
+
+
+def plain_voting(anchors, decoding):
+    kept, everyone = (greedy_nms(anchors, own) for own in (decoding, Decoding(True, 1.0, max_det=500)))
+    for row in kept:
+        near = everyone[iou(row[None, :4], everyone[:, :4])[0] > decoding.iou]
+        voters = np.array([own for own in near if own[5] == row[5] and row[4] / 4 <= own[4] <= row[4]])
+        if len(voters):
+            row[:4] = np.average(voters[:, :4], axis=0, weights=voters[:, 4])
+    return kept
+
+
+@pytest.mark.parametrize(("seed", "max_det", "conf"), [(0, 300, 0), (1, 300, 0.7), (2, 7, 0), (3, 300, 1)])
+def test_box_voting_is_the_weighted_mean_whatever_the_threshold_and_cap(seed, max_det, conf):
+    torch.manual_seed(seed)
+    corners = 50 * torch.rand(1, 2, 200) - 10
+    boxes, logits = torch.cat([corners, corners + 20 + 10 * torch.rand(1, 2, 200)], 1), 2 * torch.randn(1, 3, 200)
+    decoding, anchors = Decoding(True, 0.5, max_det=max_det, voting=True), all_anchors(boxes, logits)[0].numpy()
+    wanted = plain_voting(anchors, decoding)
+    assert np.abs(wanted - greedy_nms(anchors, decoding)).max() > 1
+    in_torch = detections(boxes, logits, decoding, nms=partial(nms_scores, conf=conf))[0].numpy()
+    for found in (in_torch, best_rows(anchors, decoding, conf)):
+        np.testing.assert_allclose(found[found[:, 4] > 0], wanted[wanted[:, 4] >= conf], atol=1e-3)
+
+
+def test_a_box_with_crossed_sides_neither_votes_nor_moves():
+    rows = np.array([[10, 10, 20, 20, 0.9, 0], [90, 10, 50, 60, 0.8, 0]])
+    np.testing.assert_allclose(voted_boxes(rows, rows, 0.6), rows[:, :4])
+
+
+@pytest.mark.parametrize("rect", [True, False])
+def test_new_weights_vote_alike_in_pytorch_and_onnx(learnt, few, rect):
+    def boxes(weights):
+        found = detector.load(weights, rect=rect).predict(few / "valid", conf=0.5)
+        return np.concatenate([own.boxes for own in found])
+
+    stored = load_checkpoint(learnt.weights)
+    save_checkpoint(Path("plain.safetensors"), replace(stored, decoding=replace(stored.decoding, voting=False)))
+    np.testing.assert_allclose(boxes(learnt.onnx), boxes(learnt.weights), atol=0.02)
+    assert 0.2 < np.abs(boxes(learnt.weights) - boxes("plain.safetensors")).max() < 10
 
 
 def test_the_weights_store_the_choice_and_flags_override_it(cli, learnt, few):
