@@ -50,6 +50,10 @@ class Conv(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs, eps=1e-3)
         self.activation: nn.Module = nn.SiLU() if activate else nn.Identity()
+        if activate:
+            # Three quarters of the activation's inputs then start positive. A nearly linear network learns sooner.
+            nn.init.constant_(self.norm.bias, 0.5)
+            nn.init.constant_(self.norm.weight, 0.7)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.norm(self.conv(x)))
