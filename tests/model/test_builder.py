@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from detector.model.layers import Conv
 from detector.model.postprocess import all_anchors, boxes_and_logits, detections
 from detector.model.spec import read_spec
 from detector.ops.decoding import Decoding
@@ -130,3 +131,20 @@ def test_only_the_one2many_class_loss_reaches_the_features():
         for branch in (one2many, one2one)
     ]
     assert gradients[0].any() and not gradients[1].any()
+
+
+def test_most_inputs_of_a_new_activation_are_positive():
+    """A normal variable with a mean of 0.5 and a deviation of 0.7 is positive 76% of the time."""
+    images = torch.randn(8, 16, 32, 32)
+    assert (Conv(16, 16, 3)(images) > 0).float().mean() == pytest.approx(0.76, abs=0.01)
+    assert (Conv(16, 16, 3, activate=False)(images) > 0).float().mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_edge_has_relu_alone_and_the_default_attention(cli):
+    def attention(model):
+        nodes = cli("info", "--model", model, "--imgsz", 64, "--json").json["nodes"]
+        return [(node["attention"], node["stride"]) for node in nodes if node["attention"]]
+
+    kinds = {type(layer) for layer in network("edge").modules()}
+    assert torch.nn.ReLU in kinds and torch.nn.SiLU not in kinds
+    assert attention("edge") == attention("default")
