@@ -78,7 +78,7 @@ def verify(
         rows = all_anchors(boxes, logits).numpy()
         kept = voting[0] if voting else output
         selected = (_selects(own, anchors, decoding) for own, anchors in zip(kept, rows, strict=True))
-        if not (_equal(output, rows) if raw else len(kept) == len(rows) and all(selected)):
+        if not (_equal_rows(output, rows) if raw else len(kept) == len(rows) and all(selected)):
             raise RunError(f"at {list(inputs.shape)}, its output is not made of its own best boxes and scores")
         if voting and not _votes(output, kept, voting[1], decoding.iou):
             raise RunError(f"at {list(inputs.shape)}, its boxes are not those that box voting gives")
@@ -138,6 +138,15 @@ def _equal(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=1e-4, atol=1e-3)
 
 
+def _equal_scores(first: np.ndarray, second: np.ndarray) -> bool:
+    """Also in proportion, since all of a model's scores on a made-up image may be under 0.001."""
+    return _equal(first, second) and np.allclose(first, second, rtol=1e-2, atol=1e-6)
+
+
+def _equal_rows(first: np.ndarray, second: np.ndarray) -> bool:
+    return _equal(first, second) and _equal_scores(first[..., 4:], second[..., 4:])
+
+
 def _selects(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
     """Whether the rows have the right scores, each with the box and class of an anchor that has it.
 
@@ -146,9 +155,9 @@ def _selects(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
     """
     if rows.shape != (decoding.max_det, 6):
         return False
-    if not (
-        _suppresses(rows, anchors, decoding) if decoding.nms else _equal(rows[:, 4], best_rows(anchors, decoding)[:, 4])
-    ):
+    if decoding.nms and not _suppresses(rows, anchors, decoding):
+        return False
+    if not decoding.nms and not _equal_scores(rows[:, 4], best_rows(anchors, decoding)[:, 4]):
         return False
     for row in rows[rows[:, 4] > 0]:
         same_box = anchors[np.abs(anchors[:, 0] - row[0]) <= 0.02]
@@ -175,4 +184,5 @@ def _votes(output: np.ndarray, kept: np.ndarray, voters: np.ndarray, threshold: 
         return False
     loose, strict = (voted_boxes(kept, voters, threshold + slack) for slack in (-1e-3, 1e-3))
     settled = (loose == strict).all(2)
-    return _equal(output[..., 4:], kept[..., 4:]) and np.allclose(output[settled, :4], strict[settled], atol=0.02)
+    same_boxes = np.allclose(output[settled, :4], strict[settled], atol=0.02)
+    return same_boxes and _equal_scores(output[..., 4:], kept[..., 4:])

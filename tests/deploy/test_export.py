@@ -117,6 +117,24 @@ def test_the_check_catches_a_damaged_export(cli, mini, monkeypatch, damage):
     assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": b"the older file"}
 
 
+def halved_scores(model):
+    sigmoid = [node for node in model.graph.node if node.op_type == "Sigmoid"][-1]
+    half = onnx.numpy_helper.from_array(np.float32(0.5), "half")
+    halving = onnx.helper.make_node("Mul", ["whole", half.name], list(sigmoid.output))
+    sigmoid.output[0] = "whole"
+    model.graph.initializer.append(half)
+    model.graph.node.insert(list(model.graph.node).index(sigmoid) + 1, halving)
+
+
+def test_the_check_catches_wrong_scores_that_are_all_tiny(cli, monkeypatch):
+    model, join = liven(network(MINI)), onnx_graph.join
+    monkeypatch.setattr(onnx_graph, "join", lambda *call: (file := join(*call), halved_scores(file))[0])
+    images = torch.from_numpy(as_input(made_up_images(2, (64, 64))))
+    assert all_anchors_of(model, images)[..., 4:].max() < 2e-3
+    failed = cli("export", "--weights", save(model, Path("w.safetensors")), "--raw")
+    assert failed.status == 1 and "its own best boxes and scores" in failed.err
+
+
 def test_the_check_catches_wrong_box_voting(cli, learnt, monkeypatch):
     monkeypatch.setattr(onnx_graph, "after_voting", lambda kept, voters, iou: after_voting(kept, voters, 0.9))
     failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx")
