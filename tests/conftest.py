@@ -96,3 +96,8 @@ def learnt(tmp_path_factory, worker_id):
             generate(folder / "data", {"train": 128, "valid": 32})
             detector.train(data=folder / "data", model=TINY, imgsz=128, epochs=12, out=folder / "run", device="cpu")
     return Learnt(folder / "data", folder / "run", folder / "run/best.safetensors", folder / "run/best.onnx")
+
+
+def pytest_collection_modifyitems(items):
+    """One process starts at the top and trains `learnt`. The other starts halfway down, and need not wait for it."""
+    items.sort(key=lambda item: "learnt" not in item.fixturenames)
