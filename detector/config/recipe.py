@@ -56,7 +56,8 @@ class Losses(Schema):
     l1_gain: NonNegativeFloat = Field(default=1.5, description="weight of the L1 loss on a box's sides")
     dfl_gain: NonNegativeFloat = Field(default=1.5, description="weight of the DFL loss, in a head with bins")
     one2one_weight: Fraction = Field(default=0.5, description="share of the one2one loss; one2many has the rest")
-    teacher_gain: NonNegativeFloat | None = Field(default=None, description="weight of --teacher (default: fitted)")
+    # Four times this holds the network to its teacher at the labels' expense.
+    teacher_gain: NonNegativeFloat = Field(default=10.0, description="weight of the loss against --teacher")
     tal_alpha: NonNegativeFloat = Field(default=0.5, description="power of the class score in task-aligned assignment")
     tal_beta: NonNegativeFloat = Field(default=2.0, description="power of the IoU there")
     tal_topk: TopK = Field(default=10, description="anchors that an object gets in the one2many branch")
@@ -99,7 +100,6 @@ class Recipe(Hyperparameters):
     muon_iterations: int
     bn_momentum: float
     ema_steps: float
-    teacher_gain: float
     steps_per_epoch: PositiveInt  # of the optimiser
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
@@ -152,7 +152,6 @@ def fit_recipe(
         "warmup": min(0.05, 2000 / steps),
         "bn_momentum": 0.1 if steps < 5000 else 0.03,  # the statistics must keep up with fast-changing weights
         "ema_steps": min(max(0.03 * steps, 1), 10_000),
-        "teacher_gain": 40.0 if seen < 10_000 else 20.0 if seen < 20_000 else 10.0,  # a long run outgrows its teacher
         "imgsz_schedule": [_side(epoch / epochs, start, imgsz, stride) for epoch in range(epochs)],
         "mosaic_epochs": epochs - round(mosaic_off * epochs), "clip_frames": clip_frames, "progressive": progressive,
     }  # fmt: skip

@@ -202,11 +202,6 @@ def test_cuda_gives_the_cpus_losses(compiled):
     torch.testing.assert_close(steps[1].end_epoch(), steps[0].end_epoch(), rtol=0.05, atol=0.05)
 
 
-@pytest.mark.parametrize(("epochs", "given", "gain"), [(15, None, 40), (30, None, 20), (60, None, 10), (60, 0, 0)])
-def test_a_longer_run_leans_less_on_its_teacher(epochs, given, gain):
-    assert fit_recipe(TrainSettings(epochs=epochs, teacher_gain=given), 448, 320, 32, 1).teacher_gain == gain
-
-
 @pytest.mark.parametrize(("images", "epochs"), [(1, 1), (200, 30), (5000, 100), (118_000, 100), (118_000, 600)])
 @pytest.mark.parametrize("world", [1, 3])
 def test_the_recipe_fits_the_run(images, epochs, world):
