@@ -56,7 +56,7 @@ class Losses(Schema):
     l1_gain: NonNegativeFloat = Field(default=1.5, description="weight of the L1 loss on a box's sides")
     dfl_gain: NonNegativeFloat = Field(default=1.5, description="weight of the DFL loss, in a head with bins")
     one2one_weight: Fraction = Field(default=0.5, description="share of the one2one loss; one2many has the rest")
-    # Four times this holds the network to its teacher at the labels' expense.
+    # Four times this scored lower on hold-outs from BCCD and Aquarium.
     teacher_gain: NonNegativeFloat = Field(default=10.0, description="weight of the loss against --teacher")
     tal_alpha: NonNegativeFloat = Field(default=0.5, description="power of the class score in task-aligned assignment")
     tal_beta: NonNegativeFloat = Field(default=2.0, description="power of the IoU there")
