@@ -1,10 +1,11 @@
-"""The peer's ONNX export and ours at 640 px and batch 1, timed in turn in ONNX Runtime."""
+"""The peer's ONNX export and ours at 640 px and batch 1, timed in turn in ONNX Runtime: three rounds."""
 
 import argparse
 import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from measure import PEER, SHARED, flags, measure, report
 
 import detector
@@ -31,8 +32,9 @@ def main() -> None:
             ours["edge_int8"] = {"weights": args.edge, "precision": "int8", "data": args.data}
         files = {"peer": folder / "peer.onnx"}
         files |= {key: detector.export(out=folder / f"{key}.onnx", imgsz=640, **own).file for key, own in ours.items()}
-        times = dict(zip(files, measure_latency(list(files.values()), (640, 640), rounds=100), strict=True))
-    report({"ms": times, "speed_over_peer": {key: times["peer"] / ms for key, ms in times.items()}})
+        rounds = np.array([measure_latency(list(files.values()), (640, 640), rounds=50) for _ in range(3)])
+    speeds = np.median(rounds[:, :1] / rounds, axis=0)
+    report({"ms": dict(zip(files, rounds.T.tolist(), strict=True)), "speed": dict(zip(files, speeds, strict=True))})
 
 
 if __name__ == "__main__":

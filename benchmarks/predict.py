@@ -1,9 +1,11 @@
 """`predict` from ONNX at 640 px on 1080p video and on 12-megapixel photos, in turn with Ultralytics' own.
 
-Drawing is off. Start-up is left out: the clock runs from the first result to the last.
+Drawing is off. Start-up is left out: the clock runs from the first result to the last. The photos keep their
+labels, so they also show what reduced JPEGs and unpadded inputs cost in AP, at the weights' own image size.
 """
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
@@ -13,11 +15,13 @@ from statistics import median
 import av
 import cv2
 import numpy as np
-from measure import PEER, SHARED, flags, measure, report
+from measure import OURS, PEER, SHARED, coco_ap, flags, measure, report
 
 import detector
 
-OURS = """import sys, time
+ANNOTATIONS = "_annotations.coco.json"
+PHOTO = np.array([4000, 3000])
+TIME_OURS = """import sys, time
 from detector.config.settings import PredictSettings
 from detector.inference.predict import predict
 weights, source, out = sys.argv[1:]
@@ -25,21 +29,34 @@ marks = []
 settings = PredictSettings(weights=weights, source=source, out=out, draw=False)
 predict(settings, lambda _: marks.append(time.perf_counter()))
 print(marks[-1] - marks[0])"""
-ULTRALYTICS = """import sys, time
+TIME_ULTRALYTICS = """import sys, time
 from ultralytics import YOLO
 results = YOLO(sys.argv[1], task="detect").predict(sys.argv[2], stream=True, verbose=False)
 marks = [time.perf_counter() for _ in results]
 print(marks[-1] - marks[0])"""
 
 
-def write_sources(pictures: list[Path], folder: Path) -> None:
-    """Grain gives the files the sizes that cameras write."""
-    (folder / "photos").mkdir()
-    grain = np.random.default_rng(0).integers(0, 8, (3000, 4000, 3), np.uint8)
+def write_photos(labelled: Path, folder: Path) -> None:
+    """100 stretched copies of a split's images, with their boxes. Grain gives them the sizes that cameras write."""
+    folder.mkdir()
+    coco, images, boxes = json.loads((labelled / ANNOTATIONS).read_bytes()), [], []
+    grain = np.random.default_rng(0).integers(0, 8, (*PHOTO[::-1], 3), np.uint8)
     for number in range(100):
-        photo = cv2.resize(cv2.imread(str(pictures[number % len(pictures)])), (4000, 3000))
-        cv2.imwrite(str(folder / f"photos/{number}.jpg"), cv2.add(photo, grain), [cv2.IMWRITE_JPEG_QUALITY, 90])
-    with av.open(str(folder / "video.mp4"), "w") as container:
+        image = coco["images"][number % len(coco["images"])]
+        photo = cv2.resize(cv2.imread(str(labelled / image["file_name"])), PHOTO)
+        cv2.imwrite(str(folder / f"{number}.jpg"), cv2.add(photo, grain), [cv2.IMWRITE_JPEG_QUALITY, 90])
+        images.append({"id": number, "file_name": f"{number}.jpg", "width": photo.shape[1], "height": photo.shape[0]})
+        gain = np.tile(PHOTO / (image["width"], image["height"]), 2)
+        for box in (box for box in coco["annotations"] if box["image_id"] == image["id"]):
+            x, y, width, height = (box["bbox"] * gain).tolist()
+            stretched = {"bbox": [x, y, width, height], "area": width * height}
+            boxes.append(box | stretched | {"id": len(boxes), "image_id": number})
+    (folder / ANNOTATIONS).write_text(json.dumps(coco | {"images": images, "annotations": boxes}))
+
+
+def write_video(pictures: list[Path], path: Path) -> None:
+    """Five scenes of two seconds, each a slow pan."""
+    with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
         stream.width, stream.height = 1920, 1080
         for number in range(300):
@@ -48,28 +65,44 @@ def write_sources(pictures: list[Path], folder: Path) -> None:
         container.mux(stream.encode())
 
 
+def time_in_turn(theirs: Path, ours: Path, source: Path) -> dict[str, object]:
+    commands = [TIME_ULTRALYTICS, theirs, source], [TIME_OURS, ours, source, source.with_name("out")]
+
+    def seconds(command: list[object]) -> float:
+        return float(measure([sys.executable, "-c", *command], source.with_name("log")).output.split()[-1])
+
+    rounds = [list(map(seconds, commands)) for _ in range(3)]
+    return {"seconds": rounds, "speed": median(their_time / our_time for their_time, our_time in rounds)}
+
+
+def score(file: Path, labelled: Path, shortcuts: bool) -> float:
+    found = file.with_suffix(".json")
+    settings = flags(weights=file, data=labelled, rect=shortcuts, reduce_jpeg=shortcuts, save_predictions=found)
+    measure([*OURS, "val", *settings], file.with_name("log"))
+    return coco_ap(labelled / ANNOTATIONS, found)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, required=True, help="a YOLO26n .pt")
     parser.add_argument("--weights", type=Path, required=True, help="our default model, with the same classes")
-    parser.add_argument("--pictures", type=Path, default=SHARED / "bccd/valid", help="JPEGs to make the sources from")
-    args, results = parser.parse_args(), {}
+    parser.add_argument("--split", type=Path, default=SHARED / "bccd/valid", help="labelled JPEGs, as Roboflow's")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, log = Path(name), Path(name, "log")
-        write_sources(sorted(args.pictures.glob("*.jpg")), folder)
-        measure([*PEER, "export", *flags(weights=shutil.copy(args.peer, folder / "theirs.pt"), imgsz=640)], log)
+        folder = Path(name)
+        photos, video = folder / "photos", folder / "video.mp4"
+        write_photos(args.split, photos)
+        write_video(sorted(args.split.glob("*.jpg")), video)
+        theirs = Path(shutil.copy(args.peer, folder / "theirs.pt"))
+        measure([*PEER, "export", *flags(weights=theirs, imgsz=640)], folder / "log")
         ours = detector.export(weights=args.weights, out=folder / "ours.onnx", imgsz=640).file
-        for source in ("video.mp4", "photos"):
-            commands = (
-                [ULTRALYTICS, folder / "theirs.onnx", folder / source],
-                [OURS, ours, folder / source, folder / "o"],
-            )
-            rounds = [
-                [float(measure([sys.executable, "-c", *own], log).output.split()[-1]) for own in commands]
-                for _ in range(3)
-            ]
-            results[source] = {"seconds": rounds, "speed": median(theirs / own for theirs, own in rounds)}
-    report(results)
+        times = {source.stem: time_in_turn(theirs.with_suffix(".onnx"), ours, source) for source in (video, photos)}
+        as_trained = detector.export(weights=args.weights, out=folder / "as-trained.onnx").file
+        ap = {
+            name: {"default": score(as_trained, split, True), "square_and_unreduced": score(as_trained, split, False)}
+            for name, split in {"photos": photos, "originals": args.split}.items()
+        }
+    report(times | {"ap": ap})
 
 
 if __name__ == "__main__":

@@ -89,7 +89,8 @@ class Bench:
         return folder
 
     def time(self) -> dict[str, Any]:
-        epochs = json.loads((HERE / "time_to_accuracy.json").read_text())["epochs"]
+        recorded = json.loads((HERE / "time_to_accuracy.json").read_text())
+        epochs = recorded.get(f"{self.data.name}_epochs", recorded["epochs"])
         peer, ours = self.scored_peer(50), [self.scored_ours(epochs, seed) for seed in range(3)]
         ap, seconds = fmean(run["ap"] for run in ours), fmean(run["seconds"] for run in ours)
         return {"peer": peer, "ours": ours, "ap": ap, "reached": ap >= peer["ap"], "ratio": peer["seconds"] / seconds}

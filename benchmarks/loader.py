@@ -1,0 +1,64 @@
+"""What one loader worker spends on an image: from the cache to a batch of 640 px mosaics, beside Ultralytics."""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import cv2
+import peer
+import torch
+from measure import SHARED, report
+from ultralytics.cfg import get_cfg
+from ultralytics.data import build_yolo_dataset
+from ultralytics.data.utils import check_det_dataset
+from ultralytics.utils import LOGGER
+
+from detector.config.recipe import Augmentation
+from detector.data.augment import Sampler
+from detector.data.cache import ImageCache
+from detector.data.dataset import open_for_training
+from detector.data.loader import Request, make_batch
+
+BATCH, SIDE = 16, 640
+MakeBatch = Callable[[range], object]
+
+
+def our_batches(data: Path) -> tuple[MakeBatch, int]:
+    split = open_for_training(str(data)).splits["train"]
+    sampler = Sampler(split, ImageCache(split.images, SIDE, 2**31), seed=0)
+    return lambda indices: make_batch(sampler, Request(0, indices, SIDE, Augmentation())), len(split)
+
+
+def their_batches(data: Path, folder: Path) -> MakeBatch:
+    LOGGER.setLevel("ERROR")
+    peer.convert(data, folder)
+    found = check_det_dataset(str(folder / "data.yaml"))
+    dataset = build_yolo_dataset(get_cfg(overrides={"imgsz": SIDE, "cache": "ram"}), found["train"], BATCH, found)
+    return lambda indices: dataset.collate_fn([dataset[index] for index in indices])
+
+
+def ms_an_image(make: MakeBatch, images: int) -> float:
+    batches = [range(first, first + BATCH) for first in range(0, images - BATCH + 1, BATCH)]
+    started = time.perf_counter()
+    for indices in batches:
+        make(indices)
+    return 1000 * (time.perf_counter() - started) / (len(batches) * BATCH)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=SHARED / "aquarium", help="a data set in Roboflow's layout")
+    data = parser.parse_args().data
+    cv2.setNumThreads(0)
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        (ours, images), theirs = our_batches(data), their_batches(data, Path(folder))
+        _filling_caches, *rounds = ([ms_an_image(make, images) for make in (theirs, ours)] for _ in range(4))
+    report({"ms_an_image": rounds, "speed": median(their_ms / our_ms for their_ms, our_ms in rounds)})
+
+
+if __name__ == "__main__":
+    main()
