@@ -25,7 +25,7 @@ _ALWAYS = {
     "loss": "assigner candidates criterion iou",
     "model": "blocks builder detector head layers nms postprocess",
     "ops": "anchors boxes decoding letterbox tiles voting",
-    "training": "batches ema flat guards leak_schedule muon objective optimizer step trainer",
+    "training": "batches ema flat guards muon objective optimizer step trainer",
     "weights": "transfer",
 }
 _WITH_TEACHER = {"distillation": "features targets teachers", "training": "distillation"}

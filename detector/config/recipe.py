@@ -15,9 +15,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 TopK = Annotated[int, Field(gt=0, le=1000)]
 
-# ReLU stops the gradient of half its inputs, which a short run from scratch cannot afford.
-FIRST_LEAK, LEAKY_SHARE = 0.4, 0.7
-
 
 class Schedule(Schema):
     epochs: PositiveInt = Field(default=100, description="passes over the training images")
@@ -107,7 +104,6 @@ class Recipe(Hyperparameters):
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
     clip_frames: PositiveInt = 1  # of each training clip, for a model with a frame memory
-    first_leak: Fraction = 0  # the slope below 0 that a model's ReLUs start with
 
     @property
     def steps(self) -> int:
@@ -123,10 +119,6 @@ class Recipe(Hyperparameters):
         """The first epoch, from 1, that has full-size images and any clips, and ends at half the peak rate or less."""
         full = max(self.imgsz_schedule.index(self.imgsz_schedule[-1]), self.still_epochs) + 1
         return max(full, math.ceil(self.epochs * (1 - self.cooldown / 2))) if self.cooldown else full
-
-    def leak(self, step: int) -> float:
-        """That slope at a step. It falls straight to 0, and the rest of the run trains plain ReLUs."""
-        return self.first_leak * max(1 - (step + 1) / (LEAKY_SHARE * self.steps), 0)
 
     def lr_factor(self, step: int) -> float:
         """The share of the peak rates at a step: up, flat, then straight down to nothing."""

@@ -78,7 +78,7 @@ class _Builder:
         with self._seeded("head"):
             head = Head([node.block.channels for node in levels], strides, classes, options)
         model = Detector(self.architecture, self.backbone, list(self.nodes.values()), head)
-        set_activation(model, self.spec.activation, self.architecture.leak)
+        set_activation(model, self.spec.activation)
         return model
 
     @contextmanager

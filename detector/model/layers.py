@@ -63,14 +63,11 @@ class Conv(nn.Module):
         return self
 
 
-def make_activation(name: Activation, leak: float = 0) -> nn.Module:
-    return nn.LeakyReLU(leak) if leak else {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}[name]()
-
-
-def set_activation(model: nn.Module, name: Activation, leak: float) -> None:
+def set_activation(model: nn.Module, name: Activation) -> None:
+    kind = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}[name]
     for layer in model.modules():
         if isinstance(layer, Conv) and isinstance(layer.activation, nn.SiLU):
-            layer.activation = make_activation(name, leak)
+            layer.activation = kind()
 
 
 class Fork(Conv):

@@ -81,7 +81,6 @@ class Architecture(Schema):
     scale: str
     gated: list[str] = []  # attention that was added to trained weights: a node, or one key of its stack
     inherited: dict[str, int] = {}  # the towers' channels in the weights that it started from, where `spec` has none
-    leak: float = Field(default=0, ge=0, le=1)  # ReLU's slope below 0, in weights from the first part of a run
 
     def is_gated(self, key: str) -> bool:
         return key in self.gated or key.partition("/")[0] in self.gated

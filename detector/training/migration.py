@@ -21,6 +21,5 @@ RELEASED = {
 def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
     fitted = dict.fromkeys(("adam_lr", "momentum", "muon_iterations", "bn_momentum", "ema_steps"))
     settings = RELEASED | fitted | {"logger": []} | stored["settings"]
-    renamed = {_RENAMED.get(key, key): value for key, value in stored["recipe"].items()}
-    recipe = settings | {"clip_frames": 1, "first_leak": 0} | renamed
+    recipe = settings | {"clip_frames": 1} | {_RENAMED.get(key, key): value for key, value in stored["recipe"].items()}
     return stored | {"settings": settings, "recipe": {key: recipe[key] for key in Recipe.model_fields}}

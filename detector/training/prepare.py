@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from detector.config.recipe import FIRST_LEAK, fit_recipe
+from detector.config.recipe import fit_recipe
 from detector.config.schema import parse
 from detector.config.settings import TrainSettings
 from detector.data.advice import training_warnings
@@ -95,8 +95,6 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
     if start and settings.progressive is None:
         settings = settings.model_copy(update={"progressive": False})
     recipe = fit_recipe(settings, len(training), imgsz, model.stride, world.size, max(fits, 1), model.frames)
-    if architecture.spec.activation == "relu" and not start:
-        recipe = recipe.model_copy(update={"first_leak": FIRST_LEAK})
     val_every = math.ceil(recipe.epochs / 10) if settings.val_every is None else settings.val_every
     if settings.patience and not val_every:
         raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")

@@ -17,7 +17,6 @@ from detector.training.clip_schedule import ClipSchedule
 from detector.training.distributed import World
 from detector.training.ema import EMA
 from detector.training.guards import LossScaler, RunningStatistics
-from detector.training.leak_schedule import LeakSchedule
 from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
 
@@ -35,7 +34,6 @@ class Step:
         self.statistics = RunningStatistics(model, recipe.bn_momentum, self.device)
         self.ema = EMA(model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
         self.clip_schedule = ClipSchedule(objective, recipe, lr_scales)
-        self.leak_schedule = LeakSchedule(model, self.ema.ema_model, recipe, self.device)
         self.scaler = LossScaler(self.dtype, self.device)
         self.streak = torch.zeros((), device=self.device)  # of skipped steps, up to now
         self.names: list[str] = []
@@ -46,7 +44,6 @@ class Step:
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
         """Learn from the batches of one step. If anything is not finite, leave all as it was."""
         self.clip_schedule.begin_step(number)
-        self.leak_schedule.begin_step(number)
         before, logged = self.statistics.values.clone(), []
         for batch in batches:
             with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():
@@ -73,7 +70,6 @@ class Step:
 
     def end_epoch(self) -> dict[str, float]:
         """Bring the ranks' BatchNorm statistics together, and hand over the epoch's summed losses."""
-        self.leak_schedule.end_epoch()
         totals, self.totals = self.totals, self.totals.new_zeros(())
         for tensor in (self.statistics.values, self.ema.averages[self.statistics], totals):
             self.world.average(tensor)
