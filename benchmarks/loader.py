@@ -1,6 +1,7 @@
 """What one loader worker spends on an image: from the cache to a batch of 640 px mosaics, beside Ultralytics."""
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,10 +12,6 @@ import cv2
 import peer
 import torch
 from measure import SHARED, report
-from ultralytics.cfg import get_cfg
-from ultralytics.data import build_yolo_dataset
-from ultralytics.data.utils import check_det_dataset
-from ultralytics.utils import LOGGER
 
 from detector.config.recipe import Augmentation
 from detector.data.augment import Sampler
@@ -33,7 +30,11 @@ def our_batches(data: Path) -> tuple[MakeBatch, int]:
 
 
 def their_batches(data: Path, folder: Path) -> MakeBatch:
-    LOGGER.setLevel("ERROR")
+    os.environ["YOLO_VERBOSE"] = "false"  # it is read on import
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data import build_yolo_dataset
+    from ultralytics.data.utils import check_det_dataset
+
     peer.convert(data, folder)
     found = check_det_dataset(str(folder / "data.yaml"))
     dataset = build_yolo_dataset(get_cfg(overrides={"imgsz": SIDE, "cache": "ram"}), found["train"], BATCH, found)
