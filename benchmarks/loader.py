@@ -1,10 +1,11 @@
 """What one loader worker spends on an image: from the cache to a batch of 640 px mosaics, beside Ultralytics."""
 
 import argparse
-import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
 
@@ -30,7 +31,7 @@ def our_batches(data: Path) -> tuple[MakeBatch, int]:
 
 
 def their_batches(data: Path, folder: Path) -> MakeBatch:
-    os.environ["YOLO_VERBOSE"] = "false"  # it is read on import
+    """Its logger keeps the stdout that it finds on import."""
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
     from ultralytics.data.utils import check_det_dataset
@@ -55,7 +56,7 @@ def main() -> None:
     data = parser.parse_args().data
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         (ours, images), theirs = our_batches(data), their_batches(data, Path(folder))
         _filling_caches, *rounds = ([ms_an_image(make, images) for make in (theirs, ours)] for _ in range(4))
     report({"ms_an_image": rounds, "speed": median(their_ms / our_ms for their_ms, our_ms in rounds)})
