@@ -1,12 +1,11 @@
 """The peer's ONNX export and ours at 640 px and batch 1, timed in turn in ONNX Runtime: three rounds."""
 
 import argparse
-import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from measure import PEER, SHARED, flags, measure, report
+from measure import SHARED, export_peer, report
 
 import detector
 from detector.deploy.latency import measure_latency
@@ -21,16 +20,14 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        theirs = shutil.copy(args.peer, folder / "peer.pt")
-        measure([*PEER, "export", *flags(weights=theirs, imgsz=640)], folder / "export.log")
         ours = {
-            "yolo26": {"weights": theirs},
+            "yolo26": {"weights": args.peer},
             "default": {"weights": args.weights},
             "default_int8": {"weights": args.weights, "precision": "int8", "data": args.data},
         }
         if args.edge:
             ours["edge_int8"] = {"weights": args.edge, "precision": "int8", "data": args.data}
-        files = {"peer": folder / "peer.onnx"}
+        files = {"peer": export_peer(args.peer, folder)}
         files |= {key: detector.export(out=folder / f"{key}.onnx", imgsz=640, **own).file for key, own in ours.items()}
         rounds = np.array([measure_latency(list(files.values()), (640, 640), rounds=50) for _ in range(3)])
     speeds = np.median(rounds[:, :1] / rounds, axis=0)

@@ -31,7 +31,7 @@ def our_batches(data: Path) -> tuple[MakeBatch, int]:
 
 
 def their_batches(data: Path, folder: Path) -> MakeBatch:
-    """Its logger keeps the stdout that it finds on import."""
+    """Ultralytics is imported here, where stdout is redirected, as its logger keeps the one that it first finds."""
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
     from ultralytics.data.utils import check_det_dataset

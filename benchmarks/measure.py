@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ HERE = Path(__file__).parent
 OURS = [sys.executable, "-m", "detector"]
 PEER = [sys.executable, HERE / "peer.py"]
 SHARED = HERE.parent.parent / "shared" / "data"
+ANNOTATIONS = "_annotations.coco.json"
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent)}
 
 
@@ -44,6 +46,13 @@ def measure(command: list[Any], log: Path) -> Cost:
     if ended[1]:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text(errors='replace')[-8000:]}")
     return Cost(seconds, (ended[2].ru_maxrss * 1024 + workers) / 1e6, output.read_text())
+
+
+def export_peer(weights: Path, folder: Path) -> Path:
+    """Ultralytics' own ONNX file at 640 px. It writes beside the weights, so it gets a copy of them."""
+    copied = Path(shutil.copy(weights, folder / "peer.pt"))
+    measure([*PEER, "export", *flags(weights=copied, imgsz=640)], folder / "export.log")
+    return copied.with_suffix(".onnx")
 
 
 def coco_ap(truth: Path, results: Path) -> float:

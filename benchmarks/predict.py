@@ -6,7 +6,6 @@ labels, so they also show what reduced JPEGs and unpadded inputs cost in AP, at 
 
 import argparse
 import json
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,11 +14,10 @@ from statistics import median
 import av
 import cv2
 import numpy as np
-from measure import OURS, PEER, SHARED, coco_ap, flags, measure, report
+from measure import ANNOTATIONS, OURS, SHARED, coco_ap, export_peer, flags, measure, report
 
 import detector
 
-ANNOTATIONS = "_annotations.coco.json"
 PHOTO = np.array([4000, 3000])
 TIME_OURS = """import sys, time
 from detector.config.settings import PredictSettings
@@ -93,10 +91,9 @@ def main() -> None:
         photos, video = folder / "photos", folder / "video.mp4"
         write_photos(args.split, photos)
         write_video(sorted(args.split.glob("*.jpg")), video)
-        theirs = Path(shutil.copy(args.peer, folder / "theirs.pt"))
-        measure([*PEER, "export", *flags(weights=theirs, imgsz=640)], folder / "log")
+        theirs = export_peer(args.peer, folder)
         ours = detector.export(weights=args.weights, out=folder / "ours.onnx", imgsz=640).file
-        times = {source.stem: time_in_turn(theirs.with_suffix(".onnx"), ours, source) for source in (video, photos)}
+        times = {source.stem: time_in_turn(theirs, ours, source) for source in (video, photos)}
         as_trained = detector.export(weights=args.weights, out=folder / "as-trained.onnx").file
         ap = {
             name: {"default": score(as_trained, split, True), "square_and_unreduced": score(as_trained, split, False)}

@@ -7,11 +7,9 @@ from typing import Any
 
 import cv2
 import numpy as np
-from measure import SHARED, coco_ap, report
+from measure import ANNOTATIONS, SHARED, coco_ap, report
 
 import detector
-
-ANNOTATIONS = "_annotations.coco.json"
 
 
 def write_montages(split: Path, out: Path) -> None:

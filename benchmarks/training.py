@@ -10,9 +10,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from measure import HERE, OURS, PEER, SHARED, coco_ap, flags, measure, report
+from measure import ANNOTATIONS, HERE, OURS, PEER, SHARED, coco_ap, flags, measure, report
 
-ANNOTATIONS = "_annotations.coco.json"
 PARTS = ("throughput", "time", "accuracy")
 
 
