@@ -147,8 +147,9 @@ def interrupt(monkeypatch, at, error=KeyboardInterrupt):
 
 
 # Each rank records its own final state. With STOP set, both stop before that step.
+# A thread of Gloo's that is left at the exit aborts the process now and then. Linux lists the threads.
 RANK_SCRIPT = """
-import os, sys, torch
+import os, pathlib, sys, torch
 from detector.cli import main
 from detector.training.step import Step
 step, end_epoch = Step.__call__, Step.end_epoch
@@ -161,7 +162,10 @@ def recording(self):
     torch.save({name: tensor.clone() for name, tensor in self.state().items()}, f"rank{os.environ['RANK']}.pt")
     return losses
 Step.__call__, Step.end_epoch = stopping, recording
-sys.exit(main(["train", *sys.argv[1:]]) not in (0, 130))
+status = main(["train", *sys.argv[1:]])
+threads = [file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not any("gloo" in name for name in threads), threads
+sys.exit(status not in (0, 130))
 """
 
 

@@ -1,5 +1,6 @@
 """The processes of one run: this one alone, or those that torchrun started."""
 
+import importlib
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -81,7 +82,11 @@ def join_world(device: torch.device, asked: str | int = "auto") -> Iterator[Worl
         yield World(device)
         return
     ours = not dist.is_initialized()
-    if ours:  # Windows has no NCCL
+    if ours:
+        # DistributedDataParallel imports this, and its default arguments would hold the process group for good.
+        # Gloo's threads would then live on into Python's exit, where one that is still busy aborts the process.
+        importlib.import_module("torch.distributed.nn")
+        # Windows has no NCCL.
         dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo", timeout=WAIT)
     try:
         yield World(device, dist.get_rank(), size)

@@ -69,14 +69,19 @@ def train(settings: TrainSettings, dataset: Dataset | None = None, in_study: boo
         if len(set(world.gather((len(setup.progress.history), setup.record.data)))) > 1:
             raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
         folder = world.on_main(lambda: _begin(setup, named, locked, held))
-        names = setup.settings.logger if world.is_main else ()
-        with (
-            _running(setup, folder, world, in_study),
-            open_loggers(names, folder.path, setup.record.settings, setup.progress.history) as loggers,
-        ):
-            trainer = Trainer(setup, folder, world, loggers)
-            trainer.run()
-            return world.on_main(lambda: _finish(trainer, in_study))
+        return _run(setup, folder, world, in_study)
+
+
+def _run(setup: Setup, folder: RunFolder, world: World, in_study: bool) -> Trained:
+    """The trainer holds the process group, so it must be gone before `join_world` destroys that."""
+    names = setup.settings.logger if world.is_main else ()
+    with (
+        _running(setup, folder, world, in_study),
+        open_loggers(names, folder.path, setup.record.settings, setup.progress.history) as loggers,
+    ):
+        trainer = Trainer(setup, folder, world, loggers)
+        trainer.run()
+        return world.on_main(lambda: _finish(trainer, in_study))
 
 
 def _suggest_a_start(setup: Setup) -> None:
