@@ -33,11 +33,11 @@ def generate(path: Path, images: int, boxes: int) -> None:
 def watch_workers(path: Path) -> None:
     """Print the workers' private memory at each tenth of an epoch. Every record points at one small picture."""
     from detector.config.recipe import Augmentation
-    from detector.data.augment import Sampler
-    from detector.data.cache import ImageCache
     from detector.data.dataset import open_split
-    from detector.data.loader import Request, load_batches
     from detector.data.records import texts
+    from detector.data.sampling.augment import Sampler
+    from detector.data.sampling.cache import ImageCache
+    from detector.data.sampling.loader import Request, load_batches
 
     split, _ = open_split(path, labels_only=True)
     cv2.imwrite(str(picture := path.with_suffix(".jpg")), np.zeros((24, 32, 3), np.uint8))

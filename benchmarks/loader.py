@@ -15,10 +15,10 @@ import torch
 from measure import SHARED, report
 
 from detector.config.recipe import Augmentation
-from detector.data.augment import Sampler
-from detector.data.cache import ImageCache
-from detector.data.dataset import open_for_training
-from detector.data.loader import Request, make_batch
+from detector.data.sampling.augment import Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.data.sampling.loader import Request, make_batch
+from detector.data.splitting.hold_out import open_for_training
 
 BATCH, SIDE = 16, 640
 MakeBatch = Callable[[range], object]

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.config.recipe import Hyperparameters, fit_recipe
 from detector.config.settings import Hardware
-from detector.data.loader import Batch
+from detector.data.sampling.loader import Batch
 from detector.model.builder import build
 from detector.model.spec import Architecture, read_spec
 from detector.ops.anchors import Predictions

@@ -21,7 +21,7 @@ import detector
 PHOTO = np.array([4000, 3000])
 TIME_OURS = """import sys, time
 from detector.config.settings import PredictSettings
-from detector.inference.predict import predict
+from detector.commands.predict import predict
 weights, source, out = sys.argv[1:]
 marks = []
 settings = PredictSettings(weights=weights, source=source, out=out, draw=False)

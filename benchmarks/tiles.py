@@ -39,7 +39,7 @@ def merged_by_sahi(weights: Path, data: Path, tile: int, out: Path) -> dict[str,
     from sahi.postprocess.combine import GreedyNMMPostprocess, NMSPostprocess
     from sahi.prediction import ObjectPrediction
 
-    from detector.ops.tiles import tile_windows
+    from detector.preprocess.tiles import tile_windows
 
     model, found = detector.load(weights), {}
     for image in json.loads((data / "valid" / ANNOTATIONS).read_bytes())["images"]:

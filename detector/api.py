@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from detector.deploy.export import Exported
     from detector.evaluation.scores import Scores
     from detector.inference.predictor import Predictor
-    from detector.training.train import Trained
+    from detector.training.run import Trained
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,7 +90,7 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
 @_one_at_a_time()
 def train(settings: TrainSettings) -> "Trained":
     """Train a detector, score it and export it."""
-    from detector.training import train as work
+    from detector.commands import train as work
 
     return work.train(settings)
 
@@ -98,16 +98,16 @@ def train(settings: TrainSettings) -> "Trained":
 @_keywords_of(ValSettings)
 def validate(settings: ValSettings) -> "Scores":
     """Give the COCO scores of weights, an ONNX file or a results list."""
-    from detector.evaluation import validation
+    from detector.commands import val
 
-    return validation.validate(settings)
+    return val.validate(settings)
 
 
 @_keywords_of(ExportSettings)
 @_one_at_a_time()
 def export(settings: ExportSettings) -> "Exported":
     """Write an ONNX file, and check it against the model."""
-    from detector.deploy import export
+    from detector.commands import export
 
     return export.export(settings)
 
@@ -116,7 +116,7 @@ def export(settings: ExportSettings) -> "Exported":
 @_one_at_a_time()
 def ablate(settings: AblateSettings) -> "Report":
     """Train every variant of a study on every seed, and compare each with the baseline."""
-    from detector.ablation import ablate as work
+    from detector.commands import ablate as work
 
     return work.ablate(settings)
 

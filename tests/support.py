@@ -12,8 +12,8 @@ import torch
 from detector.model.builder import build
 from detector.model.spec import Architecture, change_attention, read_spec
 from detector.ops.categories import Category
+from detector.stored.checkpoint import Checkpoint, save_checkpoint
 from detector.training.step import Step
-from detector.weights.checkpoint import Checkpoint, save_checkpoint
 
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "tiny.yaml"

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from detector.weights.checkpoint import read_tensors, write_tensors
+from detector.stored.checkpoint import read_tensors, write_tensors
 from tests.support import ROOT, edit_json
 
 RESUME = ["train", "--resume", "--out", "run"]

@@ -10,7 +10,7 @@ import pytest
 import detector
 from detector.ablation.jobs import Job, stored_scores
 from detector.config.settings import TrainSettings
-from detector.weights.checkpoint import read_tensors, write_tensors
+from detector.stored.checkpoint import read_tensors, write_tensors
 from tests.support import ROOT, edit_json
 
 STORED = ROOT / "tests/stored/1"

@@ -11,8 +11,8 @@ import yaml
 
 import detector
 from detector.cli.commands import COMMANDS
+from detector.commands.check import Checked, ClassCount, SplitCount
 from detector.config.schema import options_of
-from detector.data.check import Checked, ClassCount, SplitCount
 from detector.data.records import Problem
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS

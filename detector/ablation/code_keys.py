@@ -16,26 +16,12 @@ from detector.runtime.plugins import neighbours_of
 from detector.training.prepare import Setup
 
 PACKAGE = Path(__file__).parent.parent
-# What every run is trained and scored by. The readers are not here, as the data has a fingerprint of its own.
-_ALWAYS = {
-    "config": "recipe",
-    "data": "augment cache clips images levels loader orientations tiled unlabelled",
-    "evaluation": "detections matching resampling scores thresholds",
-    "inference": "pipeline tiles torch_engine",
-    "loss": "assigner candidates criterion iou",
-    "model": "blocks builder detector head layers nms postprocess",
-    "ops": "anchors boxes decoding letterbox tiles voting",
-    "training": "batches ema flat guards muon objective optimizer step trainer",
-    "weights": "transfer",
-}
-_WITH_TEACHER = {"distillation": "features targets teachers", "training": "distillation"}
 _LIBRARIES = "abc", "builtins", "timm", "torch", "torchvision"
 _DEFINITIONS = ast.ClassDef | ast.FunctionDef
 
 
 def code_key(setup: Setup) -> str:
-    tables = [_ALWAYS, _WITH_TEACHER] if setup.settings.teacher else [_ALWAYS]
-    files = {PACKAGE / room / f"{name}.py" for own in tables for room in own for name in own[room].split()}
+    files = set(PACKAGE.rglob("*.py"))
     plugins = {Path(path).stem: Path(path).expanduser().resolve() for path in as_list(setup.settings.plugin)}
     used: list[Any] = [kind for layer in setup.model.modules() for kind in type(layer).__mro__]
     roots, texts = defaultdict[str, set[str]](set), set[str]()

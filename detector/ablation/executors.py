@@ -22,7 +22,7 @@ from detector.ablation.jobs import Job, Question, is_done, run_job
 from detector.ablation.results import Failure
 from detector.ablation.worker import CLAIMED
 from detector.config.settings import AblateSettings, Hardware
-from detector.data.loader import make_batch
+from detector.data.sampling.loader import make_batch
 from detector.training.batches import make_sampler, requests
 from detector.training.distributed import World
 from detector.training.objective import Objective

@@ -7,13 +7,13 @@ import numpy as np
 
 from detector.ablation.jobs import Job
 from detector.config.settings import PredictorSettings
-from detector.data.images import Picture
 from detector.data.records import Split
 from detector.inference.pipeline import Input, Pipeline
 from detector.inference.predictor import open_pipeline
 from detector.inference.torch_engine import TorchEngine
+from detector.media.images import Picture
 from detector.model.gradient_map import gradient_map
-from detector.ops.letterbox import fitted
+from detector.preprocess.letterbox import fitted
 from detector.viz.drawing import draw_boxes, encode_image
 
 IMAGES, SIDE, CONF = 3, 400, 0.25

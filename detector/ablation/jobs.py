@@ -8,18 +8,19 @@ from filelock import FileLock, Timeout
 
 from detector.ablation.results import FORMAT
 from detector.config.settings import AblateSettings, TrainSettings
-from detector.data.dataset import open_for_training, open_split
-from detector.data.folds import make_folds
-from detector.data.readers.split_names import split_name
+from detector.data.dataset import open_split
+from detector.data.formats.split_names import split_name
 from detector.data.records import Dataset, Split
+from detector.data.splitting.folds import make_folds
+from detector.data.splitting.hold_out import open_for_training
 from detector.errors import UserError, check_format
 from detector.evaluation.resampling import draw_weights, weighted_ap
 from detector.evaluation.scores import FIGURES
 from detector.evaluation.validation import score_weights
 from detector.ops.categories import Category
 from detector.runtime.files import read_json, write_json
-from detector.training.folder import RunFolder
-from detector.training.train import train
+from detector.stored.runs import RunFolder
+from detector.training.run import train
 
 Result = dict[str, Any]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from detector.ablation.results import Effect, Report, VariantResult
-from detector.training.folder import Metrics
+from detector.stored.runs import Metrics
 from detector.viz.figures import literal, new_figure, render
 
 _INKS = {"better": "#1a7f37", "worse": "#cf222e", "baseline": "black"}

@@ -9,10 +9,10 @@ from typing import Any
 
 from detector.config.settings import AblateSettings
 from detector.runtime.files import read_json
-from detector.training.folder import BY_CONTENT, FREE, RunFolder
-from detector.training.migration import RELEASED
+from detector.stored.checkpoint import load_checkpoint
+from detector.stored.migrations.runs import RELEASED
+from detector.stored.runs import BY_CONTENT, FREE, RunFolder
 from detector.training.prepare import Setup
-from detector.weights.checkpoint import load_checkpoint
 
 log = logging.getLogger(__name__)
 

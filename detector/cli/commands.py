@@ -46,7 +46,7 @@ def _showing(work: str, view: Callable[[Any], views.View]) -> Callable[[Any, Out
 
 
 def predict(settings: s.PredictSettings, output: Output) -> int:
-    from detector.inference.predict import json_line, predict
+    from detector.commands.predict import json_line, predict
     from detector.inference.results import Prediction
 
     def show(prediction: Prediction) -> None:
@@ -63,7 +63,7 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
 
 
 def ablate(settings: s.AblateSettings, output: Output) -> int:
-    from detector.ablation.ablate import ablate
+    from detector.commands.ablate import ablate
 
     report = ablate(settings)
     output.show(report, views.study)
@@ -76,11 +76,11 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "train": Command(s.TrainSettings, _showing("training.train:train", views.trained)),
-    "val": Command(s.ValSettings, _showing("evaluation.validation:validate", views.scores)),
+    "train": Command(s.TrainSettings, _showing("commands.train:train", views.trained)),
+    "val": Command(s.ValSettings, _showing("commands.val:validate", views.scores)),
     "predict": Command(s.PredictSettings, predict),
-    "export": Command(s.ExportSettings, _showing("deploy.export:export", views.exported)),
+    "export": Command(s.ExportSettings, _showing("commands.export:export", views.exported)),
     "ablate": Command(s.AblateSettings, ablate),
-    "info": Command(s.InfoSettings, _showing("cli.info:info", views.summary)),
-    "check": Command(s.CheckSettings, _showing("data.check:check", views.checked)),
+    "info": Command(s.InfoSettings, _showing("commands.info:info", views.summary)),
+    "check": Command(s.CheckSettings, _showing("commands.check:check", views.checked)),
 }

@@ -13,12 +13,12 @@ from detector.runtime.console import conf_text, printable
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
-    from detector.data.check import Checked
+    from detector.commands.check import Checked
     from detector.deploy.export import Exported
     from detector.evaluation.scores import Scores
     from detector.inference.results import Prediction
     from detector.model.summary import Summary
-    from detector.training.train import Trained
+    from detector.training.run import Trained
 
 View = list[RenderableType]
 
@@ -107,7 +107,7 @@ def summary(result: "Summary") -> View:
 
 
 def checked(result: "Checked") -> View:
-    from detector.data.levels import describe
+    from detector.preprocess.pixel_range import describe
 
     view: View = []
     for split in result.splits:

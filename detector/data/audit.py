@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.data.images import OversizedImageError, Probe, UnreadableImageError, probe_image
-from detector.data.levels import describe, greys_kept
-from detector.data.readers.box_formats import outside
-from detector.data.readers.sources import AbsentSplitError
+from detector.data.formats.box_formats import outside
+from detector.data.formats.sources import AbsentSplitError
 from detector.data.records import Findings, Split
 from detector.errors import UserError
+from detector.media.images import OversizedImageError, Probe, UnreadableImageError, probe_image
 from detector.ops.boxes import area, xywh_to_xyxy
+from detector.preprocess.pixel_range import describe, greys_kept
 
 FLAT = 8  # grey levels
 

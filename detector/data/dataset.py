@@ -11,25 +11,23 @@ from pathlib import Path
 import numpy as np
 
 from detector.data import audit
-from detector.data.levels import choose_levels, describe
-from detector.data.readers import box_formats
-from detector.data.readers.coco import read_coco
-from detector.data.readers.layouts import find_splits
-from detector.data.readers.leftovers import report_unused_images
-from detector.data.readers.locate import locate_images
-from detector.data.readers.shapes import read_shapes
-from detector.data.readers.sources import WHOLE, AbsentSource, AbsentSplitError, CocoSource, Layout, Source, YoloSource
-from detector.data.readers.split_names import split_name
-from detector.data.readers.walk import files_in
-from detector.data.readers.yolo import read_yolo
+from detector.data.formats import box_formats
+from detector.data.formats.coco import read_coco
+from detector.data.formats.layouts import find_splits
+from detector.data.formats.leftovers import report_unused_images
+from detector.data.formats.locate import locate_images
+from detector.data.formats.shapes import read_shapes
+from detector.data.formats.sources import WHOLE, AbsentSource, AbsentSplitError, CocoSource, Layout, Source, YoloSource
+from detector.data.formats.split_names import split_name
+from detector.data.formats.walk import files_in
+from detector.data.formats.yolo import read_yolo
 from detector.data.records import Dataset, Findings, Split, id_key, texts
-from detector.data.videos import audit_videos, independent_groups
+from detector.data.videos import audit_videos
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
+from detector.preprocess.pixel_range import choose_levels
 
 log = logging.getLogger(__name__)
-
-HELD_OUT_SHARE, HELD_OUT_MOST = 0.2, 5000
 
 
 def open_dataset(
@@ -86,7 +84,7 @@ def open_split(data: str | Path, name: str | None = None, labels_only: bool = Fa
             raise UserError(f"{data} has no validation split. Choose one with --split: {some(names)}.")
         return ["val" if "val" in names else names[0]]
 
-    dataset = _reported(open_dataset(data, labels_only, choose))
+    dataset = reported(open_dataset(data, labels_only, choose))
     (split,) = dataset.splits.values()
     if not len(split):
         raise UserError(f"{split.source} lists no images. Export the labels again.")
@@ -103,47 +101,7 @@ def with_located_images(split: Split, data: str | Path) -> Split:
     return split
 
 
-def open_for_training(data: str | Path) -> Dataset:
-    """A data set with exactly the splits `train` and `val`. A test split is never used for either."""
-    dataset = _reported(open_dataset(data, choose=lambda names: training_splits(names, data)))
-    if dataset.levels is not None:
-        log.info(describe(dataset.levels))
-    return train_and_val(dataset)
-
-
-def training_splits(names: list[str], data: str | Path) -> list[str]:
-    if len(names) > 1 and "train" not in names:
-        raise UserError(f"{data} has the splits {some(names)}, but no 'train'. Name it in a data YAML.")
-    return [name for name in names if name in ("train", "val")] or names
-
-
-def train_and_val(dataset: Dataset) -> Dataset:
-    """Hold images out where there is only one split."""
-    train, *others = dataset.splits.values()
-    train, val = (train, others[0]) if others else _hold_out(train)
-    if not train.objects.usable.any():
-        raise UserError(
-            f"{train.source} has no boxes to train on. Run `detector check --data {dataset.source}` to see why."
-        )
-    if val.objects.crowd.all():
-        raise UserError(f"{val.source}: the {len(val)} validation images have no boxes to score. Label more images.")
-    return replace(dataset, splits={"train": train, "val": val})
-
-
-def _hold_out(split: Split) -> tuple[Split, Split]:
-    """The part depends on the images alone, so that every seed and variant is scored on the same one."""
-    groups = independent_groups(split.images)
-    first = np.unique(groups)
-    if len(first) < 2:
-        what = "videos" if (split.images.videos != "").any() else "images"
-        raise UserError(f"{split.source} has too few {what} to train on and to validate. Add more.")
-    count = min(max(round(HELD_OUT_SHARE * len(first)), 1), HELD_OUT_MOST)
-    held = np.isin(groups, np.random.default_rng(0).permutation(first)[:count])
-    log.info(f"There is no validation split, so {held.sum():,} of the {len(split):,} images are held out for it.")
-    return split.subset(~held, "train"), split.subset(held, "val")
-
-
-def _reported(dataset: Dataset) -> Dataset:
+def reported(dataset: Dataset) -> Dataset:
     for problem in dataset.problems:
         log.warning(str(problem))
     return dataset

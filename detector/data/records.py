@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from detector.data.images import read_picture
-from detector.data.levels import Levels
 from detector.errors import UserError, some, unknown
+from detector.media.images import read_picture
 from detector.ops.categories import Category, Id
+from detector.preprocess.pixel_range import Levels
 
 
 @dataclass(frozen=True)

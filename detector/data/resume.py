@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from detector.data.advice import shorter_sides
-from detector.data.dataset import open_for_training, read_dataset, train_and_val, training_splits
-from detector.data.readers.release_1 import find_released_splits, released_images
+from detector.data.dataset import read_dataset
+from detector.data.formats.release_1 import find_released_splits, released_images
 from detector.data.records import Dataset
+from detector.data.splitting.hold_out import open_for_training, train_and_val, training_splits
 from detector.errors import UserError
 
 log = logging.getLogger(__name__)

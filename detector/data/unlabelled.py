@@ -6,11 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.config.recipe import Augmentation
 from detector.data import audit
-from detector.data.augment import Sample, Sampler
-from detector.data.cache import ImageCache
-from detector.data.readers.walk import is_image, walk
+from detector.data.formats.walk import is_image, walk
 from detector.data.records import Dataset, Findings, Images, Split
 from detector.errors import UserError
 from detector.runtime.files import existing
@@ -39,20 +36,3 @@ def open_unlabelled(folder: str | Path, dataset: Dataset) -> Images:
     if not len(images.files):
         raise UserError(f"--unlabelled {folder} holds no images beyond those of --data. Check the path.")
     return replace(images, levels=dataset.levels)
-
-
-class WithUnlabelled:
-    """Follows a batch's samples with as many again of the unlabelled images, which are numbered after the others."""
-
-    def __init__(self, labelled: Sampler, split: Split, cache: ImageCache) -> None:
-        no_boxes = replace(split, images=cache.images, objects=split.objects.take(slice(0)))
-        self.labelled, self.unlabelled = labelled, Sampler(no_boxes, cache, labelled.seed + 2**32)
-
-    def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]:
-        samples = self.labelled.samples(epoch, indices, side, settings)
-        size = samples[0].image.shape[:2]
-        for index in indices:
-            samples.append(self.unlabelled.draw(self.unlabelled.plan(epoch, index, size, settings), size))
-            tiles = samples[-1].tiles
-            tiles[tiles[:, 0] >= 0, 0] += self.labelled.count
-        return samples

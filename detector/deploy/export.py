@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from detector.config.settings import ExportSettings, as_pair
-from detector.data.dataset import open_for_training, open_split
+from detector.data.dataset import open_split
 from detector.data.records import Split
-from detector.data.tiled import cut_split
+from detector.data.sampling.tiled import cut_split
+from detector.data.splitting.hold_out import open_for_training
 from detector.deploy import onnx_graph
 from detector.deploy.latency import measure_latency
 from detector.deploy.metadata import describe
@@ -22,9 +23,9 @@ from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.model.detector import Detector
-from detector.ops.letterbox import check_size, letterbox
+from detector.preprocess.letterbox import check_size, letterbox
 from detector.runtime.files import replacing
-from detector.weights.checkpoint import Checkpoint
+from detector.stored.checkpoint import Checkpoint
 from detector.weights.loading import open_weights
 
 log = logging.getLogger(__name__)

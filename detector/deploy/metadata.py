@@ -9,8 +9,8 @@ import onnx
 from detector import __version__
 from detector.config.settings import ExportSettings
 from detector.inference.onnx_engine import FORMAT
-from detector.ops.letterbox import GREY
-from detector.weights.checkpoint import Checkpoint
+from detector.preprocess.letterbox import GREY
+from detector.stored.checkpoint import Checkpoint
 
 
 def describe(

@@ -17,8 +17,8 @@ from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_reshaping import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.model.postprocess import after_voting, all_anchors, boxes_and_logits, select
-from detector.ops.decoding import Decoding
+from detector.postprocess.arrays import Decoding
+from detector.postprocess.tensors import after_voting, all_anchors, boxes_and_logits, select
 from detector.runtime.console import quiet
 
 OPSET = 18

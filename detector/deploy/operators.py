@@ -8,7 +8,7 @@ import onnxscript
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from detector.model.nms import nms_scores
+from detector.postprocess.nms import nms_scores
 
 op: Any = onnxscript.opset18
 

@@ -18,11 +18,11 @@ from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.inference.onnx_reshaping import reshapable_network
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.model.postprocess import all_anchors, boxes_and_logits
 from detector.ops.anchors import make_anchors
 from detector.ops.boxes import area, iou
-from detector.ops.decoding import Decoding, best_rows
-from detector.ops.voting import voted_boxes
+from detector.postprocess.arrays import Decoding, best_rows
+from detector.postprocess.tensors import all_anchors, boxes_and_logits
+from detector.postprocess.voting import voted_boxes
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.data.images import Picture
 from detector.data.records import Split
 from detector.data.videos import sequences
 from detector.errors import UserError, some
 from detector.inference.pipeline import Input, Pipeline
+from detector.media.images import Picture
 from detector.ops.categories import Category
 from detector.runtime.console import progress_bar
 

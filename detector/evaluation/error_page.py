@@ -9,12 +9,12 @@ import cv2
 import jinja2
 import numpy as np
 
-from detector.data.images import UnreadableImageError
 from detector.data.records import Split
 from detector.evaluation.detections import Detections, group_rows
 from detector.evaluation.errors import HIT, IGNORED, KINDS, Verdicts, costs, judge
 from detector.evaluation.suspects import find_suspects
-from detector.ops.letterbox import fitted
+from detector.media.images import UnreadableImageError
+from detector.preprocess.letterbox import fitted
 from detector.runtime.files import write, write_json
 
 PICTURE_SIDE = 640

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.data.readers.paths import folded, parts_of
+from detector.data.formats.paths import folded, parts_of
 from detector.data.records import Split
 from detector.errors import UserError, brief, some
 from detector.evaluation.detections import Detections, from_table

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from detector.errors import UserError
-from detector.inference.frames import Frame
 from detector.inference.pipeline import Pipeline
 from detector.inference.results import Prediction
 from detector.inference.torch_engine import TorchEngine
+from detector.media.frames import Frame
 from detector.model.attention.base import Explanation
 from detector.model.attention.temporal import Temporal
 from detector.model.detector import Detector, Slot
 from detector.model.gradient_map import gradient_map
 from detector.model.memory import Stream
-from detector.ops.letterbox import Placement
+from detector.preprocess.letterbox import Placement
 from detector.viz.figures import new_figure, save_figure
 
 log = logging.getLogger(__name__)

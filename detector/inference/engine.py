@@ -4,10 +4,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from detector.data.levels import Levels
 from detector.ops.categories import Category
-from detector.ops.decoding import Decoding
-from detector.ops.letterbox import Framing
+from detector.postprocess.arrays import Decoding
+from detector.preprocess.letterbox import Framing
+from detector.preprocess.pixel_range import Levels
 
 State = list[Any]  # one video's KV cache. Only the engine that made it reads it.
 

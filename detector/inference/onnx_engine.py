@@ -10,12 +10,12 @@ import onnxruntime
 from pydantic import ConfigDict, Field, PositiveInt
 
 from detector.config.schema import Schema, parse
-from detector.data.levels import Levels
 from detector.errors import UserError, check_format
 from detector.inference.engine import State
 from detector.ops.categories import Category
-from detector.ops.decoding import Decoding, best_rows, decode_maps
-from detector.ops.letterbox import Framing
+from detector.postprocess.arrays import Decoding, best_rows, decode_maps
+from detector.preprocess.letterbox import Framing
+from detector.preprocess.pixel_range import Levels
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detector.data.images import Picture
 from detector.errors import UserError
 from detector.inference.engine import Engine, State
-from detector.inference.tiles import merge_views
-from detector.ops.letterbox import Framing, Placement, check_size, letterbox
-from detector.ops.tiles import tile_windows
+from detector.media.images import Picture
+from detector.postprocess.merging import merge_views
+from detector.preprocess.letterbox import Framing, Placement, check_size, letterbox
+from detector.preprocess.tiles import tile_windows
 from detector.runtime.background import read_ahead
 
 HELD_BYTES = 256 * 2**20  # of decoded images that wait for their batch: eight 4K frames, but not two 48 MP photos

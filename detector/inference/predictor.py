@@ -14,13 +14,13 @@ import numpy as np
 from detector.config.schema import parse
 from detector.config.settings import PredictorSettings, as_pair
 from detector.errors import UserError
-from detector.inference.discovery import find_sources
-from detector.inference.forms import as_picture, is_one_picture
-from detector.inference.frames import Frame, Source
-from detector.inference.pages import list_pages
 from detector.inference.pipeline import Input, Pipeline
 from detector.inference.results import Origin, Prediction, find_classes, make_prediction
-from detector.inference.sources import is_video, read_frames
+from detector.media.discovery import find_sources
+from detector.media.forms import as_picture, is_one_picture
+from detector.media.frames import Frame, Source
+from detector.media.pages import list_pages
+from detector.media.sources import is_video, read_frames
 from detector.runtime.files import existing
 from detector.runtime.memory import reporting_out_of_memory
 

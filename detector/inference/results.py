@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from detector.errors import UserError, missing_extra, unknown
-from detector.inference.frames import Frame
 from detector.inference.pipeline import Found
+from detector.media.frames import Frame
 from detector.ops.categories import Category, Id, class_name
 from detector.viz.drawing import draw_boxes
 from detector.viz.fonts import legible_names

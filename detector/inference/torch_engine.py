@@ -9,10 +9,10 @@ from torch import Tensor
 from detector.inference.engine import State
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.model.nms import nms_scores
-from detector.model.postprocess import boxes_and_logits, detections
+from detector.postprocess.nms import nms_scores
+from detector.postprocess.tensors import boxes_and_logits, detections
 from detector.runtime.hardware import memory_format, network_input
-from detector.weights.checkpoint import Checkpoint
+from detector.stored.checkpoint import Checkpoint
 
 
 class TorchEngine:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from detector.model.detector import Detector
-from detector.model.postprocess import boxes_and_logits
 from detector.ops.anchors import make_anchors
+from detector.postprocess.tensors import boxes_and_logits
 
 
 @torch.enable_grad()

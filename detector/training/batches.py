@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 
 from detector.config.recipe import Recipe
-from detector.data.augment import Sampler
-from detector.data.cache import ImageCache
-from detector.data.clips import ClipSampler
-from detector.data.loader import Batch, Request, Samples, load_batches
-from detector.data.unlabelled import WithUnlabelled
+from detector.data.sampling.augment import Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.data.sampling.clips import ClipSampler
+from detector.data.sampling.loader import Batch, Request, Samples, load_batches
+from detector.data.sampling.unlabelled import WithUnlabelled
 from detector.training.distributed import World
 from detector.training.prepare import Setup
 

@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from detector.data.images import read_image
 from detector.errors import missing_extra
+from detector.media.images import read_image
 from detector.runtime.files import write
-from detector.training.folder import Metrics
+from detector.stored.runs import Metrics
 
 log = logging.getLogger(__name__)
 

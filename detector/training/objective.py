@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from detector.config.recipe import Recipe
-from detector.data.loader import Batch
+from detector.data.sampling.loader import Batch
 from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
 from detector.model.detector import Detector

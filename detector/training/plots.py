@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from detector.data.loader import Batch
+from detector.data.sampling.loader import Batch
 from detector.ops.categories import Category
-from detector.training.folder import Metrics
+from detector.stored.runs import Metrics
 from detector.viz.drawing import draw_boxes, save_image, sheet
 from detector.viz.figures import new_figure, save_figure
 

@@ -12,28 +12,28 @@ from detector.config.recipe import fit_recipe
 from detector.config.schema import parse
 from detector.config.settings import TrainSettings
 from detector.data.advice import training_warnings
-from detector.data.dataset import open_for_training
 from detector.data.records import Dataset, Images, Split
 from detector.data.resume import open_to_resume
-from detector.data.tiled import cut_images, cut_split
+from detector.data.sampling.tiled import cut_images, cut_split
+from detector.data.splitting.hold_out import open_for_training
 from detector.data.unlabelled import open_unlabelled
 from detector.data.videos import sequences
-from detector.distillation.features import Features
-from detector.distillation.teachers import open_teacher, teacher_identity
 from detector.errors import UserError
 from detector.loss.criterion import Criterion
 from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.summary import warn_of_cost
-from detector.ops.letterbox import check_size
+from detector.preprocess.letterbox import check_size
 from detector.runtime.files import file_digest
+from detector.stored.checkpoint import Checkpoint
+from detector.stored.runs import FREE, Progress, RunFolder, RunRecord, plain_settings
 from detector.training.capacity import images_that_fit
-from detector.training.distillation import Distillation
+from detector.training.distillation.features import Features
+from detector.training.distillation.objective import Distillation
+from detector.training.distillation.teachers import open_teacher, teacher_identity
 from detector.training.distributed import World
-from detector.training.folder import FREE, Progress, RunFolder, RunRecord, plain_settings
 from detector.training.objective import Objective
 from detector.weights import transfer
-from detector.weights.checkpoint import Checkpoint
 from detector.weights.download import locate_weights
 from detector.weights.loading import choose_architecture, choose_start
 

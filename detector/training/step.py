@@ -9,7 +9,7 @@ from torch import Tensor
 
 from detector.config.recipe import Recipe
 from detector.config.settings import Hardware
-from detector.data.loader import Batch
+from detector.data.sampling.loader import Batch
 from detector.loss.criterion import Loss
 from detector.model.head import Output
 from detector.runtime.hardware import autocast, fast_dtype, memory_format, network_input, tune_allocator

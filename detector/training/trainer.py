@@ -14,18 +14,18 @@ from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
-from detector.ops.decoding import TRAINED
-from detector.ops.letterbox import Framing
+from detector.postprocess.arrays import TRAINED
+from detector.preprocess.letterbox import Framing
 from detector.runtime.console import progress_bar
 from detector.runtime.files import write
+from detector.stored.checkpoint import Checkpoint, save_checkpoint
+from detector.stored.runs import Metrics, RunFolder
 from detector.training.batches import stream_batches
 from detector.training.distributed import World
-from detector.training.folder import Metrics, RunFolder
 from detector.training.loggers import Loggers
 from detector.training.plots import draw_batch
 from detector.training.prepare import Setup
 from detector.training.step import Step
-from detector.weights.checkpoint import Checkpoint, save_checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from detector.config.settings import ModelSettings
 from detector.errors import UserError
 from detector.model.spec import Architecture, change_attention, read_spec, swapped_out
 from detector.runtime.files import existing
-from detector.weights.checkpoint import Checkpoint, load_checkpoint
+from detector.stored.checkpoint import Checkpoint, load_checkpoint
 from detector.weights.download import locate_weights
+from detector.weights.families.ultralytics import load_ultralytics
 from detector.weights.transfer import changed_attention, inherited_widths
-from detector.weights.ultralytics import load_ultralytics
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from detector.model.detector import Attachment, Detector, Slot
 from detector.model.head import ClassOutput
 from detector.model.spec import Architecture
 from detector.ops.categories import Category
-from detector.weights.checkpoint import Checkpoint
+from detector.stored.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 

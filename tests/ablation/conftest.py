@@ -1,6 +1,6 @@
 import pytest
 
-from detector.ablation import ablate
+from detector.commands import ablate
 from detector.loss.iou import BOX_LOSSES
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
@@ -20,7 +20,7 @@ def no_extras(monkeypatch):
     monkeypatch.setattr(ablate, "_heat_maps", lambda *_: [])
     for plot in ("ablate.plot_learning", "report.plot_intervals", "report.plot_latency"):
         monkeypatch.setattr(f"detector.ablation.{plot}", lambda _: b"")
-    monkeypatch.setattr("detector.training.train.plot_curves", lambda *_: None)
+    monkeypatch.setattr("detector.training.run.plot_curves", lambda *_: None)
 
 
 @pytest.fixture

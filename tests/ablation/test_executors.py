@@ -17,7 +17,7 @@ from tests.support import flags, run, study
 # The command, without the exports that take most of a tiny study's time.
 ABLATE = """
 import sys
-from detector.ablation import ablate
+from detector.commands import ablate
 from detector.cli import main
 ablate.measure_variants = lambda planned: ({}, [])
 sys.exit(main(["ablate", *sys.argv[1:]]))

@@ -13,7 +13,7 @@ def test_training_and_export_take_turns(monkeypatch):
         most.append(len(running))
         running.remove(settings)
 
-    monkeypatch.setattr("detector.training.train.train", work)
+    monkeypatch.setattr("detector.training.run.train", work)
     monkeypatch.setattr("detector.deploy.export.export", work)
     with ThreadPoolExecutor(3) as pool:
         calls = [pool.submit(detector.train, data="a"), *(pool.submit(detector.export, weights=name) for name in "ab")]

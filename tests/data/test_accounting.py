@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from detector.data.advice import training_warnings
-from detector.data.augment import Augmentation, Sampler
-from detector.data.cache import ImageCache
 from detector.data.dataset import open_dataset
-from detector.data.images import read_image
+from detector.data.sampling.augment import Augmentation, Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.media.images import read_image
 from tests.data.writers import BOX, NAMES, WRITERS, boxes_of, coco, counts, labelled, picture, put, voc
 
 PLAIN = Augmentation(mosaic=0, zoom=0, shift=0, hue=0, saturation=0, brightness=0, flip=0)

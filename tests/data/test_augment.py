@@ -6,11 +6,12 @@ import pytest
 from PIL import Image
 
 from detector.config.recipe import Augmentation
-from detector.data import augment, cache, records
-from detector.data.augment import Sampler
-from detector.data.cache import ImageCache
+from detector.data import records
 from detector.data.dataset import open_dataset
-from detector.ops.letterbox import letterbox
+from detector.data.sampling import augment, cache
+from detector.data.sampling.augment import Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.preprocess.letterbox import letterbox
 
 NOTHING = Augmentation(mosaic=0, zoom=0, shift=0, hue=0, saturation=0, brightness=0, flip=0)
 EVERYTHING = Augmentation(mosaic=0.7, zoom=0.5, shift=0.2, hue=0.02, saturation=0.3, brightness=0.3, flip=0.5)

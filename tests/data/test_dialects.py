@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detector.data.dataset import open_dataset, open_for_training
-from detector.data.images import read_image
+from detector.data.dataset import open_dataset
+from detector.data.splitting.hold_out import open_for_training
+from detector.media.images import read_image
 from tests.support import ANNOTATIONS, SHARED, edit_json, needs_shared
 
 

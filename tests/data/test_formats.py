@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from detector import UserError
-from detector.data.dataset import open_dataset, open_for_training
+from detector.data.dataset import open_dataset
+from detector.data.splitting.hold_out import open_for_training
 from tests.data.writers import BOX, boxes_of, coco, counts, labelled, labelme, picture, put, voc, yolo
 
 BOTH = {"train": {"a": [BOX]}, "val": {"b": [BOX]}}

@@ -12,7 +12,7 @@ from PIL import Image
 
 import detector
 from detector.data.dataset import open_dataset
-from detector.data.images import read_image
+from detector.media.images import read_image
 from tests.data.writers import BOX, coco, counts, put
 from tests.support import ROOT
 

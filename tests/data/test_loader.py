@@ -12,11 +12,12 @@ import pytest
 
 from detector import RunError, UserError
 from detector.config.recipe import Augmentation
-from detector.data import loader, records, workers
-from detector.data.augment import Sampler
-from detector.data.cache import ImageCache
+from detector.data import records
 from detector.data.dataset import open_dataset
-from detector.data.loader import Request, load_batches
+from detector.data.sampling import loader, workers
+from detector.data.sampling.augment import Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.data.sampling.loader import Request, load_batches
 from tests.support import QUICK, run
 
 EVERYTHING = Augmentation(mosaic=0.7, zoom=0.5, shift=0.2, hue=0.02, saturation=0.3, brightness=0.3, flip=0.5)

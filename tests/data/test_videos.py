@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from detector.config.recipe import Augmentation
-from detector.data.augment import Sampler
-from detector.data.cache import ImageCache
-from detector.data.clips import ClipSampler
-from detector.data.dataset import open_dataset, open_for_training
-from detector.data.folds import make_folds
+from detector.data.dataset import open_dataset
+from detector.data.sampling.augment import Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.data.sampling.clips import ClipSampler
+from detector.data.splitting.folds import make_folds
+from detector.data.splitting.hold_out import open_for_training
 from detector.data.videos import sequences
 from detector.evaluation.resampling import draw_weights
 from tests.support import ANNOTATIONS, edit_json

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 import detector
-from detector.data.images import read_image
 from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
+from detector.media.images import read_image
 from detector.model.attention import KINDS
-from detector.model.postprocess import after_voting
 from detector.ops.boxes import iou
-from detector.ops.decoding import Decoding
-from detector.ops.letterbox import letterbox
+from detector.postprocess.arrays import Decoding
+from detector.postprocess.tensors import after_voting
+from detector.preprocess.letterbox import letterbox
 from detector.runtime.plugins import load_plugins
 from tests.support import MINI, ROOT, all_anchors_of, liven, network, run, save
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import detector
-from detector.inference.ledger import LEDGER
+from detector.media.ledger import LEDGER
 from detector.runtime.files import replacing, sole_writer
 from tests.support import ROOT
 

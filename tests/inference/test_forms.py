@@ -15,13 +15,13 @@ from PIL import Image
 
 import detector
 from detector.data.dataset import open_split
-from detector.data.images import read_image
 from detector.evaluation.detections import detect_split
 from detector.evaluation.json_lines import read_json_lines
 from detector.evaluation.scores import score
-from detector.inference import network_stream
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
+from detector.media import network_stream
+from detector.media.images import read_image
 from detector.ops.boxes import xywh_to_xyxy
 from tests.support import ROOT, run, write_video
 

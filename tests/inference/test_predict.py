@@ -9,7 +9,7 @@ import pytest
 import detector
 from detector.model.attention import KINDS
 from detector.ops.boxes import iou, xywh_to_xyxy
-from detector.ops.letterbox import letterbox
+from detector.preprocess.letterbox import letterbox
 from tests.support import ANNOTATIONS, liven, network, save
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import detector
-from detector.data.images import Picture
+from detector.media.images import Picture
 from tests.support import ROOT
 
 STORED = ROOT / "tests/stored/1"
@@ -55,7 +55,7 @@ def test_large_images_do_not_wait_for_a_full_batch(predict, monkeypatch, draw):
         most_alive.append(sum(reference() is not None for reference in decoded))
         return Picture(image, (64, 64))
 
-    monkeypatch.setattr("detector.inference.sources.read_picture", read_picture)
+    monkeypatch.setattr("detector.media.sources.read_picture", read_picture)
     for number in range(8):
         Image.fromarray(IMAGES[0]).save(f"{number}.png")
     assert len(predict(".", "--draw", draw)[1]) == len(decoded) == 8 and max(most_alive) == 1

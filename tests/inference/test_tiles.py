@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 import detector
-from detector.data.dataset import open_for_training
-from detector.data.images import Picture, read_image
-from detector.data.tiled import cut_split
+from detector.data.sampling.tiled import cut_split
+from detector.data.splitting.hold_out import open_for_training
 from detector.inference.pipeline import Input, Pipeline
+from detector.media.images import Picture, read_image
 from detector.ops.boxes import iou, xywh_to_xyxy
 from detector.ops.categories import Category
-from detector.ops.decoding import TRAINED
-from detector.ops.letterbox import Framing
-from detector.ops.tiles import tile_windows
+from detector.postprocess.arrays import TRAINED
+from detector.preprocess.letterbox import Framing
+from detector.preprocess.tiles import tile_windows
 from tests.support import MINI, QUICK
 
 

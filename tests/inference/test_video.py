@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from detector.inference.video_reader import read_video
+from detector.media.video_reader import read_video
 from tests.support import ROOT, command
 
 STEADY = list(range(30))

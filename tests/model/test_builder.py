@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from detector.model.layers import Conv
-from detector.model.postprocess import all_anchors, boxes_and_logits, detections
 from detector.model.spec import read_spec
-from detector.ops.decoding import Decoding
+from detector.postprocess.arrays import Decoding
+from detector.postprocess.tensors import all_anchors, boxes_and_logits, detections
 from tests.support import TINY, all_anchors_of, liven, network
 
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import detector
-from detector.model.nms import nms_scores
-from detector.model.postprocess import all_anchors, detections
 from detector.ops.boxes import iou
-from detector.ops.decoding import Decoding, best_rows
-from detector.ops.voting import voted_boxes
-from detector.weights.checkpoint import load_checkpoint, save_checkpoint
+from detector.postprocess.arrays import Decoding, best_rows
+from detector.postprocess.nms import nms_scores
+from detector.postprocess.tensors import all_anchors, detections
+from detector.postprocess.voting import voted_boxes
+from detector.stored.checkpoint import load_checkpoint, save_checkpoint
 from tests.support import QUICK
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import detector
-from detector.data.images import read_image
+from detector.media.images import read_image
 from detector.model.memory import Stills
 from detector.training.objective import Objective
 from tests.support import (

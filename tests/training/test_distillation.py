@@ -8,16 +8,16 @@ import torch
 
 import detector
 from detector.config.recipe import Augmentation
-from detector.data.augment import Sampler
-from detector.data.cache import ImageCache
 from detector.data.dataset import open_dataset
 from detector.data.demo import generate
-from detector.data.loader import Request, make_batch
+from detector.data.sampling.augment import Sampler
+from detector.data.sampling.cache import ImageCache
+from detector.data.sampling.loader import Request, make_batch
 from detector.data.unlabelled import WithUnlabelled
-from detector.distillation.features import Features, principal_axes
-from detector.distillation.targets import warp_targets
-from detector.distillation.teachers import TrainedDetector, open_teacher
-from detector.weights.checkpoint import load_checkpoint
+from detector.stored.checkpoint import load_checkpoint
+from detector.training.distillation.features import Features, principal_axes
+from detector.training.distillation.targets import warp_targets
+from detector.training.distillation.teachers import TrainedDetector, open_teacher
 from tests.support import QUICK, flags
 from tests.training.test_runs import interrupt, outcome, rows
 

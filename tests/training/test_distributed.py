@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import detector
-from detector.weights.checkpoint import load_checkpoint
+from detector.stored.checkpoint import load_checkpoint
 from tests.support import ANNOTATIONS, edit_json, flags, torchrun
 
 

@@ -12,9 +12,9 @@ import torch
 import detector
 from detector.data.demo import generate
 from detector.runtime.files import sole_writer
-from detector.training.folder import RunFolder
+from detector.stored.checkpoint import load_checkpoint
+from detector.stored.runs import RunFolder
 from detector.training.step import Step
-from detector.weights.checkpoint import load_checkpoint
 from tests.support import ANNOTATIONS, MINI, QUICK, TINY, command, edit_json, flags, interrupt
 
 # Dropout, accumulation and changing sizes all have state that a resumed run must get right.

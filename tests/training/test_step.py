@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.config.recipe import fit_recipe
 from detector.config.settings import Hardware, TrainSettings
-from detector.data.loader import Batch
+from detector.data.sampling.loader import Batch
 from detector.loss import criterion
 from detector.model.attention import KINDS
 from detector.runtime.hardware import fast_dtype

@@ -8,8 +8,8 @@ import torch
 import detector
 from detector.config.settings import TrainSettings
 from detector.ops.categories import Category
+from detector.stored.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from detector.training.prepare import prepare
-from detector.weights.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, flags, liven, network, planned
 
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import detector
-from detector.data.images import read_image
+from detector.media.images import read_image
+from detector.weights.families.ultralytics import rename
 from detector.weights.loading import open_weights
-from detector.weights.ultralytics import rename
 from tests.support import QUICK, flags, liven, network
 
 

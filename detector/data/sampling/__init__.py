@@ -1,0 +1,1 @@
+"""Training samples: the cache, augmentation and the loader. Only `loader` imports torch."""

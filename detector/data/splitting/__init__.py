@@ -1,0 +1,1 @@
+"""Hold-outs and folds that keep an image, its copies and its neighbouring frames on one side."""

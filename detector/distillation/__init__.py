@@ -1,1 +1,0 @@
-"""Learning from a teacher's feature maps, which are computed once and cached."""

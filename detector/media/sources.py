@@ -1,0 +1,86 @@
+"""Images, videos and cameras as one stream of frames. PyAV is imported only once a video turns up."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import starmap
+from pathlib import Path
+
+import numpy as np
+
+from detector.media.camera import read_camera
+from detector.media.frames import Frame, Source, UnreadableVideoError, Url
+from detector.media.images import SUFFIXES, Picture, UnreadableImageError, probe_image, read_pages, read_picture
+from detector.media.pages import list_pages
+from detector.preprocess.pixel_range import Levels
+from detector.runtime.memory import is_out_of_memory
+
+VIDEO_SUFFIXES = frozenset(
+    {".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265"}
+    | {".hevc", ".m2t", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"}
+    | {".mxf", ".ogv", ".qt", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
+)
+
+
+def is_video(source: Source) -> bool:
+    """By the suffix, and by the content where the suffix says nothing."""
+    if not isinstance(source, Path):
+        return True
+    if source.suffix.lower() in SUFFIXES:
+        return False
+    if source.suffix.lower() in VIDEO_SUFFIXES:
+        return True
+    try:
+        probe_image(source, decode=False)
+    except UnreadableImageError:
+        from detector.media.video_reader import holds_video
+
+        return holds_video(source)
+    return False
+
+
+def count_frames(sources: Sequence[Source]) -> int | None:
+    """An estimate, for the progress bar. None with a camera or a stream."""
+    total = 0
+    for source in sources:
+        if not isinstance(source, Path):
+            return None
+        if is_video(source):
+            from detector.media.video_reader import estimate_frames
+
+            total += estimate_frames(source)
+        else:
+            total += 1
+    return total
+
+
+def read_frames(
+    sources: Sequence[Source], on_failure: Callable[[str], None], levels: Levels = None, least: int = 0
+) -> Generator[tuple[Frame, Picture], None, None]:
+    """A source that fails is reported, and the rest go on. `least` is as in `read_picture`."""
+    for source in sources:
+        try:
+            if isinstance(source, Path) and not is_video(source) and len(list_pages(source)) < 2:
+                yield Frame(source), read_picture(source, True, levels, least)
+            else:
+                yield from starmap(_at_full_size, _frames_of(source, levels))
+        except (UnreadableImageError, UnreadableVideoError) as error:
+            if is_out_of_memory(error):
+                raise
+            on_failure(str(error))
+
+
+def _at_full_size(frame: Frame, pixels: np.ndarray) -> tuple[Frame, Picture]:
+    return frame, Picture(pixels, (pixels.shape[0], pixels.shape[1]))
+
+
+def _frames_of(source: Source, levels: Levels) -> Iterator[tuple[Frame, np.ndarray]]:
+    if isinstance(source, int):
+        return read_camera(source)
+    if isinstance(source, Url):
+        from detector.media.network_stream import read_stream
+
+        return read_stream(source)
+    if is_video(source):
+        from detector.media.video_reader import read_video
+
+        return read_video(source)
+    return ((Frame(source, page), pixels) for page, pixels in enumerate(read_pages(source, list_pages(source), levels)))

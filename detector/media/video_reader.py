@@ -1,0 +1,178 @@
+"""Decode a video file to upright RGB frames with their times, and tell whether the file is whole."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple, Self, cast
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from detector.media.frames import Frame, UnreadableVideoError, usable_rate
+
+log = logging.getLogger(__name__)
+
+_TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")  # FFmpeg plays any .txt or .bin as a terminal would show it
+_TS_PACKET_BYTES = (188, 192, 204)  # broadcast, camcorders, and with error correction
+_ROUNDING_SECONDS = 0.1  # headers round the length, and audio codecs pad it
+
+
+def holds_video(path: Path) -> bool:
+    try:
+        with _opened(path) as (container, stream):
+            still = container.format.name.startswith("image2") or container.format.name.endswith("_pipe")
+            return not still and stream.codec_context.name not in _TEXT_CODECS
+    except UnreadableVideoError:
+        return False
+
+
+def estimate_frames(path: Path) -> int:
+    try:
+        with _opened(path) as (container, stream):
+            return stream.frames or round((container.duration or 0) / av.time_base * usable_rate(stream.guessed_rate))
+    except UnreadableVideoError:
+        return 0
+
+
+def read_video(path: Path) -> Iterator[tuple[Frame, np.ndarray]]:
+    with _opened(path) as (container, stream):
+        rate, aspect = usable_rate(stream.guessed_rate), stream.sample_aspect_ratio or Fraction(1)
+        seen, clock, orientation = _Seen(), _Clock(float(1 / rate)), None
+        for number, decoded in enumerate(_decode(container, stream, seen)):
+            orientation = orientation or _Orientation.of(decoded)
+            pixel_aspect = 1 / aspect if orientation.transposed else aspect
+            frame = Frame(path, number=number, time=clock.tick(decoded.time), rate=rate, pixel_aspect=pixel_aspect)
+            yield frame, orientation.apply(decoded.to_ndarray(format="rgb24"))
+
+        if not seen.frames:
+            raise UnreadableVideoError(f"{path} cannot be read as video: none of its frames decodes.")
+        if seen.before_keyframe:
+            log.warning(f"{path} has {seen.before_keyframe:,} frames before its first keyframe, which are left out.")
+        if _is_cut_off(container, stream, seen, clock.longest_step):
+            raise UnreadableVideoError(f"{path} is cut off: it ends early, after {seen.frames:,} frames.")
+        if seen.damaged:
+            raise UnreadableVideoError(f"{path} is damaged: {seen.damaged:,} of its frames are missing or incomplete.")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    try:
+        # FFmpeg would take the start of a relative name such as 12:30.mp4 for a protocol.
+        with av.open(str(path.absolute()), "r", metadata_errors="replace") as container:
+            stream = cast(av.VideoStream | None, container.streams.best("video"))
+            if stream is None or stream.codec_context is None:
+                raise UnreadableVideoError(f"{path} cannot be read as video: it has no picture in a known codec.")
+            yield container, stream
+    except MemoryError:
+        raise
+    except av.FFmpegError as error:
+        raise UnreadableVideoError(
+            f"{path} cannot be read as video, so it is cut off, damaged or something else: {error.strerror}."
+        ) from None
+
+
+@dataclass
+class _Seen:
+    """What decoding met, to be held against what the file says of itself."""
+
+    frames: int = 0
+    damaged: int = 0
+    before_keyframe: int = 0  # a recording of a broadcast starts anywhere, and is whole all the same
+    ends_damaged: bool = False
+    video_end: float = 0  # in seconds
+    end: float = 0  # of any stream: sound may go on after the picture
+
+
+def _decode(container: InputContainer, stream: av.VideoStream, seen: _Seen) -> Iterator[av.VideoFrame]:
+    """Go on past damaged packets, as players do."""
+    for packet in container.demux():
+        end = _end_of(packet)
+        seen.end = max(seen.end, end)
+        if packet.stream.index != stream.index:
+            continue
+        seen.video_end = max(seen.video_end, end)
+        if packet.size:  # the last packet is empty, and only drains the decoder
+            seen.ends_damaged = packet.is_corrupt
+        try:
+            frames = stream.decode(packet)
+        except MemoryError:
+            raise
+        except av.FFmpegError:
+            if seen.frames:
+                seen.damaged += 1
+                seen.ends_damaged = True
+            else:
+                seen.before_keyframe += 1
+            continue
+        for frame in frames:
+            seen.frames += 1
+            seen.damaged += frame.is_corrupt
+            seen.ends_damaged |= frame.is_corrupt
+            yield frame
+
+
+def _end_of(packet: av.Packet) -> float:
+    start = packet.dts if packet.pts is None else packet.pts
+    if start is None or packet.time_base is None:
+        return 0
+    return float((start + (packet.duration or 0)) * packet.time_base)
+
+
+def _is_cut_off(container: InputContainer, stream: av.VideoStream, seen: _Seen, longest_step: float) -> bool:
+    """Each container is held to what it really stores. Duration times frame rate is only a guess at the frames."""
+    size = container.size or 0
+    if seen.ends_damaged or any(entry.pos + entry.size > size for entry in stream.index_entries):  # as in MP4
+        return True
+    slack = longest_step + _ROUNDING_SECONDS  # the last frame may not say how long it lasts
+    match container.format.name:
+        case "matroska,webm" | "flv":
+            return seen.end + slack < (container.duration or 0) / av.time_base
+        case "avi":  # its count is of clock ticks, with or without a frame
+            return seen.video_end + slack < stream.frames * (stream.time_base or 0)
+        case "mpegts":  # it stores no length
+            return all(size % packet_bytes for packet_bytes in _TS_PACKET_BYTES)
+    return False
+
+
+class _Clock:
+    """Seconds since the first frame, always rising: raw streams have no timestamps, and joined ones start again."""
+
+    def __init__(self, nominal_step: float) -> None:
+        self.nominal_step = self.longest_step = nominal_step
+        self.time: float | None = None
+        self.stamp: float | None = None
+
+    def tick(self, stamp: float | None) -> float:
+        step = self.nominal_step
+        if stamp is not None and self.stamp is not None and stamp > self.stamp:
+            step = stamp - self.stamp
+        self.longest_step = max(self.longest_step, step)
+        self.time, self.stamp = (0.0 if self.time is None else self.time + step), stamp
+        return self.time
+
+
+class _Orientation(NamedTuple):
+    """Phones store frames as the sensor lies, with a matrix that turns or mirrors them for display."""
+
+    transposed: bool = False
+    x_step: int = 1
+    y_step: int = 1
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> Self:
+        stored = frame.side_data.get("DISPLAYMATRIX")
+        if stored is None:
+            return cls()
+        # It takes the pixel (x, y) to (a x + c y, b x + d y).
+        (a, b), (c, d) = np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].tolist()
+        transposed = abs(b) > abs(a)
+        x_gain, y_gain = (c, b) if transposed else (a, d)
+        return cls(transposed, -1 if x_gain < 0 else 1, -1 if y_gain < 0 else 1)
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        turned = image.swapaxes(0, 1) if self.transposed else image
+        return np.ascontiguousarray(turned[:: self.y_step, :: self.x_step])

@@ -1,0 +1,1 @@
+"""The files that outlive a command: weights, runs and studies."""

@@ -1,0 +1,1 @@
+"""Training towards a teacher's features."""

@@ -1,0 +1,1 @@
+"""Other projects' weights files, one family a module."""
