@@ -33,12 +33,12 @@ def main() -> None:
     checkpoint, (split, classes) = open_weights(args.weights), open_split(str(args.data), "val")
 
     def detect(**changes: object) -> Detections:
-        changed = replace(checkpoint, decoding=replace(checkpoint.decoding, **changes))
+        changed = replace(checkpoint, card=checkpoint.card.with_options(**changes))
         return detect_split(Pipeline(TorchEngine(changed, torch.device("cpu"))), split, classes)
 
     outputs = {"default": detect()}
     outputs["default, then NMS at 0.7"] = after_nms(outputs["default"], 0.7)
-    outputs |= {f"one2many, NMS at {iou}": detect(nms=True, iou=iou, voting=False) for iou in (0.5, 0.6, 0.7)}
+    outputs |= {f"one2many, NMS at {iou}": detect(nms=True, iou=iou, voters=0) for iou in (0.5, 0.6, 0.7)}
     outputs["one2one"] = detect(nms=False)
     results = {}
     with tempfile.TemporaryDirectory() as folder:

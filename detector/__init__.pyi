@@ -18,6 +18,6 @@ from .model.attention import register_attention as register_attention
 from .model.attention.base import Attention as Attention, Explanation as Explanation
 from .model.user_blocks import register_block as register_block
 from .ops.categories import Category as Category
-from .training.train import Trained as Trained
+from .training.run import Trained as Trained
 
 __version__: str

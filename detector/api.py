@@ -4,18 +4,18 @@ import functools
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from pydantic.fields import FieldInfo
 
-from detector.config.schema import S
+from detector.config.schema import S, Schema
 from detector.config.settings import (
     AblateSettings,
     ExportSettings,
-    PredictSettings,
+    LoadSettings,
     Settings,
     TrainSettings,
     ValSettings,
@@ -66,6 +66,15 @@ def _keyword(name: str, field: FieldInfo) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
 
 
+def _describe(call: Any, schema: type[Schema], *first: inspect.Parameter) -> None:
+    """Show a function's settings as its keywords in `help`."""
+    fields = schema.model_fields
+    arguments = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
+    call.__doc__ = f"{call.__doc__}\n\nArgs:{arguments}"
+    keywords = [_keyword(name, field) for name, field in fields.items()]
+    call.__signature__ = inspect.Signature([*first, *keywords], return_annotation=call.__annotations__["return"])
+
+
 def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
     """Give a function the fields of its settings as keywords, for type checkers and for `help` too."""
 
@@ -76,11 +85,7 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
             with reporting_out_of_memory(type(settings).model_fields):
                 return work(settings)
 
-        fields = cast(type[S], schema).model_fields
-        arguments = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
-        call.__doc__ = f"{work.__doc__}\n\nArgs:{arguments}"
-        parameters = [_keyword(name, field) for name, field in fields.items()]
-        call.__signature__ = inspect.Signature(parameters, return_annotation=work.__annotations__["return"])  # type: ignore[attr-defined]
+        _describe(call, cast(type[S], schema))
         return cast(Callable[P, R], call)
 
     return decorate
@@ -122,31 +127,12 @@ def ablate(settings: AblateSettings) -> "Report":
 
 
 @reporting_out_of_memory()
-def load(
-    weights: str | Path,
-    *,
-    imgsz: int | tuple[int, int] | None = None,
-    device: str | int = "auto",
-    nms: bool | None = None,
-    max_det: int | None = None,
-    rect: bool | None = None,
-    reduce_jpeg: bool | None = None,
-    plugin: Sequence[str | Path] | str | Path = (),
-) -> "Predictor":
-    """Open weights for prediction.
-
-    Args:
-        weights: Our `.safetensors` or `.onnx`, or an Ultralytics `.pt`.
-        imgsz: One side, or a height and a width. The default is the size stored with the weights.
-        device: auto, cpu, mps, cuda, or a GPU's number.
-        nms: Whether to use NMS, or the NMS-free head. The default is the choice stored with the weights.
-        max_det: The most detections an image. The default is stored with the weights.
-        rect: Whether to pad images only to the stride, and not to a square. The default is stored with the weights.
-        reduce_jpeg: Whether to decode large JPEGs at a reduced size. The default is stored with the weights.
-        plugin: Python files that register the kinds of attention that the weights use.
-    """
+def load(weights: str | Path, **keywords: Any) -> "Predictor":
+    """Open our `.safetensors` or `.onnx`, or another project's weights, for prediction."""
     from detector.inference.predictor import Predictor, open_pipeline
 
-    given = {"weights": weights, "imgsz": imgsz, "device": device, "nms": nms, "max_det": max_det, "plugin": plugin}
-    settings = settle(PredictSettings, given | {"rect": rect, "reduce_jpeg": reduce_jpeg, "source": []})
-    return Predictor(open_pipeline(settings.weights, settings))
+    settings = settle(LoadSettings, keywords)
+    return Predictor(open_pipeline(weights, settings))
+
+
+_describe(load, LoadSettings, inspect.Parameter("weights", inspect.Parameter.POSITIONAL_OR_KEYWORD))

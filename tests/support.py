@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from detector.config.card import ModelCard
 from detector.model.builder import build
 from detector.model.spec import Architecture, change_attention, read_spec
 from detector.ops.categories import Category
@@ -65,7 +66,9 @@ def all_anchors_of(model, images):
 
 
 def save(model, path, imgsz=64):
-    save_checkpoint(path, Checkpoint(model.architecture, CLASSES, imgsz, model.state_dict()))
+    save_checkpoint(
+        path, Checkpoint(model.architecture, ModelCard(classes=CLASSES, imgsz=(imgsz, imgsz)), model.state_dict())
+    )
     return path
 
 

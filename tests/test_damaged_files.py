@@ -20,7 +20,8 @@ def stored(isolated):
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
 def test_non_finite_weights(cli, value):
-    tensors, header = read_tensors(path := Path("run/last.safetensors"), 1)
+    header = read_tensors(path := Path("run/last.safetensors"))
+    tensors = header.pop("tensors")
     tensors["nodes.stem.block.layer.conv.weight"][0, 0, 0, 0] = value
     write_tensors(path, tensors, header | {"format": 1})
     assert cli("predict", "--weights", path, "--source", "data/valid").refused("NaN or infinity", "stem")
@@ -44,7 +45,8 @@ def test_a_runs_record(cli, damage):
 
 @pytest.mark.parametrize("change", [{"history": None}, {"history": [{}]}, {"shares": []}, {"frozen": 3}])
 def test_a_resume_file(cli, change):
-    tensors, header = read_tensors(path := Path("run/resume.safetensors"), 1)
+    header = read_tensors(path := Path("run/resume.safetensors"))
+    tensors = header.pop("tensors")
     write_tensors(path, tensors, header | change | {"format": 1})
     assert cli(*RESUME).refused("resume.safetensors", "damaged")
 

@@ -46,10 +46,11 @@ def test_a_studys_result_is_read(stored):
 def test_newer_formats_are_refused(cli):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     for name, newer, command in (
-        ("last", 3, ["info", "--weights", "run/last.safetensors"]),
-        ("resume", 2, ["train", "--resume", "--out", "run"]),
+        ("last", 4, ["info", "--weights", "run/last.safetensors"]),
+        ("resume", 3, ["train", "--resume", "--out", "run"]),
     ):
-        tensors, header = read_tensors(Path(f"run/{name}.safetensors"), 1)
+        header = read_tensors(Path(f"run/{name}.safetensors"))
+        tensors = header.pop("tensors")
         write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": newer})
         assert cli(*command).refused(f"{name}.safetensors", f"version {newer}", "Upgrade")
     edit_json(Path("run/run.json"), lambda record: record.update(format=3))

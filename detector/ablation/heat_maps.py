@@ -28,7 +28,7 @@ def side_by_side(jobs: tuple[Job, Job], split: Split, changed: Sequence[str]) ->
     node = next((name for name in (*changed, "p5", *shared[-1:]) if name in shared), "")
     labelled, rows = np.unique(split.objects.images), []
     for position in np.random.default_rng(0).permutation(labelled)[:IMAGES].tolist():
-        images = (split.with_levels(own.engine.pixel_levels).images for own in pipelines)
+        images = (split.with_pixel_range(own.engine.card.preprocess.pixel_range).images for own in pipelines)
         rows.append(np.hstack([_panel(own, node, i.read(position)) for own, i in zip(pipelines, images, strict=True)]))
     width = max(row.shape[1] for row in rows)
     padded = [np.pad(row, ((0, 0), (0, width - row.shape[1]), (0, 0)), constant_values=255) for row in rows]

@@ -117,8 +117,8 @@ def checked(result: "Checked") -> View:
         )
         rows = [(row.name, row.boxes, row.small, row.medium, row.large, row.too_small) for row in split.per_class]
         view.append(_table(["class", "boxes", "small", "medium", "large", f"too small at {result.imgsz}"], rows))
-    if result.levels is not None:
-        view.append(describe(result.levels))
+    if result.pixel_range is not None:
+        view.append(describe(result.pixel_range))
     return view + ([str(problem) for problem in result.problems] or ["No problems found."])
 
 

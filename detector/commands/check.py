@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.config.card import PixelRange
 from detector.config.settings import CheckSettings
 from detector.data.advice import TOO_SMALL, shorter_sides, training_warnings
 from detector.data.dataset import open_dataset
@@ -13,7 +14,6 @@ from detector.data.records import Problem, Split
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
 from detector.preprocess.letterbox import letterbox
-from detector.preprocess.pixel_range import Levels
 from detector.runtime.files import claim_folder
 from detector.viz.drawing import draw_boxes, save_image, sheet
 
@@ -47,7 +47,7 @@ class Checked:
     splits: list[SplitCount]
     problems: list[Problem]
     imgsz: int
-    levels: Levels
+    pixel_range: PixelRange
 
 
 def check(settings: CheckSettings) -> Checked:
@@ -74,7 +74,7 @@ def check(settings: CheckSettings) -> Checked:
         splits.append(SplitCount(split.name, len(split), len(boxes.labels), crowds, backgrounds, per_class, samples))
     problems = dataset.problems + training_warnings(dataset, settings.imgsz, flip=True)
     classes = [category._asdict() for category in dataset.classes]
-    return Checked(classes, splits, problems, settings.imgsz, dataset.levels)
+    return Checked(classes, splits, problems, settings.imgsz, dataset.pixel_range)
 
 
 def _samples(split: Split, classes: list[Category]) -> np.ndarray:

@@ -63,7 +63,7 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
     named = Path(settings.out).expanduser() if settings.out else None
     sources, passed_over = find_sources(as_list(settings.source), named)
     pipeline = open_pipeline(settings.weights, settings)
-    classes, levels = pipeline.engine.classes, pipeline.engine.pixel_levels
+    classes, pixel_range = pipeline.engine.card.classes, pipeline.engine.card.preprocess.pixel_range
     labels = find_classes(settings.classes, classes)
     explain = _open_explainer(settings, pipeline, sources) if settings.attention_maps else None
     result = Predicted(named or claim_folder(Path("runs/predict")), passed_over=passed_over)
@@ -77,7 +77,7 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
         return Input((frame, held), picture, frame.continues, 0 if held is None else held.nbytes)
 
     def write(frame: Frame, held: np.ndarray | None, prediction: Prediction) -> None:
-        outputs.add(frame, read_image(str(frame.source), levels=levels) if held is None else held, prediction)
+        outputs.add(frame, read_image(str(frame.source), pixel_range=pixel_range) if held is None else held, prediction)
 
     with (
         sole_writer(result.out),
@@ -85,7 +85,7 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
         partial.open("w") as lines,
         outputs.opened(),
         write_behind() as submit,
-        closing(read_frames(sources, result.fail, levels, pipeline.least_side)) as frames,
+        closing(read_frames(sources, result.fail, pixel_range, pipeline.least_side)) as frames,
         closing(pipeline.detect(starmap(as_input, frames), settings.conf, batch, ahead)) as stream,
         progress_bar("Predicting", count_frames(sources)) as advance,
     ):
@@ -149,7 +149,7 @@ def _open_explainer(settings: PredictSettings, pipeline: Pipeline, sources: Sequ
         any(map(is_video, sources)) and not pipeline.engine.temporal
     ):
         raise UserError("--attention-maps needs .safetensors or .pt weights, and still images or a temporal model.")
-    if pipeline.framing.tile:
+    if pipeline.preprocess.tile:
         raise UserError("--attention-maps explains one view of the whole image. Add --tile 0.")
     from detector.inference.attention_maps import AttentionMaps
 

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from detector.config.card import CardFlags
 from detector.config.recipe import Fraction, Hyperparameters
 from detector.config.schema import S, Schema, parse
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError
+from detector.runtime import limits
 from detector.runtime.files import find_config
 
 
@@ -43,12 +45,9 @@ def _pairs(form: str, key: str) -> BeforeValidator:
 DEMOS = "demo", "demo-context", "demo-context-near", "demo-video"  # generated data, each with a config of its name
 
 Location = str | Path
-MaxDet = Annotated[int, Field(gt=0, le=100_000)]
-Side = Annotated[int, Field(gt=0, le=16384)]
+Side = Annotated[int, Field(gt=0, le=limits.IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
-Tile = Annotated[int, Field(ge=32, le=16384)]
-TileOrOff = Tile | Annotated[int, Field(ge=0, le=0)]
 Names = Annotated[Sequence[str], BeforeValidator(_listed)]
 Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)]
 AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], _pairs("NODE=TYPE, such as p4=window", "a node")]
@@ -63,18 +62,13 @@ class Settings(Schema):
     plugin: Locations = Field(default=(), description="Python files that register your own attention, blocks or losses")
 
 
-class DecodingSettings(Schema):
-    nms: bool | None = Field(default=None, description="use NMS, not the NMS-free head (default: as the weights say)")
-    max_det: MaxDet | None = Field(default=None, description="most detections an image (default: as the weights say)")
-
-
-class PredictorSettings(DecodingSettings):
-    rect: bool | None = Field(default=None, description="pad to the stride, not to a square (default: the weights')")
-    reduce_jpeg: bool | None = Field(default=None, description="decode large JPEGs smaller (default: the weights')")
-    tile: TileOrOff | None = Field(default=None, description="tiles' side; 0 for none (default: the weights')")
+class LoadSettings(CardFlags, Settings):
     imgsz: Size = Field(default=None, description=_SIZE)
-    batch: PositiveInt = Field(default=8, description="images a batch")
     device: str | int = Field(default="auto", description=_DEVICE)
+
+
+class PredictorSettings(LoadSettings):
+    batch: PositiveInt = Field(default=8, description="images a batch")
 
 
 class ModelSettings(Settings):
@@ -99,7 +93,7 @@ class Hardware(Schema):
     cache: float = Field(default=2.0, ge=0, description="GiB of memory for decoded images")
 
 
-class RunSettings(Hardware, Hyperparameters, Settings):
+class RunSettings(CardFlags, Hardware, Hyperparameters, Settings):
     """What `train` and `ablate` share."""
 
     data: Location | None = Field(default=None, description=_DATA)
@@ -107,10 +101,6 @@ class RunSettings(Hardware, Hyperparameters, Settings):
     imgsz: Side | None = Field(default=None, description="side of the square input (default: the weights', or 640)")
     teacher: Location | None = Field(default=None, description="`dinov2`, or a trained detector's weights, to distil")
     unlabelled: Location | None = Field(default=None, description="a folder of more images, for the teacher alone")
-    nms: bool = Field(default=True, description="whether the weights predict with NMS, or with the NMS-free head")
-    max_det: MaxDet | None = Field(default=None, description="most detections an image (default: 300; COCO scores 100)")
-    tile: Tile | None = Field(default=None, description="work on overlapping tiles of this many source pixels")
-    reduce_jpeg: bool = Field(default=True, description="decode large JPEGs at a reduced size, in prediction too")
     freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
 
     def require_data(self) -> str:
@@ -136,7 +126,9 @@ class AblateSettings(RunSettings):
 
     study: Location = Field(description="a study YAML or a shipped name")
     out: Location = Field(description="the study's folder; finished runs in it are reused")
-    seeds: PositiveInt = Field(default=5, description="runs of each variant; a factorial study takes fewer")
+    seeds: int = Field(
+        default=5, gt=0, le=limits.SEEDS, description="runs of each variant; a factorial study takes fewer"
+    )
     model: Location | None = Field(default=None, description="the model that the variants change (default: default)")
     split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
     folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
@@ -147,7 +139,7 @@ class AblateSettings(RunSettings):
     device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
 
 
-class ValSettings(PredictorSettings, Settings):
+class ValSettings(PredictorSettings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
     data: Location = Field(description=_DATA)
@@ -159,7 +151,7 @@ class ValSettings(PredictorSettings, Settings):
     out: Location | None = Field(default=None, description="a folder for the scores, plots and errors.html")
 
 
-class PredictSettings(PredictorSettings, Settings):
+class PredictSettings(PredictorSettings):
     """Detect objects in images, video, a camera's frames or a stream."""
 
     weights: Location = Field(description="our .safetensors or .onnx, or an Ultralytics .pt")
@@ -174,7 +166,7 @@ class PredictSettings(PredictorSettings, Settings):
     point: tuple[float, float] | None = Field(default=None, description="x and y for the maps to explain instead")
 
 
-class ExportSettings(DecodingSettings, Settings):
+class ExportSettings(CardFlags, Settings):
     """Write an ONNX file, and check it against the model."""
 
     weights: Location = Field(description="our .safetensors or an Ultralytics .pt")
@@ -209,7 +201,18 @@ def resolve(schema: type[S], given: Mapping[str, Any]) -> S:
             raise UserError(f"{path}: one setting is spelt both with - and with _. Keep one.")
         required = {key: given[key] for key, f in schema.model_fields.items() if f.is_required() and key in given}
         parse(schema, stored | required, str(path))
-    return parse(schema, stored | dict(given), "Settings")
+    settings = parse(schema, stored | dict(given), "Settings")
+    _check_max_det(getattr(settings, "max_det", None))
+    return settings
+
+
+def _check_max_det(max_det: int | None) -> None:
+    """The limit is on what is asked for now. A stored file opens with whatever cap it has."""
+    if max_det is not None and max_det > limits.MAX_DET:
+        raise UserError(
+            f"--max-det {max_det} is past the limit of {limits.MAX_DET:,}. For more objects than that in one image, "
+            "use --tile, as the cap holds for each tile."
+        )
 
 
 def as_pair(size: tuple[int, int] | int | None, default: tuple[int, int]) -> tuple[int, int]:

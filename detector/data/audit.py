@@ -81,9 +81,9 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
 def audit_contrast(split: Split, findings: Findings) -> None:
     """One rule serves the whole data set, so an image with an unusual range may still lose its contrast."""
     extents = split.images.extents
-    flattened = (extents[:, 1] > extents[:, 0]) & (greys_kept(extents, split.images.levels) < FLAT)
+    flattened = (extents[:, 1] > extents[:, 0]) & (greys_kept(extents, split.images.pixel_range) < FLAT)
     message = f"images of more than 8 bits that keep under {FLAT} grey levels, kept"
-    findings.add("flat_image", message, split.images.files[flattened], advice=describe(split.images.levels))
+    findings.add("flat_image", message, split.images.files[flattened], advice=describe(split.images.pixel_range))
 
 
 def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:

@@ -25,7 +25,7 @@ from detector.data.records import Dataset, Findings, Split, id_key, texts
 from detector.data.videos import audit_videos
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
-from detector.preprocess.pixel_range import choose_levels
+from detector.preprocess.pixel_range import choose_pixel_range
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +67,8 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
         nearby = files_in(map(Path, {os.path.dirname(file) for file in listed}))
         report_unused_images([file for file in nearby if str(file) not in listed], Findings(WHOLE, problems))
 
-    levels = choose_levels(splits[0].images.extents)
-    splits = [_relabel(split, classes).with_levels(levels) for split in splits]
+    pixel_range = choose_pixel_range(splits[0].images.extents)
+    splits = [_relabel(split, classes).with_pixel_range(pixel_range) for split in splits]
     for split in splits:
         audit.audit_contrast(split, Findings(split.name, problems))
     return Dataset(path, classes, {split.name: split for split in splits}, problems)

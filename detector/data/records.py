@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from detector.config.card import PixelRange
 from detector.errors import UserError, some, unknown
 from detector.media.images import read_picture
 from detector.ops.categories import Category, Id
-from detector.preprocess.pixel_range import Levels
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Images:
     videos: np.ndarray  # of text: each frame's video; empty for a still
     frames: np.ndarray  # its number there
     windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
-    levels: Levels = None
+    pixel_range: PixelRange = None
 
     @classmethod
     def listed(cls, ids: Sequence[Id], files: Sequence[str], sizes: Sequence[Sequence[int]]) -> Self:
@@ -98,7 +98,7 @@ class Images:
         return self.read_file(position, least)
 
     def read_file(self, position: int, least: int = 0) -> np.ndarray:
-        return read_picture(self.files[position], self.apply_exif[position], self.levels, least).pixels
+        return read_picture(self.files[position], self.apply_exif[position], self.pixel_range, least).pixels
 
     def crop(self, pixels: np.ndarray, position: int) -> np.ndarray:
         x0, y0, x1, y1 = self.windows[position]
@@ -140,9 +140,9 @@ class Split:
         objects = replace(objects, images=(np.cumsum(keep) - 1)[objects.images])
         return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
 
-    def with_levels(self, levels: Levels) -> Self:
+    def with_pixel_range(self, pixel_range: PixelRange) -> Self:
         """A model must be shown images under its own rule, whatever this data would choose."""
-        return replace(self, images=replace(self.images, levels=levels))
+        return replace(self, images=replace(self.images, pixel_range=pixel_range))
 
 
 @dataclass(frozen=True)
@@ -158,12 +158,12 @@ class Dataset:
         return self.splits[name]
 
     @property
-    def levels(self) -> Levels:
+    def pixel_range(self) -> PixelRange:
         """How all its images of more than 8 bits are read. Weights store this."""
-        return next(iter(self.splits.values())).images.levels
+        return next(iter(self.splits.values())).images.pixel_range
 
-    def with_levels(self, levels: Levels) -> Self:
-        return replace(self, splits={name: split.with_levels(levels) for name, split in self.splits.items()})
+    def with_pixel_range(self, pixel_range: PixelRange) -> Self:
+        return replace(self, splits={name: split.with_pixel_range(pixel_range) for name, split in self.splits.items()})
 
     def with_train(self, split: Split) -> Self:
         return replace(self, splits=self.splits | {"train": split})
@@ -174,8 +174,8 @@ class Dataset:
         for split in self.splits.values():
             for column in (split.images.digests, split.images.apply_exif, *vars(split.objects).values()):
                 digest.update(column.tobytes())
-        if self.levels is not None:
-            digest.update(repr(self.levels).encode())
+        if self.pixel_range is not None:
+            digest.update(repr(self.pixel_range).encode())
         return digest.hexdigest()
 
 

@@ -50,7 +50,7 @@ def _as_released(data: str | Path, fingerprint: str) -> Dataset | None:
         path, layout = find_released_splits(data)
         dataset = read_dataset(path, layout, training_splits(list(layout.sources), path))
         splits = {name: released_images(split) for name, split in dataset.splits.items()}
-        dataset = train_and_val(replace(dataset, splits=splits).with_levels(None))
+        dataset = train_and_val(replace(dataset, splits=splits).with_pixel_range(None))
         if dataset.fingerprint() == fingerprint:
             return dataset
     return None

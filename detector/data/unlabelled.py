@@ -35,4 +35,4 @@ def open_unlabelled(folder: str | Path, dataset: Dataset) -> Images:
         log.warning(str(problem))
     if not len(images.files):
         raise UserError(f"--unlabelled {folder} holds no images beyond those of --data. Check the path.")
-    return replace(images, levels=dataset.levels)
+    return replace(images, pixel_range=dataset.pixel_range)

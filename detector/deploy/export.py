@@ -1,7 +1,7 @@
 """`detector export`."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from detector.deploy.metadata import describe
 from detector.deploy.verify import TOLERANCES, Difference, made_up_images, reshapes, verify
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split
-from detector.evaluation.scores import score
+from detector.evaluation.scores import score, scoring_cap
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
@@ -62,15 +62,15 @@ def export(settings: ExportSettings) -> Exported:
     check_size(size, model.stride)
     # A program that reads a raw file runs no NMS unless it asked for it, so that file has the NMS-free branch.
     nms_free = settings.raw and settings.nms is None and model.head.one2one is not None
-    decoding = checkpoint.decoding_with(False if nms_free else settings.nms, settings.max_det)
-    checkpoint = replace(checkpoint, decoding=decoding)
+    checkpoint = checkpoint.with_flags((dict(settings) | ({"nms": False} if nms_free else {})).items())
+    postprocess = checkpoint.card.postprocess
     calibration, scored = [], None
     if settings.precision == "int8":
-        dataset = open_for_training(str(settings.data)).with_levels(checkpoint.pixel_levels)
+        dataset = open_for_training(str(settings.data)).with_pixel_range(checkpoint.card.preprocess.pixel_range)
         scored, training, tile = (
             (dataset.splits["val"], dataset.classes),
             dataset.splits["train"],
-            checkpoint.framing.tile,
+            checkpoint.card.preprocess.tile,
         )
         calibration = _letterboxed(cut_split(training, tile) if tile else training, CALIBRATION_IMAGES, size)
     elif settings.data is not None:
@@ -81,7 +81,7 @@ def export(settings: ExportSettings) -> Exported:
     with replacing(out) as partial:
         partial.write_bytes(content)
         try:
-            error = verify(partial, model, batches, settings.precision, decoding, settings.raw)
+            error = verify(partial, model, batches, settings.precision, postprocess, settings.raw)
         except RunError as failure:
             if settings.dynamic and (culprit := onnx_graph.find_culprit(model, size, dynamic=True)):
                 raise RunError(f"{culprit} cannot be exported with --dynamic: its ONNX form fits one size.") from None
@@ -90,9 +90,9 @@ def export(settings: ExportSettings) -> Exported:
         before = after = None
         if scored:
             exported = Pipeline(OnnxEngine(partial, "cpu"), size)
-            original = Pipeline(TorchEngine(checkpoint, torch.device("cpu"), model), size, exported.framing)
+            original = Pipeline(TorchEngine(checkpoint, torch.device("cpu"), model), size, exported.preprocess)
             before, after = (
-                score(*scored, detect_split(own, *scored), decoding.scored).ap for own in (original, exported)
+                score(*scored, detect_split(own, *scored), scoring_cap(postprocess)).ap for own in (original, exported)
             )
 
     latency, *float_latency = measure_latency([content, *filter(None, [reference])], size, rounds=10)
@@ -115,23 +115,23 @@ def _convert(
     calibration: list[np.ndarray],
 ) -> tuple[bytes, bytes | None]:
     """The file, and for INT8 a float32 one to time it against."""
-    classes, decoding = checkpoint.classes, checkpoint.decoding
-    body, tail = onnx_graph.trace(model, size, decoding, settings.dynamic, settings.raw)
+    classes, postprocess = checkpoint.classes, checkpoint.card.postprocess
+    body, tail = onnx_graph.trace(model, size, postprocess, settings.dynamic, settings.raw)
     reference = None
     if settings.precision == "int8":
         from detector.deploy.int8 import to_int8
 
-        reference = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det).SerializeToString()
+        reference = onnx_graph.join(body, tail, len(classes), settings.raw, postprocess.max_det).SerializeToString()
         body = to_int8(body, calibration, settings.symmetric)
     elif settings.precision == "fp16":
         from detector.deploy.fp16 import to_half
 
         body = to_half(body)
-    joined = onnx_graph.join(body, tail, len(classes), settings.raw, decoding.max_det)
+    joined = onnx_graph.join(body, tail, len(classes), settings.raw, postprocess.max_det)
     if settings.uint8:
         onnx_graph.take_uint8(joined)
     static_still = not settings.dynamic and model.frames == 1
-    reshapable = static_still and reshapes(joined, model, size, decoding.nms, settings.precision)
+    reshapable = static_still and reshapes(joined, model, size, postprocess.nms, settings.precision)
     describe(joined, checkpoint, size, model.stride, settings, model.levels if reshapable else None)
     return joined.SerializeToString(), reference
 

@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import onnx
 
 from detector import __version__
 from detector.config.settings import ExportSettings
-from detector.inference.onnx_engine import FORMAT
 from detector.preprocess.letterbox import GREY
 from detector.stored.checkpoint import Checkpoint
+from detector.stored.migrations.models import ONNX
 
 
 def describe(
@@ -22,16 +21,11 @@ def describe(
     reshapable_levels: Sequence[int] | None,
 ) -> None:
     top = 255 if settings.uint8 else 1
-    ours = {
-        "format": FORMAT,
-        "classes": checkpoint.classes,
-        "imgsz": size,
+    card = checkpoint.card.model_copy(update={"imgsz": size})
+    ours = card.model_dump(mode="json") | {
         "stride": stride,
         "dynamic": settings.dynamic,
         "raw": settings.raw,
-        "decoding": asdict(checkpoint.decoding),
-        "pixel_levels": checkpoint.pixel_levels,
-        "framing": asdict(checkpoint.framing),
         "reshapable_levels": reshapable_levels,
         "precision": settings.precision,
         "preprocessing": {
@@ -55,5 +49,5 @@ def describe(
     }
     graph.producer_name, graph.producer_version = "detector", __version__
     onnx.helper.set_model_props(
-        graph, {key: str(value) for key, value in theirs.items()} | {"detector": json.dumps(ours)}
+        graph, {key: str(value) for key, value in theirs.items()} | {"detector": json.dumps(ONNX.stamp(ours))}
     )

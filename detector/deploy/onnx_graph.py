@@ -11,13 +11,14 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 from torch.export import Dim
 
+from detector.config.card import Postprocess
 from detector.deploy.operators import TRANSLATIONS, nms_operator, strip_pools_as_means
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_reshaping import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.postprocess.arrays import Decoding
+from detector.postprocess.candidates import candidate_count, votes
 from detector.postprocess.tensors import after_voting, all_anchors, boxes_and_logits, select
 from detector.runtime.console import quiet
 
@@ -28,22 +29,22 @@ VOTING = ["kept", "voters"]  # and in a file with box voting, what that starts f
 
 
 class _Tail(nn.Module):
-    def __init__(self, levels: Sequence[int], decoding: Decoding, raw: bool, pad: bool) -> None:
+    def __init__(self, levels: Sequence[int], postprocess: Postprocess, raw: bool, pad: bool) -> None:
         super().__init__()
-        self.levels, self.decoding, self.raw, self.pad = levels, decoding, raw, pad
+        self.levels, self.postprocess, self.raw, self.pad = levels, postprocess, raw, pad
 
     def forward(self, maps: list[Tensor]) -> tuple[Tensor, ...]:
         boxes, logits = boxes_and_logits(maps, self.levels)
         if self.raw:
             return all_anchors(boxes, logits), boxes, logits
-        kept, voters = select(boxes, logits, self.decoding, self.pad, nms_operator)
-        if self.decoding.votes:
-            return after_voting(kept, voters, self.decoding.iou), boxes, logits, kept, voters
+        kept, voters = select(boxes, logits, self.postprocess, self.pad, nms_operator)
+        if votes(self.postprocess):
+            return after_voting(kept, voters, self.postprocess.iou), boxes, logits, kept, voters
         return kept, boxes, logits
 
 
-def inner_names(decoding: Decoding, raw: bool) -> list[str]:
-    return [BOXES, LOGITS, *(VOTING if decoding.votes and not raw else [])]
+def inner_names(postprocess: Postprocess, raw: bool) -> list[str]:
+    return [BOXES, LOGITS, *(VOTING if votes(postprocess) and not raw else [])]
 
 
 class _Body(nn.Module):
@@ -57,17 +58,17 @@ class _Body(nn.Module):
 
 
 def trace(
-    model: Detector, size: tuple[int, int], decoding: Decoding, dynamic: bool, raw: bool
+    model: Detector, size: tuple[int, int], postprocess: Postprocess, dynamic: bool, raw: bool
 ) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The body and the tail."""
-    body, stride = model.deployed(decoding.nms), model.stride
+    body, stride = model.deployed(postprocess.nms), model.stride
     images = _example(stride, size, dynamic)
     names = map_names(model.levels)
     outputs = _Body(body)(images, [])
     maps, states = outputs[: len(names)], [state.contiguous() for state in outputs[len(names) :]]
     state_names = [f"state{number}" for number in range(len(states))]
     anchors = sum(x[0, 0].numel() for x in maps) // 2
-    tail = _Tail(model.levels, decoding, raw, pad=dynamic or anchors < decoding.candidates)
+    tail = _Tail(model.levels, postprocess, raw, pad=dynamic or anchors < candidate_count(postprocess))
     rows, columns = Dim("rows"), Dim("columns")
 
     def free(step: int, first: int = 2) -> dict[int, Any] | None:
@@ -86,7 +87,7 @@ def trace(
         for axis, name in {0: "batch", -2: f"height/{share}", -1: f"width/{share}"}.items():
             axes[axis].dim_param = name.removesuffix("/1")
     shapes = [[free(stride // level) for level in model.levels * 2]]
-    return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, *inner_names(decoding, raw)])
+    return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, *inner_names(postprocess, raw)])
 
 
 def _convert(module: nn.Module, inputs: Any, shapes: Any, ins: list[str], outs: list[str]) -> onnx.ModelProto:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import onnx
 import torch
 from torch import Tensor
 
+from detector.config.card import Postprocess
 from detector.deploy.onnx_graph import inner_names
 from detector.errors import RunError
 from detector.inference.onnx_engine import as_input, make_feed, open_session
@@ -20,7 +21,7 @@ from detector.model.detector import Detector
 from detector.model.memory import Stream
 from detector.ops.anchors import make_anchors
 from detector.ops.boxes import area, iou
-from detector.postprocess.arrays import Decoding, best_rows
+from detector.postprocess.arrays import best_rows
 from detector.postprocess.tensors import all_anchors, boxes_and_logits
 from detector.postprocess.voting import voted_boxes
 
@@ -53,13 +54,13 @@ def made_up_images(count: int, size: tuple[int, int]) -> np.ndarray:
 
 
 def verify(
-    path: Path, model: Detector, batches: Sequence[np.ndarray], precision: str, decoding: Decoding, raw: bool
+    path: Path, model: Detector, batches: Sequence[np.ndarray], precision: str, postprocess: Postprocess, raw: bool
 ) -> Difference:
     """Return the difference over uint8 [batch, height, width, 3] inputs, or raise if the file is wrong."""
     try:
         graph = onnx.load(path)
         onnx.checker.check_model(graph)
-        inner = inner_names(decoding, raw)
+        inner = inner_names(postprocess, raw)
         graph.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         written, opened = open_session(path), open_session(graph.SerializeToString())
         results, state = [], None
@@ -74,13 +75,13 @@ def verify(
     for images, continues, (output, boxes, logits, *voting) in zip(batches, _continuing(batches), results, strict=True):
         boxes, logits, inputs = torch.from_numpy(boxes), torch.from_numpy(logits), as_input(images)
         memory = Stream(memory.next_states if continues else None)
-        differences.append(_difference(model, decoding.nms, inputs, memory, boxes, logits, precision))
+        differences.append(_difference(model, postprocess.nms, inputs, memory, boxes, logits, precision))
         rows = all_anchors(boxes, logits).numpy()
         kept = voting[0] if voting else output
-        selected = (_selects(own, anchors, decoding) for own, anchors in zip(kept, rows, strict=True))
+        selected = (_selects(own, anchors, postprocess) for own, anchors in zip(kept, rows, strict=True))
         if not (_equal_rows(output, rows) if raw else len(kept) == len(rows) and all(selected)):
             raise RunError(f"at {list(inputs.shape)}, its output is not made of its own best boxes and scores")
-        if voting and not _votes(output, kept, voting[1], decoding.iou):
+        if voting and not _votes(output, kept, voting[1], postprocess.iou):
             raise RunError(f"at {list(inputs.shape)}, its boxes are not those that box voting gives")
     found = Difference(*(np.max if precision != "int8" else np.mean)(differences, axis=0).tolist())
     limit = TOLERANCES[precision]
@@ -147,17 +148,17 @@ def _equal_rows(first: np.ndarray, second: np.ndarray) -> bool:
     return _equal(first, second) and _equal_scores(first[..., 4:], second[..., 4:])
 
 
-def _selects(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
+def _selects(rows: np.ndarray, anchors: np.ndarray, postprocess: Postprocess) -> bool:
     """Whether the rows have the right scores, each with the box and class of an anchor that has it.
 
     Ties may reorder. Under NMS a tie, or an IoU at the threshold, also changes which boxes stay, so the rows are
     judged by what any correct NMS gives: they do not overlap, and each stronger candidate overlaps one of them.
     """
-    if rows.shape != (decoding.max_det, 6):
+    if rows.shape != (postprocess.max_det, 6):
         return False
-    if decoding.nms and not _suppresses(rows, anchors, decoding):
+    if postprocess.nms and not _suppresses(rows, anchors, postprocess):
         return False
-    if not decoding.nms and not _equal_scores(rows[:, 4], best_rows(anchors, decoding)[:, 4]):
+    if not postprocess.nms and not _equal_scores(rows[:, 4], best_rows(anchors, postprocess)[:, 4]):
         return False
     for row in rows[rows[:, 4] > 0]:
         same_box = anchors[np.abs(anchors[:, 0] - row[0]) <= 0.02]
@@ -168,14 +169,14 @@ def _selects(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
     return True
 
 
-def _suppresses(rows: np.ndarray, anchors: np.ndarray, decoding: Decoding) -> bool:
+def _suppresses(rows: np.ndarray, anchors: np.ndarray, postprocess: Postprocess) -> bool:
     kept, slack = rows[rows[:, 4] > 0], 0.02
-    candidates = best_rows(anchors, replace(decoding, iou=1.0))
+    candidates = best_rows(anchors, postprocess.model_copy(update={"iou": 1.0}))
     candidates = candidates[(candidates[:, 4] > rows[-1, 4] * 1.001 + 1e-6) & (area(candidates[:, :4]) > 1)]
     among_kept = np.triu(iou(kept[:, :4], kept[:, :4]) * (kept[:, 5:] == kept[:, 5]), 1)
     rivals = (candidates[:, 5:] == kept[:, 5]) & (candidates[:, 4:5] <= kept[:, 4] * 1.001 + 1e-6)
-    explained = (iou(candidates[:, :4], kept[:, :4]) * rivals).max(1, initial=0) > decoding.iou - slack
-    return bool((np.diff(rows[:, 4]) <= 0).all() and (among_kept < decoding.iou + slack).all() and explained.all())
+    explained = (iou(candidates[:, :4], kept[:, :4]) * rivals).max(1, initial=0) > postprocess.iou - slack
+    return bool((np.diff(rows[:, 4]) <= 0).all() and (among_kept < postprocess.iou + slack).all() and explained.all())
 
 
 def _votes(output: np.ndarray, kept: np.ndarray, voters: np.ndarray, threshold: float) -> bool:

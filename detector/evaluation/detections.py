@@ -53,7 +53,7 @@ def detect_split(
     Each video is run in order, from an empty memory. `share` picks among the videos and stills.
     """
     labels = {category.name: label for label, category in enumerate(classes)}
-    own = [category.name for category in pipeline.engine.classes]
+    own = [category.name for category in pipeline.engine.card.classes]
     if not labels.keys() & own:
         raise UserError(
             f"The model's classes ({some(own)}) and those of {split.source} ({some(list(labels))}) have no name in "
@@ -63,7 +63,7 @@ def detect_split(
         log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
     table = np.array([labels.get(name, -1) for name in own])
 
-    images = split.with_levels(pipeline.engine.pixel_levels).images
+    images = split.with_pixel_range(pipeline.engine.card.preprocess.pixel_range).images
     frames = [
         (int(position), number > 0) for video in sequences(images)[share] for number, position in enumerate(video)
     ]

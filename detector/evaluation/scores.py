@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detector.config.card import USUAL_MAX_DET, Postprocess
 from detector.data.records import Objects, Split, id_order
 from detector.evaluation.detections import Detections, group_rows
 from detector.ops.categories import Category, Id
@@ -69,6 +70,11 @@ class Tables(NamedTuple):
     recall: np.ndarray  # [class, IoU, size, limit], at 1, 10, 100 and `max_det` detections
     precision50: np.ndarray  # [class, 101 recalls], at IoU 0.5
     max_det: int
+
+
+def scoring_cap(postprocess: Postprocess) -> int | None:
+    """The detections that count in each image and class. None is COCO's 100, which holds unless a cap was set."""
+    return None if postprocess.max_det == USUAL_MAX_DET else postprocess.max_det
 
 
 def score(split: Split, classes: Sequence[Category], found: Detections, max_det: int | None = None) -> Scores:

@@ -12,7 +12,7 @@ from detector.evaluation.detections import Detections, detect_split
 from detector.evaluation.error_page import write_errors
 from detector.evaluation.matching import confusion_matrix, match
 from detector.evaluation.plots import plot_confusion, plot_precision_recall, plot_thresholds
-from detector.evaluation.scores import Scores, evaluate, summarise
+from detector.evaluation.scores import Scores, evaluate, scoring_cap, summarise
 from detector.evaluation.thresholds import Curve, curves
 from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
@@ -34,12 +34,15 @@ def assess(
 ) -> Scores:
     """Score detections, warn of what the scores hide, and write them and their pictures into `--out`."""
     tables = evaluate(
-        split, len(classes), found, settings.max_det or (pipeline.engine.decoding.scored if pipeline else None)
+        split,
+        len(classes),
+        found,
+        settings.max_det or (scoring_cap(pipeline.engine.card.postprocess) if pipeline else None),
     )
     scores, matches = summarise(split, classes, tables), match(split, found)
     warn_of_absent_classes(split, scores)
     warn_of_scoring_cap(split, found, matches, tables.max_det)
-    if pipeline and not pipeline.framing.tile:  # with tiles, the cap is on each
+    if pipeline and not pipeline.preprocess.tile:  # with tiles, the cap is on each
         warn_of_model_cap(split, found, matches, pipeline.max_det)
     overall, by_class = curves(split, len(classes), found, matches)
     if (f1 := overall.f1).any():

@@ -4,23 +4,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from detector.ops.categories import Category
-from detector.postprocess.arrays import Decoding
-from detector.preprocess.letterbox import Framing
-from detector.preprocess.pixel_range import Levels
+from detector.config.card import ModelCard
 
 State = list[Any]  # one video's KV cache. Only the engine that made it reads it.
 
 
 class Engine(Protocol):
-    classes: list[Category]
-    size: tuple[int, int]  # the input that it was trained or exported at
+    card: ModelCard
     stride: int
     fixed: bool  # whether it takes no other `--imgsz`
     temporal: bool  # whether it has a frame memory
-    decoding: Decoding
-    framing: Framing
-    pixel_levels: Levels  # how it was shown images of more than 8 bits
 
     def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
         """From uint8 RGB [batch, height, width, 3] to [batch, rows, 6]: xyxy, score and class, best first.

@@ -9,17 +9,17 @@ import numpy as np
 import onnxruntime
 from pydantic import ConfigDict, Field, PositiveInt
 
-from detector.config.schema import Schema, parse
-from detector.errors import UserError, check_format
+from detector.config.card import ModelCard
+from detector.config.schema import parse
+from detector.errors import UserError
 from detector.inference.engine import State
 from detector.ops.categories import Category
-from detector.postprocess.arrays import Decoding, best_rows, decode_maps
-from detector.preprocess.letterbox import Framing
-from detector.preprocess.pixel_range import Levels
+from detector.postprocess.arrays import best_rows, decode_maps
+from detector.postprocess.candidates import min_score
+from detector.stored.migrations.models import ONNX
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 _CUDA = "CUDAExecutionProvider"
 INPUT, OUTPUT = "images", "output0"
 
@@ -53,50 +53,44 @@ def _state_shape(declared: list[Any], images: tuple[int, ...]) -> list[int]:
     return [free[name] // int(stride or 1) if name in free else int(name) for name, _, stride in names]
 
 
-class _Header(Schema):
+class _Header(ModelCard):
     model_config = ConfigDict(extra="ignore")
     classes: list[Category] = Field(min_length=1)
-    imgsz: tuple[PositiveInt, PositiveInt]
     stride: PositiveInt
     dynamic: bool
     raw: bool
-    decoding: Decoding = Field(default=Decoding())
-    pixel_levels: Levels = None
-    framing: Framing = Field(default=Framing())
     reshapable_levels: list[PositiveInt] | None = None  # the head's strides, if `onnx_reshaping` suits this file
 
 
 class OnnxEngine:
-    def __init__(
-        self,
-        path: Path,
-        device: str = "auto",
-        nms: bool | None = None,
-        max_det: int | None = None,
-        rect: bool | None = None,
-    ) -> None:
+    def __init__(self, path: Path, device: str = "auto", **flags: Any) -> None:
+        """`flags` are options of the card, to use in place of the file's own."""
         self.session = _open_on(path, path, device)
         header = _read_header(self.session, path)
-        self.classes, self.size, self.stride, self.raw = header.classes, header.imgsz, header.stride, header.raw
-        self.fixed, self.pixel_levels = not header.dynamic, header.pixel_levels
-        if nms not in (None, header.decoding.nms):
-            raise UserError(f"{path} holds only one branch of the head. Export it again with --nms {str(nms).lower()}.")
-        if max_det and max_det > header.decoding.max_det and not self.raw:
-            log.warning(f"{path} stops at {header.decoding.max_det} detections. Export it with a higher --max-det.")
-            max_det = None
-        self.decoding = header.decoding.overridden(nms, max_det)
-        self.temporal, self.framing = len(self.session.get_inputs()) > 1, header.framing.overridden(rect)
-        self.levels = header.reshapable_levels if self.fixed and self.framing.rect else None
+        self.stride = header.stride
+        self.raw = header.raw
+        self.fixed = not header.dynamic
+        self.temporal = len(self.session.get_inputs()) > 1
+        stored = header.postprocess
+        if flags.get("nms", stored.nms) != stored.nms:
+            raise UserError(
+                f"{path} holds only one branch of the head. Export it again with --nms {str(flags['nms']).lower()}."
+            )
+        if flags.get("max_det", 0) > stored.max_det and not self.raw:
+            log.warning(f"{path} stops at {stored.max_det} detections. Export it with a higher --max-det.")
+            del flags["max_det"]
+        self.card = header.card().with_options(**flags)
+        self.levels = header.reshapable_levels if self.fixed and self.card.preprocess.rect else None
         if self.levels:
             import onnx
 
             from detector.inference.onnx_reshaping import reshapable_network
 
-            self.session = _open_on(reshapable_network(onnx.load(path), self.size, self.levels), path, device)
-        elif self.fixed and rect:
+            self.session = _open_on(reshapable_network(onnx.load(path), self.card.imgsz, self.levels), path, device)
+        elif self.fixed and flags.get("rect"):
             raise UserError(f"--rect: {path} takes only one shape. Export it again with --dynamic.")
         elif self.fixed:
-            self.framing = self.framing.overridden(rect=False)
+            self.card = self.card.with_options(rect=False)
 
     def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
         rows, next_state = [], []
@@ -104,10 +98,14 @@ class OnnxEngine:
             outputs = self.session.run(None, make_feed(self.session, part, state))
             if self.levels:
                 maps = [output[0] for output in outputs]
-                found = decode_maps(maps, self.levels, self.decoding.least_score(conf))[None]
+                found = decode_maps(maps, self.levels, min_score(self.card.postprocess, conf))[None]
             else:
                 found, *next_state = outputs
-            rows += [best_rows(own, self.decoding, conf) for own in found] if self.raw or self.levels else list(found)
+            rows += (
+                [best_rows(own, self.card.postprocess, conf) for own in found]
+                if self.raw or self.levels
+                else list(found)
+            )
         return np.stack(rows), next_state
 
 
@@ -141,5 +139,5 @@ def _read_header(session: Any, path: Path) -> _Header:
         stored = json.loads(metadata["detector"])
     except ValueError:
         stored = None
-    check_format(stored, FORMAT, path)
+    stored = ONNX.upgrade(stored, path)
     return parse(_Header, stored, f"{path} has a damaged header, so export it again")

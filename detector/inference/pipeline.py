@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detector.config.card import Preprocess
 from detector.errors import UserError
 from detector.inference.engine import Engine, State
 from detector.media.images import Picture
 from detector.postprocess.merging import merge_views
-from detector.preprocess.letterbox import Framing, Placement, check_size, letterbox
+from detector.preprocess.letterbox import Placement, check_size, letterbox
 from detector.preprocess.tiles import tile_windows
 from detector.runtime.background import read_ahead
 
@@ -46,23 +47,30 @@ class _Framed(NamedTuple):
 class Pipeline:
     """A call changes nothing in it, so threads and streams can share one."""
 
-    def __init__(self, engine: Engine, imgsz: tuple[int, int] | None = None, framing: Framing | None = None) -> None:
-        self.engine, self.imgsz, self.framing = engine, imgsz or engine.size, framing or engine.framing
-        self.max_det = engine.decoding.max_det
+    def __init__(
+        self, engine: Engine, imgsz: tuple[int, int] | None = None, preprocess: Preprocess | None = None
+    ) -> None:
+        self.engine, self.imgsz, self.preprocess = (
+            engine,
+            imgsz or engine.card.imgsz,
+            preprocess or engine.card.preprocess,
+        )
+        self.max_det = engine.card.postprocess.max_det
         check_size(self.imgsz, engine.stride)
-        if engine.fixed and self.imgsz != engine.size:
+        if engine.fixed and self.imgsz != engine.card.imgsz:
+            height, width = engine.card.imgsz
             raise UserError(
-                f"This ONNX file takes only {engine.size[0]}x{engine.size[1]} px. Leave --imgsz out, or export "
+                f"This ONNX file takes only {height}x{width} px. Leave --imgsz out, or export "
                 "again at that size or with --dynamic."
             )
 
     @property
     def least_side(self) -> int:
         """What a JPEG may be reduced to as it is decoded, or 0."""
-        return max(self.imgsz) if self.framing.reduce_jpeg and not self.framing.tile else 0
+        return max(self.imgsz) if self.preprocess.reduce_jpeg and not self.preprocess.tile else 0
 
     def letterbox(self, pixels: np.ndarray, size: tuple[int, int] | None = None) -> tuple[np.ndarray, Placement]:
-        return letterbox(pixels, self.imgsz, self.engine.stride if self.framing.rect else 0, size)
+        return letterbox(pixels, self.imgsz, self.engine.stride if self.preprocess.rect else 0, size)
 
     def detect(self, inputs: Iterable[Input], conf: float, batch: int, ahead: int = 0) -> Generator[Found, None, None]:
         """With `ahead`, another thread reads and frames that many inputs while the network runs."""
@@ -70,7 +78,7 @@ class Pipeline:
         states: dict[Any, State] = {}  # by view
         batch = 1 if self.engine.temporal or self.engine.fixed else batch  # neither gains from waiting
         # Unlike a generator's variables, starmap holds no image while the next is decoded.
-        with read_ahead(starmap(self._frame, inputs), min(ahead, 1) if self.framing.tile else ahead) as framed:
+        with read_ahead(starmap(self._frame, inputs), min(ahead, 1) if self.preprocess.tile else ahead) as framed:
             for item in framed:
                 waiting.append(item)
                 next_would_not_fit = sum(own.held for own in waiting) + item.held > HELD_BYTES
@@ -82,7 +90,7 @@ class Pipeline:
 
     def _frame(self, key: Any, picture: Picture, continues: bool, held: int) -> _Framed:
         """This copies the pixels, so their source is free to refill the same buffer."""
-        (height, width), tile = picture.size, self.framing.tile
+        (height, width), tile = picture.size, self.preprocess.tile
         windows = tile_windows(picture.size, tile) if tile and max(picture.size) > tile else np.zeros((0, 4), int)
         views = [self.letterbox(picture.pixels[y0:y1, x0:x1]) for x0, y0, x1, y1 in windows]
         views.append(self.letterbox(*picture))
@@ -99,8 +107,10 @@ class Pipeline:
             capped = any(len(rows) >= self.max_det for rows in found[:-1] or found)
             for rows, window in zip(found, item.windows, strict=True):
                 rows[:, :4] += np.tile(window[:2], 2)
-            if self.framing.tile and len(found) > 1:
-                found = [merge_views(found, item.windows, item.size, self.framing.tile, self.engine.decoding.iou)]
+            if self.preprocess.tile and len(found) > 1:
+                found = [
+                    merge_views(found, item.windows, item.size, self.preprocess.tile, self.engine.card.postprocess.iou)
+                ]
             yield Found(item.key, item.size, found[0], capped)
 
     def _in_batches(self, canvases: list[np.ndarray], conf: float, batch: int) -> Iterator[np.ndarray]:

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from detector.config.card import given_flags
 from detector.config.schema import parse
-from detector.config.settings import PredictorSettings, as_pair
+from detector.config.settings import LoadSettings, PredictorSettings, as_pair
 from detector.errors import UserError
 from detector.inference.pipeline import Input, Pipeline
 from detector.inference.results import Origin, Prediction, find_classes, make_prediction
@@ -33,7 +34,7 @@ class Predictor:
     """What `detector.load` returns. A call changes nothing in it, so threads and streams can share one."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self.imgsz, self.classes = pipeline, pipeline.imgsz, pipeline.engine.classes
+        self._pipeline, self.imgsz, self.classes = pipeline, pipeline.imgsz, pipeline.engine.card.classes
 
     @property
     def names(self) -> list[str]:
@@ -112,27 +113,27 @@ class Predictor:
         if tile is None:
             return self._pipeline
         tile = parse(PredictorSettings, {"tile": tile}, "Settings").tile
-        return Pipeline(self._pipeline.engine, self.imgsz, self._pipeline.framing.overridden(tile=tile))
+        return Pipeline(self._pipeline.engine, self.imgsz, self._pipeline.preprocess.model_copy(update={"tile": tile}))
 
     def _stills(self, images: Iterable[Any], pipeline: Pipeline, bgr: bool, keep: bool) -> Iterator[Input]:
         """An input's key is its file, its frame, and how to get its pixels again."""
-        levels = pipeline.engine.pixel_levels
+        pixel_range = pipeline.engine.card.preprocess.pixel_range
         for given in images:
             named = isinstance(given, str | os.PathLike)
             for image in _image_files(given) if named else [given]:
                 file = None if not named else str(given) if os.path.isfile(given) else str(image)
-                again = partial(_pixels, image, levels, bgr) if keep or named else None
-                yield Input((file, None, again), as_picture(image, levels, bgr, pipeline.least_side))
+                again = partial(_pixels, image, pixel_range, bgr) if keep or named else None
+                yield Input((file, None, again), as_picture(image, pixel_range, bgr, pipeline.least_side))
 
     def _frames(self, sources: list[Source], pipeline: Pipeline) -> Iterator[Input]:
         def fail(message: str) -> None:
             raise UserError(message)
 
-        levels, stills = pipeline.engine.pixel_levels, not any(map(is_video, sources))
-        with closing(read_frames(sources, fail, levels, pipeline.least_side)) as frames:
+        pixel_range, stills = pipeline.engine.card.preprocess.pixel_range, not any(map(is_video, sources))
+        with closing(read_frames(sources, fail, pixel_range, pipeline.least_side)) as frames:
             for number, (frame, picture) in enumerate(frames):
                 reduced = picture.pixels.shape[:2] != picture.size
-                again = partial(_pixels, frame.source if reduced else picture.pixels, levels, False)
+                again = partial(_pixels, frame.source if reduced else picture.pixels, pixel_range, False)
                 key = str(frame.source), replace(frame, number=number) if stills else frame, again
                 yield Input(key, picture, frame.continues or stills, picture.pixels.nbytes)
 
@@ -154,8 +155,8 @@ class Predictor:
         warn_of_cap(capped, pipeline.max_det, conf)
 
 
-def _pixels(image: Any, levels: Any, bgr: bool) -> np.ndarray:
-    return as_picture(image, levels, bgr).pixels
+def _pixels(image: Any, pixel_range: Any, bgr: bool) -> np.ndarray:
+    return as_picture(image, pixel_range, bgr).pixels
 
 
 def _image_files(given: str | os.PathLike[str]) -> Iterator[Path]:
@@ -176,20 +177,18 @@ def warn_of_cap(images: int, max_det: int, conf: float) -> None:
         )
 
 
-def open_pipeline(weights: str | Path, settings: PredictorSettings) -> Pipeline:
+def open_pipeline(weights: str | Path, settings: LoadSettings) -> Pipeline:
     engine: Any
     if Path(weights).suffix.lower() == ".onnx":
         from detector.inference.onnx_engine import OnnxEngine
 
         path = existing(weights, "The weights file")
-        engine = OnnxEngine(path, str(settings.device), settings.nms, settings.max_det, settings.rect)
+        engine = OnnxEngine(path, str(settings.device), **given_flags(settings))
     else:
         from detector.inference.torch_engine import TorchEngine
         from detector.runtime.hardware import choose_device
         from detector.weights.loading import open_weights
 
-        checkpoint = open_weights(weights)
-        checkpoint = replace(checkpoint, decoding=checkpoint.decoding_with(settings.nms, settings.max_det))
+        checkpoint = open_weights(weights).with_flags(settings)
         engine = TorchEngine(checkpoint, choose_device(settings.device))
-    framing = engine.framing.overridden(settings.rect, settings.reduce_jpeg, settings.tile)
-    return Pipeline(engine, as_pair(settings.imgsz, engine.size), framing)
+    return Pipeline(engine, as_pair(settings.imgsz, engine.card.imgsz))

@@ -20,12 +20,12 @@ class TorchEngine:
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, model: Detector | None = None) -> None:
         """`model` is the checkpoint's, for a caller that has built it already."""
-        self.classes, self.size = checkpoint.classes, (checkpoint.imgsz, checkpoint.imgsz)
-        self.decoding, self.pixel_levels = checkpoint.decoding, checkpoint.pixel_levels
+        self.card = checkpoint.card
         self.device, self.layout = device, memory_format(device, training=False)
-        deployed = (model or checkpoint.model()).deployed(self.decoding.nms)
+        deployed = (model or checkpoint.model()).deployed(self.card.postprocess.nms)
         self.model = deployed.to(device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.stride, self.temporal, self.framing = deployed.stride, deployed.frames > 1, checkpoint.framing
+        self.stride = deployed.stride
+        self.temporal = deployed.frames > 1
 
     def inputs(self, images: np.ndarray) -> Tensor:
         return network_input(torch.from_numpy(images), self.device, self.layout)
@@ -34,5 +34,5 @@ class TorchEngine:
     def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
         memory = Stream(state)
         boxes, logits = boxes_and_logits(self.model(self.inputs(images), memory), self.model.levels)
-        rows = detections(boxes, logits, self.decoding, nms=partial(nms_scores, conf=conf))
+        rows = detections(boxes, logits, self.card.postprocess, nms=partial(nms_scores, conf=conf))
         return rows.cpu().numpy(), memory.next_states

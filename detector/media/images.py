@@ -13,8 +13,9 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, ImageOps
 
+from detector.config.card import PixelRange
 from detector.errors import UserError
-from detector.preprocess.pixel_range import Extent, Levels, measure, to_8_bits
+from detector.preprocess.pixel_range import Extent, measure, to_8_bits
 from detector.runtime import limits
 
 pi_heif.register_heif_opener()
@@ -76,39 +77,41 @@ def _opened(file: str | Path | bytes) -> Iterator[Image.Image]:
         raise UnreadableImageError(f"{path} cannot be read as an image: {reason}.") from None
 
 
-def read_image(path: str | Path, apply_exif: bool = True, levels: Levels = None) -> np.ndarray:
+def read_image(path: str | Path, apply_exif: bool = True, pixel_range: PixelRange = None) -> np.ndarray:
     """The first page. With `apply_exif`, apply the EXIF orientation, as viewers do.
 
-    `levels` maps more than 8 bits to 8. Transparency is dropped, as exports' clients do.
+    `pixel_range` maps more than 8 bits to 8. Transparency is dropped, as exports' clients do.
     """
-    return read_picture(path, apply_exif, levels).pixels
+    return read_picture(path, apply_exif, pixel_range).pixels
 
 
-def read_picture(file: str | Path | bytes, apply_exif: bool = True, levels: Levels = None, least: int = 0) -> Picture:
+def read_picture(
+    file: str | Path | bytes, apply_exif: bool = True, pixel_range: PixelRange = None, least: int = 0
+) -> Picture:
     """With `least`, a JPEG is decoded at a half, a quarter or an eighth, as long as its longer side keeps that many."""
     with _opened(file) as image:
         size = image.height, image.width
         if least:
             image.draft(None, tuple(math.ceil(side * least / max(size)) for side in image.size))  # type: ignore[arg-type]
-        if levels is not None and _has_deep_colour(image):
+        if pixel_range is not None and _has_deep_colour(image):
             exif = image.getexif() if image.format != "TIFF" else Image.Exif()  # OpenCV turns a TIFF itself
-            image = Image.fromarray(to_8_bits(_deep_colour(file), levels))
+            image = Image.fromarray(to_8_bits(_deep_colour(file), pixel_range))
             image.getexif().update(exif)
         stored = image.size
         if apply_exif:
             ImageOps.exif_transpose(image, in_place=True)
-        pixels = to_rgb(image, levels)
+        pixels = to_rgb(image, pixel_range)
     if size == stored[::-1]:
         return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
     return Picture(pixels, size if pixels.shape[:2] == stored[::-1] else size[::-1])
 
 
-def read_pages(path: str | Path, positions: list[int], levels: Levels = None) -> Iterator[np.ndarray]:
+def read_pages(path: str | Path, positions: list[int], pixel_range: PixelRange = None) -> Iterator[np.ndarray]:
     """Several pictures of one file, which is opened only once."""
     with _opened(path) as image:
         for position in positions:
             image.seek(position)
-            yield to_rgb(ImageOps.exif_transpose(image), levels)
+            yield to_rgb(ImageOps.exif_transpose(image), pixel_range)
 
 
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
@@ -136,9 +139,9 @@ def probe_image(path: str | Path, decode: bool = True) -> Probe:
         return probe._replace(digest=digest, extent=extent)
 
 
-def to_rgb(image: Image.Image, levels: Levels = None) -> np.ndarray:
+def to_rgb(image: Image.Image, pixel_range: PixelRange = None) -> np.ndarray:
     if _has_deep_grey(image):  # Pillow's own conversion clips these, and does not scale them
-        grey = to_8_bits(np.asarray(image), levels)
+        grey = to_8_bits(np.asarray(image), pixel_range)
         return np.repeat(grey[..., None], 3, axis=2)
     if image.mode == "P":
         image = image.convert("RGBA")

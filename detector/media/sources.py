@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.config.card import PixelRange
 from detector.media.camera import read_camera
 from detector.media.frames import Frame, Source, UnreadableVideoError, Url
 from detector.media.images import SUFFIXES, Picture, UnreadableImageError, probe_image, read_pages, read_picture
 from detector.media.pages import list_pages
-from detector.preprocess.pixel_range import Levels
 from detector.runtime.memory import is_out_of_memory
 
 VIDEO_SUFFIXES = frozenset(
@@ -53,15 +53,15 @@ def count_frames(sources: Sequence[Source]) -> int | None:
 
 
 def read_frames(
-    sources: Sequence[Source], on_failure: Callable[[str], None], levels: Levels = None, least: int = 0
+    sources: Sequence[Source], on_failure: Callable[[str], None], pixel_range: PixelRange = None, least: int = 0
 ) -> Generator[tuple[Frame, Picture], None, None]:
     """A source that fails is reported, and the rest go on. `least` is as in `read_picture`."""
     for source in sources:
         try:
             if isinstance(source, Path) and not is_video(source) and len(list_pages(source)) < 2:
-                yield Frame(source), read_picture(source, True, levels, least)
+                yield Frame(source), read_picture(source, True, pixel_range, least)
             else:
-                yield from starmap(_at_full_size, _frames_of(source, levels))
+                yield from starmap(_at_full_size, _frames_of(source, pixel_range))
         except (UnreadableImageError, UnreadableVideoError) as error:
             if is_out_of_memory(error):
                 raise
@@ -72,7 +72,7 @@ def _at_full_size(frame: Frame, pixels: np.ndarray) -> tuple[Frame, Picture]:
     return frame, Picture(pixels, (pixels.shape[0], pixels.shape[1]))
 
 
-def _frames_of(source: Source, levels: Levels) -> Iterator[tuple[Frame, np.ndarray]]:
+def _frames_of(source: Source, pixel_range: PixelRange) -> Iterator[tuple[Frame, np.ndarray]]:
     if isinstance(source, int):
         return read_camera(source)
     if isinstance(source, Url):
@@ -83,4 +83,6 @@ def _frames_of(source: Source, levels: Levels) -> Iterator[tuple[Frame, np.ndarr
         from detector.media.video_reader import read_video
 
         return read_video(source)
-    return ((Frame(source, page), pixels) for page, pixels in enumerate(read_pages(source, list_pages(source), levels)))
+    return (
+        (Frame(source, page), pixels) for page, pixels in enumerate(read_pages(source, list_pages(source), pixel_range))
+    )

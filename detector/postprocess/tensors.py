@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from detector.config.card import Postprocess
 from detector.ops.anchors import decode, expected_distances, make_anchors
-from detector.postprocess.arrays import Decoding
+from detector.postprocess.candidates import candidate_count, votes
 from detector.postprocess.nms import nms_scores
-from detector.postprocess.voting import VOTERS, voted_boxes
+from detector.postprocess.voting import voted_boxes
 
 Nms = Callable[[Tensor, Tensor, float, int], Tensor]
 
@@ -29,26 +30,30 @@ def all_anchors(boxes: Tensor, logits: Tensor) -> Tensor:
     return torch.cat([boxes, logits.sigmoid()], dim=1).transpose(1, 2)
 
 
-def detections(boxes: Tensor, logits: Tensor, decoding: Decoding, pad: bool = True, nms: Nms = nms_scores) -> Tensor:
+def detections(
+    boxes: Tensor, logits: Tensor, postprocess: Postprocess, pad: bool = True, nms: Nms = nms_scores
+) -> Tensor:
     """[batch, max_det, 6] rows of xyxy, score and class, best first. Spare rows have the score 0.
 
     `pad` serves an input whose anchors may be fewer than the candidates.
     """
-    kept, voters = select(boxes, logits, decoding, pad, nms)
-    return after_voting(kept, voters, decoding.iou) if decoding.votes else kept
+    kept, voters = select(boxes, logits, postprocess, pad, nms)
+    return after_voting(kept, voters, postprocess.iou) if votes(postprocess) else kept
 
 
-def select(boxes: Tensor, logits: Tensor, decoding: Decoding, pad: bool, nms: Nms) -> tuple[Tensor, Tensor]:
+def select(boxes: Tensor, logits: Tensor, postprocess: Postprocess, pad: bool, nms: Nms) -> tuple[Tensor, Tensor]:
     """The `detections` with their own anchors' boxes, and the candidates that may vote on those."""
-    rows = candidates = _top_pairs(boxes, logits, decoding.candidates, pad, decoding.multi_label or not decoding.nms)
-    if decoding.nms:
+    rows = candidates = _top_pairs(
+        boxes, logits, candidate_count(postprocess), pad, postprocess.multi_label or not postprocess.nms
+    )
+    if postprocess.nms:
         xyxy, scores, labels = rows[:, :4], rows[:, 4], rows[:, 5:]
         # Moving each class's boxes to a place of their own makes one NMS class-wise.
         apart = xyxy + labels * (2 * xyxy.abs().amax((1, 2), keepdim=True) + 1)
-        scores, kept = nms(apart.mT, scores, decoding.iou, decoding.max_det).topk(decoding.max_det)
+        scores, kept = nms(apart.mT, scores, postprocess.iou, postprocess.max_det).topk(postprocess.max_det)
         rows = rows.gather(2, kept[:, None].expand(-1, 6, -1))
         rows = torch.cat([rows[:, :4], scores[:, None], rows[:, 5:]], dim=1)
-    return rows.transpose(1, 2), candidates[:, :, :VOTERS].transpose(1, 2)
+    return rows.transpose(1, 2), candidates[:, :, : postprocess.voters].transpose(1, 2)
 
 
 def after_voting(kept: Tensor, voters: Tensor, iou: float) -> Tensor:

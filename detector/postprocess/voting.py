@@ -5,7 +5,6 @@ The one2many branch predicts an object from about ten anchors, and their mean is
 
 from typing import Any
 
-VOTERS = 500  # the best candidates. More gained no AP, and each costs a column of every matrix here.
 # Of the kept box's score. Because it is a share, a threshold on the scores can still spare most of the work.
 LEAST_SHARE = 0.25
 

@@ -1,6 +1,5 @@
 """Fit an image to the network's input. Boxes are xyxy in pixels; sizes are (height, width)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -9,25 +8,6 @@ import numpy as np
 from detector.errors import UserError
 
 GREY = 114
-
-
-@dataclass(frozen=True)
-class Framing:
-    """How an image becomes the network's input. Weights and ONNX files store this. The defaults are format 1's."""
-
-    rect: bool = False  # pad to the stride, and not to the whole frame
-    reduce_jpeg: bool = False  # decode a large JPEG at a fraction of its size
-    tile: int | None = None  # the side of overlapping tiles, in the source's pixels
-
-    def overridden(
-        self, rect: bool | None = None, reduce_jpeg: bool | None = None, tile: int | None = None
-    ) -> "Framing":
-        """A `tile` of 0 turns tiles off."""
-        return Framing(
-            self.rect if rect is None else rect,
-            self.reduce_jpeg if reduce_jpeg is None else reduce_jpeg,
-            self.tile if tile is None else tile or None,
-        )
 
 
 class Placement(NamedTuple):

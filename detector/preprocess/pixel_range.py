@@ -1,13 +1,11 @@
 """Map images of more than 8 bits to 8, by one rule that a data set chooses and its weights store."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-# None keeps the top 8 of 16 bits. A pair is the levels that become black and white. "image" stretches each image
-# over its own range. 8-bit images are the same under all three.
-Levels = tuple[float, float] | Literal["image"] | None
+from detector.config.card import PixelRange
 
 FULL_RANGE = 0.0, 65536.0
 # The grey levels that a typical image must keep. All of 14 bits gives just under 64 of the full range.
@@ -35,7 +33,7 @@ def measure(pixels: np.ndarray) -> Extent:
     return Extent(float(smooth.min()), float(smooth.max()))
 
 
-def choose_levels(extents: np.ndarray) -> Levels:
+def choose_pixel_range(extents: np.ndarray) -> PixelRange:
     """The plainest rule that leaves a typical image its contrast. `extents` is [images, 2], NaN for 8-bit images."""
     varied = extents[extents[:, 1] > extents[:, 0]]
     if not len(varied):
@@ -48,27 +46,27 @@ def choose_levels(extents: np.ndarray) -> Levels:
     return (low, high) if np.median(greys_kept(varied, (low, high))) >= WINDOW_KEEPS else "image"
 
 
-def greys_kept(extents: np.ndarray, levels: Levels) -> np.ndarray:
+def greys_kept(extents: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
     """How many of the 256 grey levels each image spans under a rule."""
-    if levels == "image":
+    if pixel_range == "image":
         return np.full(len(extents), 256.0)
-    low, high = levels or FULL_RANGE
+    low, high = pixel_range or FULL_RANGE
     inside = extents.clip(low, high)
     return 256 * (inside[:, 1] - inside[:, 0]) / (high - low)
 
 
-def to_8_bits(pixels: np.ndarray, levels: Levels) -> np.ndarray:
+def to_8_bits(pixels: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
     """Floats have no top bits, so without a window they are stretched over their own range."""
-    if levels is None and pixels.dtype.kind != "f":
+    if pixel_range is None and pixels.dtype.kind != "f":
         return (pixels.astype(np.int32).clip(0, 65535) >> 8).astype(np.uint8)
-    low, high = measure(pixels) if levels is None or levels == "image" else levels
+    low, high = measure(pixels) if pixel_range is None or pixel_range == "image" else pixel_range
     inside = np.nan_to_num(pixels.astype(np.float32), nan=low).clip(low, high)
     return ((inside - low) * (255 / ((high - low) or 1))).round().astype(np.uint8)
 
 
-def describe(levels: Levels) -> str:
-    if levels is None:
+def describe(pixel_range: PixelRange) -> str:
+    if pixel_range is None:
         return "Images of more than 8 bits keep their top 8."
-    if levels == "image":
+    if pixel_range == "image":
         return "Images of more than 8 bits are each stretched over their own range."
-    return f"In images of more than 8 bits, the level {levels[0]:g} is black and {levels[1]:g} is white."
+    return f"In images of more than 8 bits, the level {pixel_range[0]:g} is black and {pixel_range[1]:g} is white."

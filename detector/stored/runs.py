@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
+from detector.config.card import CardFlags
 from detector.config.recipe import Recipe
 from detector.config.schema import Schema, parse
 from detector.config.settings import DEMOS, TrainSettings, as_list
@@ -20,10 +21,11 @@ from detector.config.yaml_files import dump_yaml
 from detector.errors import UserError, brief, check_format
 from detector.model.spec import Architecture
 from detector.runtime.files import read_json, write, write_json
-from detector.stored.checkpoint import live_name, read_tensors, stored_name, write_tensors
+from detector.stored.checkpoint import read_tensors, write_tensors
+from detector.stored.migrations.models import RESUME
 from detector.stored.migrations.runs import upgrade
 
-FORMAT, RESUME_FORMAT = 2, 1  # of run.json, and of resume.safetensors
+FORMAT = 2  # of run.json
 # These change where a run lies or how fast it goes, and never its result.
 FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export", "logger"})
 # These name files, so they are compared by what the files hold.
@@ -58,7 +60,7 @@ class RunRecord:
     def gives_the_same_as(self, other: "RunRecord") -> bool:
         """Whether the two would end with the same weights, given one seed and one kind of device."""
         keys = self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}
-        same_settings = all(self.settings[key] == other.settings[key] for key in keys)
+        same_settings = all(self.settings.get(key) == other.settings.get(key) for key in keys)
         return same_settings and replace(self, settings={}) == replace(other, settings={})
 
 
@@ -81,7 +83,7 @@ class _Row(Schema):
 
 class _ProgressHeader(Schema):
     history: list[_Row] = Field(min_length=1)
-    shares: dict[str, float]
+    lr_scales: dict[str, float]
     frozen: list[str]
 
 
@@ -121,7 +123,11 @@ class RunFolder:
             parts = {"architecture": Architecture(**stored["architecture"]), "recipe": Recipe(**stored["recipe"])}
             record = RunRecord(**stored | parts)
             TrainSettings(**record.settings)
-            missing = TrainSettings.model_fields.keys() - record.settings.keys() - {"config", "resume", "out"}
+            missing = (
+                TrainSettings.model_fields.keys()
+                - record.settings.keys()
+                - {"config", "resume", "out", *CardFlags.model_fields}
+            )
             if missing or len(record.recipe.imgsz_schedule) != record.recipe.epochs:
                 raise ValueError
             return replace(record, format=found)
@@ -140,17 +146,16 @@ class RunFolder:
             return []
 
     def read_progress(self) -> Progress:
-        tensors, stored = read_tensors(self._progress, RESUME_FORMAT)
+        stored = RESUME.upgrade(read_tensors(self._progress), self._progress)
+        tensors = stored.pop("tensors")
         header = parse(_ProgressHeader, stored, f"{self._progress} is damaged, so start a new run from the weights")
-        lr_scales = {live_name(name): scale for name, scale in header.shares.items()}
-        return Progress(tensors, stored["history"], lr_scales, [*map(live_name, header.frozen)])
+        return Progress(tensors, stored["history"], header.lr_scales, header.frozen)
 
     def write_progress(self, progress: Progress) -> None:
         """Written after the epoch's other files. If a kill comes between, the epoch is done again, and they with it."""
         write(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in progress.history))
-        header = {"format": RESUME_FORMAT, "history": progress.history, "frozen": [*map(stored_name, progress.frozen)]}
-        header["shares"] = {stored_name(name): scale for name, scale in progress.lr_scales.items()}
-        write_tensors(self._progress, progress.tensors, header)
+        header = {"history": progress.history, "lr_scales": progress.lr_scales, "frozen": progress.frozen}
+        write_tensors(self._progress, progress.tensors, RESUME.stamp(header))
 
     def refuse_change(self, what: str) -> UserError:
         return UserError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from detector.config.card import NEW_RUN_OPTIONS, ModelCard, given_flags
 from detector.config.recipe import fit_recipe
 from detector.config.schema import parse
 from detector.config.settings import TrainSettings
@@ -52,6 +53,14 @@ class Setup:
     training: Split  # the data set's, or its tiles
     unlabelled: Images | None
 
+    @property
+    def card(self) -> ModelCard:
+        """What the run's weights store."""
+        side = self.record.recipe.imgsz_schedule[-1]
+        card = ModelCard(classes=self.dataset.classes, imgsz=(side, side))
+        fitted = {"rect": self.record.recipe.rect, "pixel_range": self.dataset.pixel_range}
+        return card.with_options(**NEW_RUN_OPTIONS | given_flags(self.settings) | fitted)
+
     def objective(self, world: World) -> Objective:
         """With a teacher, this fills the cache of its features."""
         recipe = self.record.recipe
@@ -69,6 +78,9 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
     data = settings.require_data()
     start, architecture, name, stored_imgsz = choose_start(settings)
     imgsz = settings.imgsz or stored_imgsz
+    inherited = start.card.stated() if start and not start.foreign else {}
+    options = NEW_RUN_OPTIONS | inherited | given_flags(settings)
+    settings = settings.model_copy(update=given_flags(options.items()))
     Criterion(settings, ())  # refuses an unknown box loss
     # The model's mistakes show in a moment, and checking a large data set takes minutes.
     check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several positions
@@ -196,7 +208,7 @@ def _check_start(given: TrainSettings, settings: TrainSettings, record: RunRecor
     named = [key for key in ("model", "attention", "scale") if getattr(given, key)]
     if named:
         changed = settings.model_copy(update={key: getattr(given, key) for key in named})
-        base = Checkpoint(record.architecture, [], 0, {}) if given.model is None else None
+        base = Checkpoint(record.architecture, ModelCard(classes=[], imgsz=(1, 1)), {}) if given.model is None else None
         asked = choose_architecture(changed, base)
         if (asked.spec, asked.scale) != (record.architecture.spec, record.architecture.scale):
             raise folder.refuse_change(f"{' with '.join(f'--{key}' for key in named)} describes another network")

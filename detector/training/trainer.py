@@ -5,7 +5,6 @@ import time
 import zlib
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import torch
 
@@ -14,8 +13,6 @@ from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
-from detector.postprocess.arrays import TRAINED
-from detector.preprocess.letterbox import Framing
 from detector.runtime.console import progress_bar
 from detector.runtime.files import write
 from detector.stored.checkpoint import Checkpoint, save_checkpoint
@@ -115,11 +112,8 @@ class Trainer:
 
     def _checkpoint(self) -> Checkpoint:
         """The EMA, as it is validated and saved."""
-        model, dataset, imgsz = self.step.ema.model(), self.setup.dataset, self.recipe.imgsz_schedule[-1]
-        decoding = TRAINED.overridden(self.settings.nms, self.settings.max_det)
-        framing = Framing(self.recipe.rect, self.settings.reduce_jpeg, self.settings.tile)
-        usage: dict[str, Any] = {"decoding": decoding, "pixel_levels": dataset.levels, "framing": framing}
-        return Checkpoint(model.architecture, dataset.classes, imgsz, model.state_dict(), **usage)
+        model = self.step.ema.model()
+        return Checkpoint(architecture=model.architecture, card=self.setup.card, tensors=model.state_dict())
 
     def _save(self) -> None:
         save_checkpoint(self.folder.last, self._checkpoint())

@@ -36,7 +36,7 @@ def greys(image):
 
 
 @pytest.mark.parametrize(
-    ("scenes", "levels", "wanted"),
+    ("scenes", "pixel_range", "wanted"),
     [
         ([scene(7700, 7900), scene(7800, 8100)], [7700, 8100], (0, 128)),
         ([scene(0, 4095)], [0, 4095], (0, 255)),
@@ -48,13 +48,13 @@ def greys(image):
         ([scene(30, 32, np.uint8)], None, (30, 32)),
     ],
 )
-def test_the_data_chooses_the_rule_and_json_keeps_it(scenes, levels, wanted):
+def test_the_data_chooses_the_rule_and_json_keeps_it(scenes, pixel_range, wanted):
     dataset = opened(scenes)
-    stored = json.loads(json.dumps(dataset.levels))
-    assert stored == levels
+    stored = json.loads(json.dumps(dataset.pixel_range))
+    assert stored == pixel_range
     trained_on = dataset.splits["train"].images.read(0)
     assert greys(trained_on) == wanted
-    assert np.array_equal(read_image("set/train/0.tif", levels=stored), trained_on)
+    assert np.array_equal(read_image("set/train/0.tif", pixel_range=stored), trained_on)
 
 
 def test_without_a_rule_16_bits_keep_their_top_8():
@@ -67,7 +67,7 @@ def test_dead_pixels_and_missing_data_do_not_set_the_range(dtype, faults):
     pixels = scene(7700, 7900, dtype)
     pixels[10, 10], pixels[20, 20] = faults
     dataset = opened([pixels])
-    assert dataset.levels == (7700, 7900)
+    assert dataset.pixel_range == (7700, 7900)
     assert greys(dataset.splits["train"].images.read(0)) == (0, 255)
 
 
@@ -91,12 +91,12 @@ def test_12_bit_colour_is_turned_by_its_exif():
     Path("a.png").write_bytes(
         png[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + png[33:]
     )
-    assert np.array_equal(read_image("a.png", levels=(0, 4095)) > 0, np.rot90(bgr, -1) > 0)
+    assert np.array_equal(read_image("a.png", pixel_range=(0, 4095)) > 0, np.rot90(bgr, -1) > 0)
 
 
 def test_the_weights_and_their_export_repeat_the_rule():
     opened([scene(7700, 7900), scene(7800, 8100)])
-    trained_on = read_image("set/train/0.tif", levels=(7700, 8100))
+    trained_on = read_image("set/train/0.tif", pixel_range=(7700, 8100))
     run = detector.train(data="set", model=ROOT / "tests/stored/1/model.yaml", imgsz=64, epochs=1, device="cpu")
     for weights in (run.best, run.onnx):
         from_file, wanted = detector.load(weights).predict(["set/train/0.tif", trained_on], conf=0, batch=1)

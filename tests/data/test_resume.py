@@ -81,7 +81,7 @@ RELEASED = {
 def test_a_released_run_keeps_its_reading_and_says_so(write, caplog):
     write()
     dataset = open_to_resume("set", RELEASED[write], released=True, imgsz=640)
-    assert dataset.fingerprint() == RELEASED[write] and dataset.levels is None
+    assert dataset.fingerprint() == RELEASED[write] and dataset.pixel_range is None
     assert "now reads differently" in caplog.text
     if write is not pose_now_refused:
         assert open_to_resume("set", RELEASED[write], released=False, imgsz=640) is None

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import detector
+from detector.config.card import Postprocess
 from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, open_session
 from detector.media.images import read_image
 from detector.model.attention import KINDS
 from detector.ops.boxes import iou
-from detector.postprocess.arrays import Decoding
 from detector.postprocess.tensors import after_voting
 from detector.preprocess.letterbox import letterbox
 from detector.runtime.plugins import load_plugins
@@ -75,7 +75,7 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dynamic):
-    body, _ = onnx_graph.trace(liven(network(MINI), 64), (64, 96), Decoding(), dynamic, raw=False)
+    body, _ = onnx_graph.trace(liven(network(MINI), 64), (64, 96), Postprocess(), dynamic, raw=False)
     images = made_up_images(2, (64, 96))
     tiled = int8.to_int8(body, images)
     monkeypatch.setattr(int8, "tile_for_resize", lambda model: model)

@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 
 import detector
+from detector.config.card import ModelCard
 from detector.data.sampling.tiled import cut_split
 from detector.data.splitting.hold_out import open_for_training
 from detector.inference.pipeline import Input, Pipeline
 from detector.media.images import Picture, read_image
 from detector.ops.boxes import iou, xywh_to_xyxy
 from detector.ops.categories import Category
-from detector.postprocess.arrays import TRAINED
-from detector.preprocess.letterbox import Framing
 from detector.preprocess.tiles import tile_windows
 from tests.support import MINI, QUICK
 
@@ -20,8 +19,8 @@ from tests.support import MINI, QUICK
 class Blobs:
     """A perfect detector of white rectangles, and of whatever part of one it is shown."""
 
-    classes, size, stride, fixed, temporal = [Category(1, "blob")], (128, 128), 32, False, False
-    decoding, framing, pixel_levels = TRAINED, Framing(tile=128), None
+    card = ModelCard(classes=[Category(1, "blob")], imgsz=(128, 128)).with_options(nms=True, iou=0.6, tile=128)
+    stride, fixed, temporal = 32, False, False
 
     def __call__(self, images, conf, state=None):
         rows = np.zeros((len(images), 300, 6))

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import detector
+from detector.config.card import Postprocess
 from detector.ops.boxes import iou
-from detector.postprocess.arrays import Decoding, best_rows
+from detector.postprocess.arrays import best_rows
+from detector.postprocess.candidates import candidate_count
 from detector.postprocess.nms import nms_scores
 from detector.postprocess.tensors import all_anchors, detections
 from detector.postprocess.voting import voted_boxes
@@ -16,15 +18,15 @@ from detector.stored.checkpoint import load_checkpoint, save_checkpoint
 from tests.support import QUICK
 
 
-def greedy_nms(anchors, decoding):
+def greedy_nms(anchors, postprocess):
     scores = anchors[:, 4:]
-    pairs = [(a, c) for a in range(len(scores)) for c in range(3) if decoding.multi_label or c == scores[a].argmax()]
+    pairs = [(a, c) for a in range(len(scores)) for c in range(3) if postprocess.multi_label or c == scores[a].argmax()]
     kept = []
-    for anchor, label in sorted(pairs, key=lambda pair: -scores[pair])[: decoding.candidates]:
+    for anchor, label in sorted(pairs, key=lambda pair: -scores[pair])[: candidate_count(postprocess)]:
         rivals = np.array([row[:4] for row in kept if row[5] == label]).reshape(-1, 4)
-        if not (iou(anchors[None, anchor, :4], rivals) > decoding.iou).any():
+        if not (iou(anchors[None, anchor, :4], rivals) > postprocess.iou).any():
             kept.append([*anchors[anchor, :4], scores[anchor, label], label])
-    return np.array(kept[: decoding.max_det])
+    return np.array(kept[: postprocess.max_det])
 
 
 @pytest.mark.parametrize(
@@ -34,20 +36,20 @@ def test_nms_is_the_greedy_class_wise_one(seed, max_det, multi_label):
     torch.manual_seed(seed)
     corners = 30 * torch.rand(2, 2, 150) - 10
     boxes, logits = torch.cat([corners, corners + 20 + 10 * torch.rand(2, 2, 150)], 1), torch.randn(2, 3, 150)
-    decoding = Decoding(True, 0.5, multi_label, max_det)
+    postprocess = Postprocess(nms=True, iou=0.5, multi_label=multi_label, max_det=max_det)
     for rows, anchors in zip(
-        detections(boxes, logits, decoding).numpy(), all_anchors(boxes, logits).numpy(), strict=True
+        detections(boxes, logits, postprocess).numpy(), all_anchors(boxes, logits).numpy(), strict=True
     ):
-        wanted = greedy_nms(anchors, decoding)
-        for found in (rows, best_rows(anchors, decoding)):
+        wanted = greedy_nms(anchors, postprocess)
+        for found in (rows, best_rows(anchors, postprocess)):
             assert found.shape == (max_det, 6)
             np.testing.assert_allclose(found[found[:, 4] > 0], wanted, rtol=1e-5)
 
 
-def plain_voting(anchors, decoding):
-    kept, everyone = (greedy_nms(anchors, own) for own in (decoding, Decoding(True, 1.0, max_det=500)))
+def plain_voting(anchors, postprocess):
+    kept, everyone = (greedy_nms(anchors, own) for own in (postprocess, Postprocess(nms=True, iou=1.0, max_det=500)))
     for row in kept:
-        near = everyone[iou(row[None, :4], everyone[:, :4])[0] > decoding.iou]
+        near = everyone[iou(row[None, :4], everyone[:, :4])[0] > postprocess.iou]
         voters = np.array([own for own in near if own[5] == row[5] and row[4] / 4 <= own[4] <= row[4]])
         if len(voters):
             row[:4] = np.average(voters[:, :4], axis=0, weights=voters[:, 4])
@@ -59,11 +61,14 @@ def test_box_voting_is_the_weighted_mean_whatever_the_threshold_and_cap(seed, ma
     torch.manual_seed(seed)
     corners = 50 * torch.rand(1, 2, 200) - 10
     boxes, logits = torch.cat([corners, corners + 20 + 10 * torch.rand(1, 2, 200)], 1), 2 * torch.randn(1, 3, 200)
-    decoding, anchors = Decoding(True, 0.5, max_det=max_det, voting=True), all_anchors(boxes, logits)[0].numpy()
-    wanted = plain_voting(anchors, decoding)
-    assert np.abs(wanted - greedy_nms(anchors, decoding)).max() > 1
-    in_torch = detections(boxes, logits, decoding, nms=partial(nms_scores, conf=conf))[0].numpy()
-    for found in (in_torch, best_rows(anchors, decoding, conf)):
+    postprocess, anchors = (
+        Postprocess(nms=True, iou=0.5, max_det=max_det, voters=500),
+        all_anchors(boxes, logits)[0].numpy(),
+    )
+    wanted = plain_voting(anchors, postprocess)
+    assert np.abs(wanted - greedy_nms(anchors, postprocess)).max() > 1
+    in_torch = detections(boxes, logits, postprocess, nms=partial(nms_scores, conf=conf))[0].numpy()
+    for found in (in_torch, best_rows(anchors, postprocess, conf)):
         np.testing.assert_allclose(found[found[:, 4] > 0], wanted[wanted[:, 4] >= conf], atol=1e-3)
 
 
@@ -79,7 +84,7 @@ def test_new_weights_vote_alike_in_pytorch_and_onnx(learnt, few, rect):
         return np.concatenate([own.boxes for own in found])
 
     stored = load_checkpoint(learnt.weights)
-    save_checkpoint(Path("plain.safetensors"), replace(stored, decoding=replace(stored.decoding, voting=False)))
+    save_checkpoint(Path("plain.safetensors"), replace(stored, card=stored.card.with_options(voters=0)))
     np.testing.assert_allclose(boxes(learnt.onnx), boxes(learnt.weights), atol=0.02)
     assert 0.2 < np.abs(boxes(learnt.weights) - boxes("plain.safetensors")).max() < 10
 

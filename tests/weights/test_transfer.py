@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import detector
+from detector.config.card import ModelCard
 from detector.config.settings import TrainSettings
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
@@ -141,7 +142,10 @@ def test_three_of_80_classes_score_as_they_did(few):
     names[70], names[5], names[33] = "circle", "square", "triangle"
     model, images = liven(network(classes=80)), torch.rand(2, 3, 64, 64)
     classes = [Category(*pair) for pair in enumerate(names)]
-    save_checkpoint(Path("w.safetensors"), Checkpoint(model.architecture, classes, 64, model.state_dict()))
+    save_checkpoint(
+        Path("w.safetensors"),
+        Checkpoint(model.architecture, ModelCard(classes=classes, imgsz=(64, 64)), model.state_dict()),
+    )
     narrowed = prepare(TrainSettings(data=few, weights="w.safetensors")).model.eval()
     torch.testing.assert_close(
         all_anchors_of(narrowed, images), all_anchors_of(model, images)[..., [0, 1, 2, 3, 74, 9, 37]]

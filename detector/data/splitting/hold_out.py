@@ -20,8 +20,8 @@ HELD_OUT_SHARE, HELD_OUT_MOST = 0.2, 5000
 def open_for_training(data: str | Path) -> Dataset:
     """A data set with exactly the splits `train` and `val`. A test split is never used for either."""
     dataset = reported(open_dataset(data, choose=lambda names: training_splits(names, data)))
-    if dataset.levels is not None:
-        log.info(describe(dataset.levels))
+    if dataset.pixel_range is not None:
+        log.info(describe(dataset.pixel_range))
     return train_and_val(dataset)
 
 

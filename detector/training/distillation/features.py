@@ -35,7 +35,7 @@ class Features:
         self.grids = np.array([teacher.grid(size) for size in images.sizes.tolist()])
         self.starts = np.concatenate([[0], np.cumsum(self.grids.prod(1))])
         self.bytes = 2 * COMPONENTS * int(self.starts[-1])
-        digest = hashlib.sha256(repr((_METHOD, COMPONENTS, teacher.key, images.levels)).encode())
+        digest = hashlib.sha256(repr((_METHOD, COMPONENTS, teacher.key, images.pixel_range)).encode())
         for column in (images.digests, images.apply_exif, images.windows):
             digest.update(column.tobytes())
         self.path = user_cache_path("detector") / "features" / f"{digest.hexdigest()[:32]}.f16"

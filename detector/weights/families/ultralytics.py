@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from detector.config.card import ModelCard, Postprocess
 from detector.errors import some
 from detector.model.builder import build
 from detector.model.spec import Architecture, ModelSpec, read_spec
 from detector.ops.categories import Category, class_name
-from detector.postprocess.arrays import Decoding
 from detector.stored.checkpoint import Checkpoint
 from detector.weights.families.ultralytics_layers import first_difference
 from detector.weights.unpickle import Inert, layers_of, read_pickle, tensors_of, unreadable
@@ -91,8 +91,9 @@ def load_ultralytics(path: Path) -> Checkpoint:
     if difference:
         raise unreadable(path, f"a changed network: it differs from {_FAMILIES[family]} in {difference}")
     # These are the settings of Ultralytics' own `predict`.
-    decoding = Decoding(nms=family != "yolo26", iou=0.7, multi_label=False)
-    return Checkpoint(architecture, classes, imgsz, tensors, path, decoding)
+    postprocess = Postprocess(nms=family != "yolo26", iou=0.7, multi_label=False)
+    card = ModelCard(classes=classes, imgsz=(imgsz, imgsz), postprocess=postprocess)
+    return Checkpoint(architecture=architecture, card=card, tensors=tensors, source=path, foreign=True)
 
 
 def _spec_of(family: str, layers: Mapping[str, Inert]) -> ModelSpec:

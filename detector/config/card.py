@@ -1,0 +1,118 @@
+"""The model card: what a model needs of its input, and what is done to its output.
+
+Weights and ONNX files store the card as the same JSON. A field that has a description is also a flag of `train`,
+`ablate`, `val`, `predict` and `export`, and a keyword of `load`. A field's default is what a file means that does not
+state it, so a new field needs no migration.
+"""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
+
+from detector.config.schema import Schema
+from detector.ops.categories import Category
+from detector.runtime import limits
+
+USUAL_MAX_DET = 300
+USUAL_VOTERS = 500  # More gained no AP on images of up to 50 objects, and each costs a column of the voting matrices.
+MIN_TILE = 32
+
+# How images of more than 8 bits become 8. None keeps the top 8 of 16 bits. A pair holds the values that become black
+# and white. "image" stretches each image over its own range. 8-bit images are the same under all three.
+PixelRange = tuple[float, float] | Literal["image"] | None
+
+
+def _unlisted(value: object) -> object:
+    """The command line gives `--pixel-range image` as a list of one word."""
+    return "image" if value == ["image"] else value
+
+
+def _rising(pixel_range: PixelRange) -> PixelRange:
+    if isinstance(pixel_range, tuple) and pixel_range[0] >= pixel_range[1]:
+        raise ValueError("the value for black must be below the value for white")
+    return pixel_range
+
+
+def _large_enough(tile: int) -> int:
+    if 0 < tile < MIN_TILE:
+        raise ValueError(f"a tile has at least {MIN_TILE} px, or 0 for none")
+    return tile
+
+
+class Preprocess(Schema):
+    """How an image becomes the network's input."""
+
+    rect: bool = Field(default=False, description="keep the images' shape, and pad only to the stride")
+    reduce_jpeg: bool = Field(default=False, description="decode large JPEGs at a reduced size")
+    tile: Annotated[int, AfterValidator(_large_enough)] = Field(
+        default=0, ge=0, le=limits.IMAGE_SIDE, description="work on overlapping tiles of this many pixels; 0 for none"
+    )
+    pixel_range: Annotated[PixelRange, BeforeValidator(_unlisted), AfterValidator(_rising)] = Field(
+        default=None, description="black and white in images of more than 8 bits, or `image` for each one's own"
+    )
+
+
+class Postprocess(Schema):
+    """How the network's scores become detections."""
+
+    nms: bool = Field(default=False, description="use the one2many branch and NMS, and not the NMS-free branch")
+    iou: float = Field(default=0.7, gt=0, le=1, description="the IoU above which NMS removes the weaker box")
+    max_det: PositiveInt = Field(default=USUAL_MAX_DET, description="most detections an image")
+    multi_label: bool = True  # whether NMS sees every class of an anchor, or only its best
+    voters: NonNegativeInt = 0  # the best candidates, which vote on the boxes that NMS keeps
+
+
+class ModelCard(Schema):
+    classes: list[Category]
+    imgsz: tuple[PositiveInt, PositiveInt]  # height and width
+    preprocess: Preprocess = Preprocess()
+    postprocess: Postprocess = Postprocess()
+    trained_on: str = ""  # the images that these weights and their ancestors saw, as `data.splitting` encodes them
+
+    def card(self) -> "ModelCard":
+        """The card alone, of a file's header that extends it."""
+        return ModelCard(**{name: getattr(self, name) for name in ModelCard.model_fields})
+
+    def stated(self) -> dict[str, Any]:
+        """The options that were set, and not left to their defaults."""
+        parts = self.preprocess, self.postprocess
+        return {name: value for part in parts for name, value in part if name in part.model_fields_set}
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with fields of `Preprocess` and `Postprocess` replaced."""
+        preprocess = {name: options.pop(name) for name in Preprocess.model_fields if name in options}
+        postprocess = {name: options.pop(name) for name in Postprocess.model_fields if name in options}
+        if options:
+            raise TypeError(f"A model card has no option {min(options)}.")
+        parts = {
+            "preprocess": self.preprocess.model_copy(update=preprocess),
+            "postprocess": self.postprocess.model_copy(update=postprocess),
+        }
+        return self.model_copy(update=parts)
+
+    def with_flags(self, settings: Iterable[tuple[str, Any]]) -> Self:
+        """A copy with the card's flags that a command was given."""
+        return self.with_options(**given_flags(settings))
+
+
+# What a run stores where no flag, no starting weights and nothing in its data says otherwise.
+NEW_RUN_OPTIONS = {"rect": True, "reduce_jpeg": True, "nms": True, "iou": 0.6, "voters": USUAL_VOTERS}
+
+
+def _flags_of(*parts: type[Schema]) -> type[Schema]:
+    flags: dict[str, Any] = {}
+    for part in parts:
+        for name, field in part.model_fields.items():
+            if field.description:
+                checked: Any = field.rebuild_annotation()
+                description = f"{field.description} (default: the weights' own)"
+                flags[name] = checked | None, Field(default=None, description=description)
+    return create_model("CardFlags", __base__=Schema, **flags)
+
+
+CardFlags: Any = _flags_of(Preprocess, Postprocess)  # each is None unless it was given
+
+
+def given_flags(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in settings if name in CardFlags.model_fields and value is not None}

@@ -1,0 +1,54 @@
+"""Upgrades of weights, resume state and the metadata of ONNX files. A file's tensors are under the key `tensors`."""
+
+import re
+
+from detector.stored.versions import Format, Header
+
+_OLD_VOTERS = 500
+
+
+def _unchanged(header: Header) -> Header:
+    """The version added only keys that may be absent."""
+    return header
+
+
+def _as_card(header: Header) -> Header:
+    """`framing`, `pixel_levels` and `decoding` became the card's `preprocess` and `postprocess`."""
+    header = dict(header)
+    preprocess = dict(header.pop("framing", {}))
+    if "tile" in preprocess:
+        preprocess["tile"] = preprocess["tile"] or 0
+    if "pixel_levels" in header:
+        preprocess["pixel_range"] = header.pop("pixel_levels")
+    postprocess = dict(header.pop("decoding", {}))
+    if "voting" in postprocess:
+        postprocess["voters"] = _OLD_VOTERS if postprocess.pop("voting") else 0
+    return header | {"preprocess": preprocess, "postprocess": postprocess}
+
+
+def _branch_renamed(name: str) -> str:
+    """The head's branches were stored as `many` and `one`."""
+    return re.sub(r"(^|/)(many|one)\.", r"\1head.one2\2.", name)
+
+
+def _with_branches_renamed(named: dict[str, object]) -> dict[str, object]:
+    return {_branch_renamed(name): value for name, value in named.items()}
+
+
+def _weights_2_to_3(header: Header) -> Header:
+    side = header["imgsz"]
+    return _as_card(header) | {"imgsz": [side, side], "tensors": _with_branches_renamed(header["tensors"])}
+
+
+def _resume_1_to_2(header: Header) -> Header:
+    return {
+        "tensors": _with_branches_renamed(header["tensors"]),
+        "history": header["history"],
+        "lr_scales": _with_branches_renamed(header["shares"]),
+        "frozen": [_branch_renamed(name) for name in header["frozen"]],
+    }
+
+
+WEIGHTS = Format([_unchanged, _weights_2_to_3])
+RESUME = Format([_resume_1_to_2])
+ONNX = Format([_as_card])
