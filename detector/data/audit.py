@@ -9,10 +9,12 @@ import numpy as np
 from detector.data.formats.box_formats import outside
 from detector.data.formats.sources import AbsentSplitError
 from detector.data.records import Findings, Split
+from detector.data.splitting import appearance
 from detector.errors import UserError
 from detector.media.images import OversizedImageError, Probe, UnreadableImageError, probe_image
 from detector.ops.boxes import area, xywh_to_xyxy
 from detector.preprocess.pixel_range import describe, greys_kept
+from detector.runtime.cores import usable_cores
 
 FLAT = 8  # grey levels
 
@@ -23,18 +25,23 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
     `viewer_frame` says that the format puts its boxes on the image as a viewer shows it.
     """
 
-    def probe(path: str) -> Probe | None:
+    appearances = split.images.appearances.copy()
+
+    def probe(row: int, path: str) -> Probe | None:
         try:
-            return probe_image(path, decode)
+            probed = probe_image(path, decode)
+            if probed.thumbnail is not None:
+                appearances[row] = appearance.describe(probed.thumbnail)
+            return probed._replace(thumbnail=None)
         except OversizedImageError:
             raise
         except UnreadableImageError:
             return None
 
     files = split.images.files.tolist()
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(min(usable_cores(), 16))
     try:
-        probes = list(pool.map(probe, files))
+        probes = list(pool.map(probe, range(len(files)), files))
     finally:
         pool.shutdown(cancel_futures=True)
     failed = [file for file, found in zip(files, probes, strict=True) if found is None]
@@ -48,6 +55,7 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
         message = f"{cause} images, left out with their boxes"
         findings.add(f"{cause}_image", message, split.images.files[rows], boxes=int(boxes[rows].sum()))
 
+    split = replace(split, images=replace(split.images, appearances=appearances))
     split = split.subset(np.array([found is not None for found in probes], bool))
     read = [found for found in probes if found]
     stored = np.array([found.size for found in read], np.int64).reshape(-1, 2)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from detector.config.card import PixelRange
+from detector.data.splitting.appearance import HASHES
 from detector.errors import UserError, some, unknown
 from detector.media.images import read_picture
 from detector.ops.categories import Category, Id
@@ -58,6 +59,7 @@ class Images:
     videos: np.ndarray  # of text: each frame's video; empty for a still
     frames: np.ndarray  # its number there
     windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
+    appearances: np.ndarray  # [images, HASHES]: perceptual hashes; 0 where not read
     pixel_range: PixelRange = None
 
     @classmethod
@@ -73,6 +75,7 @@ class Images:
             texts([""] * count),
             np.zeros(count, np.int64),
             np.zeros((count, 4), np.int64),
+            np.zeros((count, HASHES), np.uint64),
         )
 
     @classmethod

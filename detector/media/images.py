@@ -33,6 +33,7 @@ _FORMATS = {
     "JPEG2000": (".jp2", ".j2k"),
     "GIF": (".gif",),
 }
+THUMBNAIL_SIDE = 128
 SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 
 
@@ -52,6 +53,7 @@ class Probe(NamedTuple):
     mode: str  # Pillow's
     digest: int = 0
     extent: Extent | None = None  # of an image of more than 8 bits
+    thumbnail: np.ndarray | None = None  # RGB as viewers show it, of at most `THUMBNAIL_SIDE`
 
 
 class Picture(NamedTuple):
@@ -115,7 +117,7 @@ def read_pages(path: str | Path, positions: list[int], pixel_range: PixelRange =
 
 
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
-    """Measure a file. With `decode`, also hash it and prove that it decodes, at an eighth of its size if JPEG."""
+    """Measure a file. With `decode`, also hash it and prove that it decodes, at a reduced size if JPEG."""
     with _opened(path) as image:
         deep_colour = _has_deep_colour(image)
         # The further pictures of a phone's JPEG are previews and gain maps.
@@ -126,17 +128,19 @@ def probe_image(path: str | Path, decode: bool = True) -> Probe:
         probe = Probe(size, int(orientation), pages, str(image.format), image.mode)
         if not decode:
             return probe
-        image.draft(None, (1, 1))
+        image.draft(None, (THUMBNAIL_SIDE // 2, THUMBNAIL_SIDE // 2))
         extent = None
         if _has_deep_grey(image):
             extent = measure(np.asarray(image))
-        else:
-            to_rgb(image)
-            if deep_colour:
-                extent = measure(_deep_colour(path))
+        elif deep_colour:
+            extent = measure(_deep_colour(path))
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = to_8_bits(_deep_colour(path), "image") if deep_colour else to_rgb(image, "image")
+        thumbnail = Image.fromarray(pixels)
+        thumbnail.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
         with open(path, "rb") as file:
             digest = int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
-        return probe._replace(digest=digest, extent=extent)
+        return probe._replace(digest=digest, extent=extent, thumbnail=np.asarray(thumbnail))
 
 
 def to_rgb(image: Image.Image, pixel_range: PixelRange = None) -> np.ndarray:

@@ -59,11 +59,19 @@ def _claimed(partial: Path, timeout: float) -> Iterator[None]:
 
 def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as partial:
-        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        write_content(partial, content)
+
+
+def write_content(path: Path, content: str | bytes) -> None:
+    path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=1) + "\n"
 
 
 def write_json(path: Path, value: object) -> None:
-    write(path, json.dumps(value, indent=1) + "\n")
+    write(path, json_text(value))
 
 
 def existing(path: str | Path, what: str) -> Path:
@@ -137,15 +145,15 @@ def sole_writer(folder: Path) -> Iterator[None]:
             f"Another process or thread is writing to {folder}. Wait for it, or choose another --out."
         ) from None
     try:
-        _remove_abandoned(folder)
+        remove_abandoned(folder)
         yield
     finally:
         lock.release()
 
 
-def _remove_abandoned(folder: Path) -> None:
-    """Remove the temporary files of writers that were killed."""
-    for partial in list(folder.glob(f"{_PARTIAL}*")):
+def remove_abandoned(folder: Path) -> None:
+    """Remove the temporary files of writers that were killed, in the folder and below it."""
+    for partial in list(folder.rglob(f"{_PARTIAL}*")):
         with suppress(Timeout), _claimed(partial, timeout=0):
             pass
 

@@ -11,6 +11,7 @@ from detector.data.sampling.cache import ImageCache
 from detector.data.sampling.clips import ClipSampler
 from detector.data.sampling.loader import Batch, Request, Samples, load_batches
 from detector.data.sampling.unlabelled import WithUnlabelled
+from detector.runtime.cores import usable_cores
 from detector.training.distributed import World
 from detector.training.prepare import Setup
 
@@ -48,6 +49,6 @@ def stream_batches(setup: Setup, world: World) -> Iterator[Batch]:
     workers = setup.settings.workers
     if workers is None:  # on a CPU, the cores are better spent on the network
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        workers = 0 if world.device.type == "cpu" else min(16, max((os.cpu_count() or 1) // neighbours - 1, 1))
+        workers = 0 if world.device.type == "cpu" else min(16, max(usable_cores() // neighbours - 1, 1))
     wanted = requests(setup.record.recipe, len(setup.progress.history), world.rank, world.size)
     return load_batches(make_sampler(setup), wanted, workers, world.device.type == "cuda")
