@@ -16,9 +16,9 @@ from detector.model.attention import KINDS
 from detector.model.backbone import TimmBackbone
 from detector.model.blocks import BLOCKS, Block
 from detector.model.detector import Attachment, Detector, Node, Slot, Wiring
-from detector.model.head import Head
+from detector.model.head import Head, HeadOptions
 from detector.model.layers import Site, set_activation
-from detector.model.spec import Architecture, Entry, HeadOptions, Scale
+from detector.model.spec import Architecture, Entry, Scale
 from detector.model.user_blocks import UserBlock
 
 

@@ -3,13 +3,23 @@
 import copy
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
+from detector.config.schema import Schema
 from detector.model.layers import Conv, without_autocast
-from detector.model.spec import HeadOptions
 from detector.ops.anchors import Predictions, expected_distances
+
+
+class HeadOptions(Schema):
+    class_tower: Literal["separable", "dense"] = "separable"  # the kind of its 3x3 convolutions
+    class_channels: int | None = Field(default=None, gt=0, le=16384)  # default: from the finest map and the classes
+    box_channels: int | None = Field(default=None, gt=0, le=16384)
+    dfl_bins: int = Field(default=1, gt=0, le=64)  # above 1, each distance is the mean of a distribution over these
+    one2one: bool = True  # whether there is an NMS-free branch
 
 
 class Output(nn.Conv2d):

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from detector.config.schema import Schema, parse
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError, brief, unknown
+from detector.model.head import HeadOptions
 from detector.runtime.files import CONFIGS, find_config
 
 Entry = dict[str, Any]
@@ -25,14 +26,6 @@ class Scale(Schema):
 class BackboneSpec(Schema):
     timm: str
     pretrained: bool = False
-
-
-class HeadOptions(Schema):
-    class_tower: Literal["separable", "dense"] = "separable"  # the kind of its 3x3 convolutions
-    class_channels: int | None = Field(default=None, gt=0, le=16384)  # default: from the finest map and the classes
-    box_channels: int | None = Field(default=None, gt=0, le=16384)
-    dfl_bins: int = Field(default=1, gt=0, le=64)  # above 1, each distance is the mean of a distribution over these
-    one2one: bool = True  # whether there is an NMS-free branch
 
 
 class _HeadEntry(HeadOptions):
