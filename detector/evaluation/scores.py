@@ -55,6 +55,9 @@ class Scores:
     recall: float | None = None
     f1: float | None = None
     for_recall: list[dict[str, float | None]] | None = None  # the `conf` and `precision` that give each `recall`
+    images: int | None = None  # that were scored
+    left_out: int = 0  # images of a one-split folder that were not scored, as the weights have seen them
+    leak_share: float | None = None  # of the scored images, those with a near copy in training; None if unknown
 
     def figures(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in FIGURES}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.config.settings import ValSettings
-from detector.data.records import Split
+from detector.data.records import Images, Split
 from detector.evaluation.caveats import warn_of_absent_classes, warn_of_model_cap, warn_of_scoring_cap
 from detector.evaluation.detections import Detections, detect_split
 from detector.evaluation.error_page import write_errors
@@ -21,7 +21,9 @@ from detector.runtime.files import write_json
 from detector.viz.fonts import legible_names
 
 
-def score_weights(weights: Path, split: Split, classes: Sequence[Category], **given: Any) -> tuple[Scores, Detections]:
+def score_weights(
+    weights: Path, split: Split, classes: Sequence[Category], training: Images | None = None, **given: Any
+) -> tuple[Scores, Detections]:
     """On a split that is open already. `given` are settings of `val`."""
     settings = ValSettings(data=split.source, **given)
     pipeline = open_pipeline(weights, settings)

@@ -1,5 +1,6 @@
 """Cross-validation. A video, or the copies of one image, always lies in one fold."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from detector.data.videos import independent_groups
 from detector.errors import UserError
 
 
-def make_folds(dataset: Dataset, count: int) -> list[Dataset]:
+def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> list[Dataset]:
     """Each validates on its own part of `train` and `val` together. The parts depend on the data alone."""
     train, val = dataset.splits["train"], dataset.splits["val"]
     later = replace(val.objects, images=val.objects.images + len(train))
