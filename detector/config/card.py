@@ -58,6 +58,7 @@ class Postprocess(Schema):
 
     nms: bool = Field(default=False, description="use the one2many branch and NMS, and not the NMS-free branch")
     iou: float = Field(default=0.7, gt=0, le=1, description="the IoU above which NMS removes the weaker box")
+    agnostic: bool = Field(default=False, description="let NMS remove a weaker box of any class")
     max_det: PositiveInt = Field(default=USUAL_MAX_DET, description="most detections an image")
     multi_label: bool = True  # whether NMS sees every class of an anchor, or only its best
     voters: NonNegativeInt = 0  # the best candidates, which vote on the boxes that NMS keeps

@@ -23,8 +23,9 @@ class Assignment(NamedTuple):
 @torch.no_grad()
 def candidate_iou(boxes: Tensor, candidates: Candidates) -> Tensor:
     """Each pair's CIoU, floored at 0. `boxes` are xyxy, [4, batch x anchors]."""
-    wanted, found = _columns(candidates.boxes, candidates.objects), _columns(boxes, candidates.anchors)
-    return ciou(wanted, found).clamp(min=0).nan_to_num(0)
+    target = _columns(candidates.boxes, candidates.objects)
+    predicted = _columns(boxes, candidates.anchors)
+    return ciou(target, predicted).clamp(min=0).nan_to_num(0)
 
 
 @torch.no_grad()
@@ -35,7 +36,8 @@ def assign(
 
     `iou` is from `candidate_iou`, and `logits` are [batch x anchors, classes].
     """
-    objects, anchors = candidates.objects, candidates.anchors
+    objects = candidates.objects
+    anchors = candidates.anchors
     if not len(anchors):
         return Assignment(anchors, objects, candidates.boxes.new_zeros(0))
     scores = logits.flatten()[anchors * logits.shape[1] + candidates.labels[objects]].float().sigmoid()
@@ -43,14 +45,18 @@ def assign(
 
     pairs, live = _top_pairs(metric, candidates, topk)
     pairs, live = _settle_conflicts(pairs, live, iou, anchors, len(logits))
-    matched, metric, iou = objects[pairs], metric[pairs] * live, iou[pairs] * live
+    matched = objects[pairs]
+    metric = metric[pairs] * live
+    iou = iou[pairs] * live
     count = len(candidates.labels)
     if one2one:
         live &= _is_best(metric, matched, count)
-        metric, iou = metric * live, iou * live
+        metric = metric * live
+        iou = iou * live
     # An object's best anchor gets its best IoU as the target, and the others get theirs in proportion.
-    best_iou, best_metric = (_largest(values, matched, count)[matched] for values in (iou, metric))
-    return Assignment(anchors[pairs], matched, metric * best_iou / (best_metric + 1e-9))
+    best_iou = _largest(iou, matched, count)[matched]
+    best_metric = _largest(metric, matched, count)[matched]
+    return Assignment(anchors=anchors[pairs], objects=matched, targets=metric * best_iou / (best_metric + 1e-9))
 
 
 def _top_pairs(metric: Tensor, candidates: Candidates, topk: int) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from detector.ops.anchors import Anchors
 
-LEAST_OBJECTS, PAIRS_AN_OBJECT = 256, 512  # of the padded sizes, which double from there
+# The smallest of the padded sizes, which double from there.
+MIN_OBJECTS = 256
+PAIRS_AN_OBJECT = 512
 
 
 class Targets(NamedTuple):
@@ -35,21 +37,29 @@ def find_candidates(targets: Targets, anchors: Anchors, padded: bool = False) ->
 
     With `padded`, the objects and the pairs come in one of a few sizes, whatever the boxes are.
     """
-    device, levels = anchors.points.device, len(anchors.levels)
+    device = anchors.points.device
     boxes, labels, batch_idx = (column.numpy() for column in targets)
     rectangles = _rectangles(boxes, batch_idx, anchors)
     if padded:
         boxes, labels, rectangles = _pad(boxes, labels, rectangles)
     counts = rectangles[0]
-    first_pair, total = counts.cumsum().reshape(counts.shape) - counts, int(counts.sum())
+    total = int(counts.sum())
+    first_pair = counts.cumsum().reshape(counts.shape) - counts
     table = _send(np.stack([first_pair, *rectangles]).reshape(5, counts.size), device)
     labels, starts, counts = _send(np.stack([labels, first_pair[:, 0], counts.sum(1)]), device)
 
-    own = torch.repeat_interleave(table[1], output_size=total)  # each pair's rectangle
-    first_pair, _, first_anchor, width, map_width = table.gather(1, own.expand(5, -1))
+    rectangle_of_pair = torch.repeat_interleave(table[1], output_size=total)
+    first_pair, _, first_anchor, width, map_width = table.gather(1, rectangle_of_pair.expand(5, -1))
     place = torch.arange(total, device=device) - first_pair
     inside = first_anchor + place // width * map_width + place % width
-    return Candidates(_send(boxes.T, device), labels, starts, counts, own // levels, inside)
+    return Candidates(
+        boxes=_send(boxes.T, device),
+        labels=labels,
+        starts=starts,
+        counts=counts,
+        objects=rectangle_of_pair // len(anchors.levels),
+        anchors=inside,
+    )
 
 
 def _rectangles(boxes: np.ndarray, batch_idx: np.ndarray, anchors: Anchors) -> np.ndarray:
@@ -72,11 +82,13 @@ def _rectangles(boxes: np.ndarray, batch_idx: np.ndarray, anchors: Anchors) -> n
 
 def _pad(boxes: np.ndarray, labels: np.ndarray, rectangles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Add objects that lie far off the image, so that their IoU is 0. The last has all the spare pairs, at anchor 0."""
-    pairs, capacity = int(rectangles[0].sum()), LEAST_OBJECTS
+    pairs = int(rectangles[0].sum())
+    capacity = MIN_OBJECTS
     while capacity <= len(boxes) or capacity * PAIRS_AN_OBJECT < pairs:
         capacity *= 2
     spare = np.zeros((4, capacity - len(boxes), rectangles.shape[2]), np.int64)
-    spare[2], spare[0, -1, -1] = 1, capacity * PAIRS_AN_OBJECT - pairs
+    spare[2] = 1  # the width, which divides
+    spare[0, -1, -1] = capacity * PAIRS_AN_OBJECT - pairs
     far = np.tile(np.array([-2000, -2000, -1999, -1999], boxes.dtype), (spare.shape[1], 1))
     return np.concatenate([boxes, far]), np.pad(labels, (0, len(far))), np.concatenate([rectangles, spare], axis=1)
 

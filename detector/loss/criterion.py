@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from detector.config.recipe import Losses
-from detector.errors import UserError, unknown
 from detector.loss.assigner import Assignment, assign, candidate_iou
-from detector.loss.candidates import Targets, find_candidates
-from detector.loss.iou import BOX_LOSSES
+from detector.loss.candidates import Candidates, Targets, find_candidates
+from detector.loss.iou import DEFAULT_BOX_LOSS, BoxLoss, make_box_loss
 from detector.ops.anchors import Anchors, Predictions, decode, make_anchors
 
 
@@ -20,62 +19,98 @@ class Loss(NamedTuple):
     weight: float  # in the sum that is trained on
 
 
-class Criterion:
-    """Both branches have the same boxes, so each IoU and each box loss is worked out once."""
+class Criterion(nn.Module):
+    """Both branches have the same boxes, so each IoU and each box loss is worked out once.
+
+    Its `state_dict` is that of the box loss, which most leave empty.
+    """
 
     def __init__(self, settings: Losses, levels: Sequence[int]) -> None:
-        if settings.box_loss not in BOX_LOSSES:
-            raise UserError(
-                f"--box-loss: {unknown('loss', settings.box_loss, BOX_LOSSES)} Load your own with --plugin."
-            )
-        self.settings, self.levels, self.box_loss = settings, levels, BOX_LOSSES[settings.box_loss]
+        super().__init__()
+        self.settings = settings
+        self.levels = levels
+        self.box_loss = make_box_loss(settings.box_loss)
         self._anchors = functools.cache(make_anchors)
 
-    def __call__(self, branches: Sequence[Predictions], targets: Targets, size: tuple[int, int]) -> dict[str, Loss]:
+    def forward(self, branches: Sequence[Predictions], targets: Targets, size: tuple[int, int]) -> dict[str, Loss]:
         """Every loss by the name that it is logged and plotted under, from the one2many and any one2one predictions."""
-        settings, shared, device = self.settings, branches[0], branches[0].logits.device
+        settings = self.settings
+        shared = branches[0]
+        device = shared.logits.device
         anchors = self._anchors(size, self.levels, device)
         candidates = find_candidates(targets, anchors, padded=device.type != "cpu")
         boxes = decode(shared.distances.mT, anchors.points, anchors.strides).transpose(0, 1).flatten(1)
-        iou, logits = candidate_iou(boxes, candidates), [branch.logits.float().flatten(0, 1) for branch in branches]
-        assignments = [
-            assign(iou, own, candidates, settings.tal_alpha, settings.tal_beta, topk, one2one)
-            for own, topk, one2one in zip(
-                logits, (settings.tal_topk, settings.one2one_topk), (False, True), strict=False
-            )
-        ]
-        chosen, objects, _ = map(torch.cat, zip(*assignments, strict=True))
-        errors = self._box_errors(boxes, shared.bins, chosen, candidates.boxes[:, objects], anchors)
-        by_branch = torch.stack(list(errors.values())).split([len(own.anchors) for own in assignments], dim=1)
+        iou = candidate_iou(boxes, candidates)
+        logits = [branch.logits.float().flatten(0, 1) for branch in branches]
+
+        alpha = settings.tal_alpha
+        beta = settings.tal_beta
+        assignments = [assign(iou, logits[0], candidates, alpha, beta, settings.tal_topk, one2one=False)]
+        if len(branches) > 1:
+            assignments.append(assign(iou, logits[1], candidates, alpha, beta, settings.one2one_topk, one2one=True))
+
+        errors = self._box_errors(boxes, shared.bins, assignments, candidates, anchors)
+        slot_counts = [len(assignment.anchors) for assignment in assignments]
+        errors_by_branch = torch.stack(list(errors.values())).split(slot_counts, dim=1)
 
         losses: dict[str, Loss] = {}
-        weights = {"many": 1 - settings.one2one_weight, "one": settings.one2one_weight}
-        for prefix, own_logits, assigned, own_errors in zip(weights, logits, assignments, by_branch, strict=False):
-            total = assigned.targets.sum().clamp(min=1)
-            box, *others = zip(errors, (own_errors * assigned.targets).sum(1) / total, strict=True)
-            classes = _class_loss(own_logits, assigned, candidates.labels) * (settings.class_gain / total)
-            losses |= {f"{prefix}_{name}": Loss(x, weights[prefix]) for name, x in (box, ("class", classes), *others)}
+        prefixes = "many", "one"
+        weights = 1 - settings.one2one_weight, settings.one2one_weight
+        for branch, assignment in enumerate(assignments):
+            target_sum = assignment.targets.sum().clamp(min=1)
+            weighted_errors = (errors_by_branch[branch] * assignment.targets).sum(dim=1)  # [terms]
+            box_terms = dict(zip(errors, weighted_errors / target_sum, strict=True))
+            class_term = _class_loss(logits[branch], assignment, candidates.labels) * (settings.class_gain / target_sum)
+            terms = {"box": box_terms.pop("box"), "class": class_term} | box_terms
+            for name, value in terms.items():
+                losses[f"{prefixes[branch]}_{name}"] = Loss(value, weights[branch])
         return losses
 
     def _box_errors(
-        self, boxes: Tensor, bins: Tensor | None, chosen: Tensor, wanted: Tensor, anchors: Anchors
+        self,
+        boxes: Tensor,
+        bins: Tensor | None,
+        assignments: Sequence[Assignment],
+        candidates: Candidates,
+        anchors: Anchors,
     ) -> dict[str, Tensor]:
-        """Each term for each chosen anchor, with its gain. `boxes` and `wanted` are xyxy in columns."""
-        settings, found = self.settings, boxes.index_select(1, chosen)
-        across, down = (found - wanted).abs().unflatten(0, (2, 2)).sum(0)
+        """Each term for each slot of the assignments, with its gain. `boxes` are xyxy in columns."""
+        settings = self.settings
+        chosen = torch.cat([assignment.anchors for assignment in assignments])
+        objects = torch.cat([assignment.objects for assignment in assignments])
+        target = candidates.boxes[:, objects]
+        predicted = boxes.index_select(1, chosen)
+        across, down = (predicted - target).abs().unflatten(0, (2, 2)).sum(0)
+        if settings.box_loss == DEFAULT_BOX_LOSS:  # it has no state, and is finite on any boxes
+            box_errors = self.box_loss(predicted.T, target.T)
+        else:
+            filled = torch.cat([assignment.targets for assignment in assignments]) > 0
+            box_errors = _on_filled_slots(self.box_loss, predicted.T, target.T, filled)
         height, width = anchors.size
         errors = {
-            "box": settings.box_gain * self.box_loss(found.T, wanted.T),
+            "box": settings.box_gain * box_errors,
             "l1": across * (settings.l1_gain / 4 / width) + down * (settings.l1_gain / 4 / height),
         }
         if bins is not None:
-            within = chosen % anchors.points.shape[1]
-            points, strides = anchors.points[:, within], anchors.strides[:, within]
-            sides = torch.cat([points - wanted[:2], wanted[2:] - points]).T / strides.T
-            errors["dfl"] = settings.dfl_gain * _dfl(
-                bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1)), sides
-            )
+            within_image = chosen % anchors.points.shape[1]
+            points = anchors.points[:, within_image]
+            strides = anchors.strides[:, within_image]
+            distances = torch.cat([points - target[:2], target[2:] - points]).T / strides.T
+            chosen_bins = bins.flatten(0, 1).index_select(0, chosen).unflatten(1, (4, -1))
+            errors["dfl"] = settings.dfl_gain * _dfl(chosen_bins, distances)
         return errors
+
+
+def _on_filled_slots(box_loss: BoxLoss, predicted: Tensor, target: Tensor, filled: Tensor) -> Tensor:
+    """Show the loss only matched boxes, so that a running mean is of those. An empty slot repeats a filled one.
+
+    Leaving the empty slots out would need their number, which only the device knows.
+    """
+    filled_first = (~filled).int().argsort(stable=True)
+    places = torch.arange(len(filled), device=filled.device) % filled.sum().clamp(min=1)
+    shown = filled_first[places]
+    losses = box_loss(predicted[shown], target[shown])
+    return losses[filled_first.argsort()]
 
 
 def _class_loss(logits: Tensor, assigned: Assignment, labels: Tensor) -> Tensor:
@@ -87,5 +122,5 @@ def _class_loss(logits: Tensor, assigned: Assignment, labels: Tensor) -> Tensor:
 def _dfl(logits: Tensor, distances: Tensor) -> Tensor:
     """Distribution focal loss (Li, 2020), of [n, 4, bins] against [n, 4]: cross-entropy to the two nearest bins."""
     bins = torch.arange(logits.shape[2], device=logits.device)
-    wanted = (1 - (distances.clamp(0, len(bins) - 1.01)[..., None] - bins).abs()).clamp(min=0)
-    return -(wanted * logits.log_softmax(2)).sum(2).mean(1)
+    nearest_bins = (1 - (distances.clamp(0, len(bins) - 1.01)[..., None] - bins).abs()).clamp(min=0)
+    return -(nearest_bins * logits.log_softmax(2)).sum(2).mean(1)

@@ -3,7 +3,7 @@
 import io
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from detector.runtime.files import write
 from detector.viz.fonts import fonts_for, spell_out
@@ -27,11 +27,12 @@ def literal(text: str) -> str:
     return (f" {text}" if text.startswith("_") else text).replace("$", r"\$")
 
 
-def render(figure: "Figure") -> bytes:
+def render(figure: "Figure", format: Literal["png", "pdf"] = "png") -> bytes:
     buffer = io.BytesIO()
     with _RENDERING:
         _choose_fonts(figure)
-        figure.savefig(buffer, format="png", dpi=120)
+        undated = {"CreationDate": None} if format == "pdf" else None  # so that equal figures are equal files
+        figure.savefig(buffer, format=format, dpi=120, metadata=undated)
     return buffer.getvalue()
 
 
