@@ -4,13 +4,14 @@ import copy
 import math
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from detector.model.spec import Activation, Scale
+if TYPE_CHECKING:  # the spec imports the head, which is made of these layers
+    from detector.model.spec import Activation, Scale
 
 Channels = Annotated[int, Field(gt=0, le=16384)]
 Count = Annotated[int, Field(gt=0, le=64)]
@@ -23,7 +24,7 @@ class Site:
 
     channels: int  # of its input
     source_channels: int  # of the map that attention reads its keys from
-    scale: Scale
+    scale: "Scale"
     stride: int = 32  # of its input
 
     def width(self, channels: int) -> int:
@@ -63,7 +64,7 @@ class Conv(nn.Module):
         return self
 
 
-def set_activation(model: nn.Module, name: Activation) -> None:
+def set_activation(model: nn.Module, name: "Activation") -> None:
     kind = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}[name]
     for layer in model.modules():
         if isinstance(layer, Conv) and isinstance(layer.activation, nn.SiLU):
