@@ -56,7 +56,6 @@ class Analysis:
             "runs": [job.folder.path.relative_to(out).as_posix() for job in own.jobs],
             "metrics": metrics, "per_class": _spreads(found.get("per_class", {}) for found in results),
             "added": changes.added, "removed": changes.removed, "changed": changes.changed,
-            "code_known": not own.released,
         }  # fmt: skip
         ap = [None if np.isnan(value) else value for value in by_seed]
         mean_ap, small, medium, large = (spread.mean if spread else None for spread in means)

@@ -10,14 +10,12 @@ from pathlib import Path
 
 from detector.ablation.code_keys import code_key
 from detector.ablation.jobs import Job, Question
-from detector.ablation.released import find_released, is_released
 from detector.ablation.study import Study, Variant
 from detector.config.recipe import Recipe
 from detector.config.schema import parse
-from detector.config.settings import AblateSettings, TrainSettings, as_list
+from detector.config.settings import AblateSettings, TrainSettings
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
-from detector.runtime.files import file_digest
 from detector.training.prepare import Setup, prepare
 
 VALIDATIONS = 4  # in each run, for the learning curves
@@ -29,7 +27,6 @@ class Planned:
 
     setup: Setup  # on the first fold
     jobs: list[Job]  # seed by seed, then fold by fold
-    released: bool  # whether it continues runs of release 0.1, whose code is unknown
 
 
 def plan(study: Study, settings: AblateSettings, question: Question, out: Path) -> dict[str, Planned]:
@@ -42,13 +39,13 @@ def plan(study: Study, settings: AblateSettings, question: Question, out: Path) 
     for name, setup in first.items():
         others = (_prepare(name, study.variants[name], settings, fold, out) for fold in question.folds[1:])
         code = code_key(setup)
-        jobs, released = [], False
+        jobs = []
         for fold, own in enumerate(chain([setup], others)):
-            folder, released = _folder(name, own, code, out)
+            folder = _folder(name, own, code, out)
             for seed in range(settings.seeds):
                 run = own.settings.model_copy(update={"seed": seed, "out": folder / f"seed{seed}"})
                 jobs.append(Job(name, seed, run, fold, code, own.record.digest(), question.result_name))
-        planned[name] = Planned(setup, sorted(jobs, key=lambda job: job.seed), released)
+        planned[name] = Planned(setup, sorted(jobs, key=lambda job: job.seed))
     return planned
 
 
@@ -76,7 +73,7 @@ def _prepare(name: str, variant: Variant, settings: AblateSettings, dataset: Dat
     given |= variant.settings | {"model": variant.model, "attention": variant.attention}
     try:
         own = parse(TrainSettings, given | {"export": False, "resume": True}, "settings")
-        every = 0 if is_released(out) or own.epochs < VALIDATIONS else math.ceil(own.epochs / VALIDATIONS)
+        every = 0 if own.epochs < VALIDATIONS else math.ceil(own.epochs / VALIDATIONS)
         return prepare(own.model_copy(update={"val_every": every}), dataset=dataset)
     except UserError as error:
         raise UserError(f"{settings.study}: variant {brief(name)}: {error}") from None
@@ -86,10 +83,7 @@ def stem_of(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:40] or "variant"
 
 
-def _folder(name: str, setup: Setup, code: str, out: Path) -> tuple[Path, bool]:
+def _folder(name: str, setup: Setup, code: str, out: Path) -> Path:
     """It is named by a hash of all that decides its results, so nothing else can ever be taken for them."""
-    plugins = [file_digest(Path(path).expanduser()) for path in as_list(setup.settings.plugin)]
-    if released := find_released(name, stem_of(name), setup, plugins, out):
-        return released, True
     key = json.dumps([name, setup.record.digest(), setup.settings.device, code])
-    return out / "runs" / f"{stem_of(name)}-{hashlib.sha256(key.encode()).hexdigest()[:12]}", False
+    return out / "runs" / f"{stem_of(name)}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"

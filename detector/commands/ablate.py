@@ -15,7 +15,6 @@ from detector.ablation.jobs import Job, Question, is_done, open_question, stored
 from detector.ablation.latency import measure_variants
 from detector.ablation.plan import Planned, plan
 from detector.ablation.plots import plot_learning
-from detector.ablation.released import with_released_defaults
 from detector.ablation.report import HeatMap, write_report
 from detector.ablation.results import FORMAT, Failure, Report
 from detector.ablation.study import Study, read_study
@@ -40,7 +39,7 @@ def ablate(settings: AblateSettings) -> Report:
         slurm.require_slurm()
     elif settings.slurm:
         raise UserError("--slurm sets the options of Slurm jobs. Add --executor slurm.")
-    settings, devices = with_released_defaults(settings, out), _devices(settings)
+    devices = _devices(settings)
     seeds = settings.seeds if "seeds" in settings.model_fields_set else study.usual_seeds or settings.seeds
     # Runs are keyed by the kind of device, so that a study may resume on fewer GPUs, or on others.
     settings = settings.model_copy(update={"device": torch.device(devices[0]).type, "seeds": seeds})

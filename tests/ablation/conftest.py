@@ -18,8 +18,8 @@ def no_extras(monkeypatch):
     """Exports and pictures take most of a tiny study's time."""
     monkeypatch.setattr(ablate, "measure_variants", lambda planned: ({}, []))
     monkeypatch.setattr(ablate, "_heat_maps", lambda *_: [])
-    for plot in ("ablate.plot_learning", "report.plot_intervals", "report.plot_latency"):
-        monkeypatch.setattr(f"detector.ablation.{plot}", lambda _: b"")
+    for plot in ("commands.ablate.plot_learning", "ablation.report.plot_intervals", "ablation.report.plot_latency"):
+        monkeypatch.setattr(f"detector.{plot}", lambda _: b"")
     monkeypatch.setattr("detector.training.run.plot_curves", lambda *_: None)
 
 
