@@ -142,8 +142,7 @@ def prepare_resumed(given: TrainSettings, folder: RunFolder, world: World, datas
     _check_start(given, settings, record, folder)
     if world.size != record.processes:
         raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {world.size}")
-    imgsz, released = record.recipe.imgsz_schedule[-1], record.format == 1
-    dataset = open_to_resume(str(settings.data), record.data, released=released, imgsz=imgsz, opened=dataset)
+    dataset = open_to_resume(str(settings.data), record.data, released=record.format == 1, opened=dataset)
     if dataset is None:
         raise folder.refuse_change(f"--data {settings.data} has other images, labels or classes than it started with")
     if not folder.has_progress():
