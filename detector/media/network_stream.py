@@ -9,6 +9,7 @@ import av
 import numpy as np
 
 from detector.media.frames import Frame, UnreadableVideoError, Url, usable_rate
+from detector.media.video_reader import open_container
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def read_stream(url: Url) -> Iterator[tuple[Frame, np.ndarray]]:
     while True:
         first, reason = None, "the server closed it"
         try:
-            with av.open(url.address, "r", options=_OPTIONS, timeout=TIMEOUT, metadata_errors="replace") as container:
+            with open_container(url.address, options=_OPTIONS, timeout=TIMEOUT) as container:
                 stream = cast(av.VideoStream | None, container.streams.best("video"))
                 if stream is None:
                     raise UnreadableVideoError(f"{url} has no video.")

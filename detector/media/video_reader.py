@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import av
 import numpy as np
@@ -19,6 +19,12 @@ log = logging.getLogger(__name__)
 _TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")  # FFmpeg plays any .txt or .bin as a terminal would show it
 _TS_PACKET_BYTES = (188, 192, 204)  # broadcast, camcorders, and with error correction
 _ROUNDING_SECONDS = 0.1  # headers round the length, and audio codecs pad it
+# Cameras write titles in any encoding. PyAV accepts them since version 19, and before that only when told to.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+
+
+def open_container(address: str, **options: Any) -> InputContainer:
+    return av.open(address, "r", **_ANY_METADATA, **options)
 
 
 def holds_video(path: Path) -> bool:
@@ -62,7 +68,7 @@ def read_video(path: Path) -> Iterator[tuple[Frame, np.ndarray]]:
 def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         # FFmpeg would take the start of a relative name such as 12:30.mp4 for a protocol.
-        with av.open(str(path.absolute()), "r", metadata_errors="replace") as container:
+        with open_container(str(path.absolute())) as container:
             stream = cast(av.VideoStream | None, container.streams.best("video"))
             if stream is None or stream.codec_context is None:
                 raise UnreadableVideoError(f"{path} cannot be read as video: it has no picture in a known codec.")
