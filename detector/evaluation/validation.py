@@ -20,6 +20,8 @@ from detector.ops.categories import Category
 from detector.runtime.files import write_json
 from detector.viz.fonts import legible_names
 
+SCORE_FILES = "scores.json", "precision_recall.png", "thresholds.png", "confusion.png", "errors.json", "errors.html"
+
 
 def score_weights(
     weights: Path, split: Split, classes: Sequence[Category], training: Images | None = None, **given: Any

@@ -12,7 +12,6 @@ from detector.data.dataset import open_dataset, reported
 from detector.data.records import Dataset, Images, Split
 from detector.data.videos import independent_groups
 from detector.errors import UserError, some
-from detector.preprocess.pixel_range import describe
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +30,6 @@ def name_hold_out(images: Images) -> str:
 def open_for_training(data: str | Path, trained_on: Sequence[str] = (), held_out: str | None = None) -> TrainingData:
     """A data set with exactly the splits `train` and `val`. A test split is never used for either."""
     dataset = reported(open_dataset(data, choose=lambda names: training_splits(names, data)))
-    if dataset.pixel_range is not None:
-        log.info(describe(dataset.pixel_range))
     return train_and_val(dataset, trained_on, held_out)
 
 
