@@ -22,7 +22,8 @@ class _Terminated(KeyboardInterrupt):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 for success, 2 for a user's mistake, 1 for other failures, and 128 plus a signal's number."""
-    is_main, process = os.environ.get("RANK", "0") == "0", os.getpid()
+    is_main = os.environ.get("RANK", "0") == "0"
+    process = os.getpid()
 
     def terminate(*_: object) -> None:
         if os.getpid() != process:  # a forked loader worker
@@ -32,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     earlier = signal.signal(signal.SIGTERM, terminate)
     try:
         name, given, as_json = parse_arguments(sys.argv[1:] if arguments is None else arguments)
-        command, output = COMMANDS[name], Output(sys.stdout, as_json, silent=not is_main)
+        command = COMMANDS[name]
+        output = Output(sys.stdout, as_json, silent=not is_main)
         # Whatever a library or a plugin prints must not reach the results.
         level = logging.INFO if is_main else logging.ERROR
         with (

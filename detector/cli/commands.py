@@ -22,7 +22,9 @@ class Output:
     """Standard output, for people or as JSON."""
 
     def __init__(self, file: TextIO, as_json: bool, silent: bool) -> None:
-        self.file, self.as_json, self.silent = file, as_json, silent
+        self.file = file
+        self.as_json = as_json
+        self.silent = silent
         if isinstance(file, io.TextIOWrapper):  # a pipe on Windows, for one, cannot encode every class's name
             file.reconfigure(errors="backslashreplace")
         self.console = Console(file=file, markup=False, highlight=False, emoji=False)

@@ -25,6 +25,14 @@ class Schema(BaseModel):
 S = TypeVar("S", bound=Schema)
 
 
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def setting_of(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
 def parse(schema: type[S], values: object, where: str) -> S:
     """Validate a mapping. `where` opens the message, as in "model.yaml: node 'p3'"."""
     if not isinstance(values, Mapping):
@@ -42,7 +50,7 @@ def parse(schema: type[S], values: object, where: str) -> S:
         raise UserError(f"{where}: '{key}' is required.")
     if error["type"] == "literal_error":
         choices = re.findall(r"'([^']+)'", error["msg"])
-        raise UserError(f"{where}: {unknown(f'{key}', error['input'], choices)}")
+        raise UserError(f"{where}: {unknown(str(key), error['input'], choices)}")
     reason = error["msg"].removeprefix("Value error, ")
     raise UserError(f"{where}: '{key}' cannot be {brief(error['input'])}: {reason[0].lower()}{reason[1:]}.")
 
