@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+import detector
 from detector.model.attention import KINDS
 from detector.model.layers import Site
 from detector.model.spec import Scale
@@ -160,6 +161,48 @@ def test_context():
     scores = (x * layer.score.weight).sum(1, keepdim=True).exp()
     pooled = (x * scores).sum((2, 3)) / scores.sum((2, 3))
     torch.testing.assert_close(layer(x, x), x + layer.transform(pooled)[..., None, None])
+
+
+def test_coordinate():
+    layer, x = make("coordinate"), torch.randn(2, 16, 5, 7).double()
+    expected = x.clone()
+    for row, column in cells(5, 7):
+        row_mean, column_mean = x[:, :, row].mean(2), x[..., column].mean(2)
+        for project, mean in ((layer.rows, row_mean), (layer.columns, column_mean)):
+            hidden = functional.hardswish(layer.squeeze[0](mean[..., None, None]))
+            expected[..., row, column] *= project(hidden).sigmoid().flatten(1)
+    torch.testing.assert_close(layer(x, x), expected)
+
+
+def test_simam():
+    """The paper's equations 5 and 6: each value is scaled by the sigmoid of its inverse energy."""
+    layer, x = make("simam", epsilon=0.01), torch.randn(2, 16, 5, 7).double()
+    variance, mean = torch.var_mean(x, (2, 3), correction=0, keepdim=True)
+    energy = 4 * (variance + 0.01) / ((x - mean) ** 2 + 2 * variance + 2 * 0.01)
+    torch.testing.assert_close(layer(x, x), x * (1 / energy).sigmoid())
+
+
+def test_ema():
+    layer, x = make("ema", groups=4), torch.randn(2, 16, 5, 7).double()
+    expected = []
+    for group in x.split(4, dim=1):
+        row_gates, column_gates = (layer.pointwise(group.mean(axis, keepdim=True)).sigmoid() for axis in (3, 2))
+        first = functional.group_norm(group * row_gates * column_gates, 4, layer.gain, layer.shift)
+        second = layer.local(group)
+        products = [a.mean((2, 3)).softmax(1)[:, None] @ b.flatten(2) for a, b in ((first, second), (second, first))]
+        expected.append(group * sum(products).view(2, 1, 5, 7).sigmoid())
+    torch.testing.assert_close(layer(x, x), torch.cat(expected, 1))
+
+
+def test_every_kind_means_all_of_them():
+    documented = "se eca cbam context psa c2psa window area linear deformable cross coordinate simam ema temporal"
+    assert set(documented.split()) <= set(KINDS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_plugin_takes_a_built_in_name(kind):
+    with pytest.raises(detector.UserError, match=kind):
+        detector.register_attention(kind)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from detector.errors import UserError
+from detector.errors import UserError, unknown
 from detector.model.attention.area import Area
 from detector.model.attention.base import Attention
 from detector.model.attention.c2psa import C2PSA
@@ -34,16 +34,39 @@ KINDS: dict[str, type[Attention]] = {
     "linear": Linear,
     "deformable": Deformable,
     "cross": Cross,
+    "coordinate": Coordinate,
+    "simam": SimAM,
+    "ema": MultiScale,
+    "temporal": Temporal,
 }
-_RESERVED = frozenset(KINDS)  # the later names were free in release 0.1, so a plugin may still take them
-KINDS |= {"coordinate": Coordinate, "simam": SimAM, "ema": MultiScale, "temporal": Temporal}
+_BUILT_IN = frozenset(KINDS)
+
+# What papers call a kind, where the nearest spelling would be another kind.
+_PAPER_NAMES = {
+    "ca": "coordinate",
+    "coordatt": "coordinate",
+    "gc": "context",
+    "gcnet": "context",
+    "mhsa": "psa",
+    "senet": "se",
+    "aattn": "area",
+    "a2": "area",
+}
+
+
+def unknown_kind(name: str) -> str:
+    """Say that no kind has this name, and which one was meant."""
+    if kind := _PAPER_NAMES.get(name.lower()):
+        return f"unknown type '{name}'. Did you mean '{kind}'?"
+    return f"{unknown('type', name, [*KINDS, 'none'])} Load your own with --plugin."
+
 
 A = TypeVar("A", bound=Attention)
 
 
 def register_attention(name: str) -> Callable[[type[A]], type[A]]:
     """Decorate a subclass of `Attention` to make it available as `type: <name>`."""
-    check_name("attention", name, _RESERVED)
+    check_name("attention", name, _BUILT_IN)
 
     def register(kind: type[A]) -> type[A]:
         if not issubclass(kind, Attention):

@@ -4,6 +4,8 @@ from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
+from detector.errors import UserError
+
 Shape = tuple[int, int]  # of a map: height, width
 
 
@@ -12,6 +14,12 @@ class Explanation(NamedTuple):
 
     maps: Tensor | None = None  # [heads, height, width]: the weight of each position
     gates: Tensor | None = None  # [channels]
+
+
+def check_odd(setting: str, size: int) -> None:
+    """A kernel or a window needs a centre."""
+    if size % 2 == 0:
+        raise UserError(f"'{setting}' must be odd, to have a centre. Use {size - 1} or {size + 1}.")
 
 
 class Attention(nn.Module):

@@ -23,7 +23,8 @@ class C2PSA(Attention):
         self.units = nn.ModuleList(
             PSA(replace(site, channels=half), heads=heads, dropout=dropout) for _ in range(site.depth(repeats))
         )
-        self.repeats, self.heads = len(self.units), self.units[0].heads
+        self.repeats = len(self.units)
+        self.heads = self.units[0].heads
         self.leave = Conv(2 * half, site.channels)
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
@@ -37,7 +38,8 @@ class C2PSA(Attention):
 
     def explain(self, x: Tensor, source: Tensor, cell: int) -> Explanation:
         """The heads of every unit, in order."""
-        y, maps = self.enter(x)[1], []
+        _, y = self.enter(x)
+        maps = []
         for unit in self.units:
             maps.append(unit.explain(y, y, cell).maps)  # type: ignore[operator]
             y = unit(y, y)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from detector.errors import UserError
-from detector.model.attention.base import Attention, Explanation
+from detector.model.attention.base import Attention, Explanation, check_odd
 from detector.model.attention.se import excitation
 from detector.model.layers import Count, Site
 
@@ -12,13 +11,14 @@ from detector.model.layers import Count, Site
 class CBAM(Attention):
     def __init__(self, site: Site, *, reduction: Count = 16, kernel: Count = 7) -> None:
         super().__init__()
-        if kernel % 2 == 0:
-            raise UserError(f"'kernel' must be odd. Use {kernel - 1} or {kernel + 1}.")
+        check_odd("kernel", kernel)
         self.excite = excitation(site.channels, reduction)
         self.spatial = nn.Conv2d(2, 1, kernel, padding=kernel // 2, bias=False)
 
     def gates(self, x: Tensor) -> Tensor:
-        return (self.excite(x.mean((2, 3), keepdim=True)) + self.excite(x.amax((2, 3), keepdim=True))).sigmoid()
+        from_means = self.excite(x.mean((2, 3), keepdim=True))
+        from_peaks = self.excite(x.amax((2, 3), keepdim=True))
+        return (from_means + from_peaks).sigmoid()
 
     def places(self, x: Tensor) -> Tensor:
         return self.spatial(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)).sigmoid()

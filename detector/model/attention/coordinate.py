@@ -17,11 +17,15 @@ class Coordinate(Attention):
         super().__init__()
         hidden = max(site.channels // reduction, 8)
         self.squeeze = nn.Sequential(Conv(site.channels, hidden, activate=False), nn.Hardswish())
-        self.rows, self.columns = nn.Conv2d(hidden, site.channels, 1), nn.Conv2d(hidden, site.channels, 1)
+        self.rows = nn.Conv2d(hidden, site.channels, 1)
+        self.columns = nn.Conv2d(hidden, site.channels, 1)
 
     def gates(self, x: Tensor) -> Tensor:
-        hidden, height = self.squeeze(strips(x)), x.shape[2]
-        return self.rows(hidden[:, :, :height]).sigmoid() * self.columns(hidden[:, :, height:]).sigmoid().mT
+        hidden = self.squeeze(strips(x))
+        height = x.shape[2]
+        row_gates = self.rows(hidden[:, :, :height]).sigmoid()
+        column_gates = self.columns(hidden[:, :, height:]).sigmoid()
+        return row_gates * column_gates.mT
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         return x * self.gates(x)

@@ -4,8 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from detector.errors import UserError
-from detector.model.attention.base import Attention, Explanation
+from detector.model.attention.base import Attention, Explanation, check_odd
 from detector.model.layers import Count, Site
 
 
@@ -13,9 +12,9 @@ class ECA(Attention):
     def __init__(self, site: Site, *, kernel: Count | None = None) -> None:
         super().__init__()
         kernel = kernel or int((math.log2(site.channels) + 1) / 2) | 1
-        if kernel % 2 == 0:
-            raise UserError(f"'kernel' must be odd. Use {kernel - 1} or {kernel + 1}.")
-        self.channels, self.kernel = site.channels, kernel
+        check_odd("kernel", kernel)
+        self.channels = site.channels
+        self.kernel = kernel
         self.across = nn.Conv1d(1, 1, kernel, padding=kernel // 2, bias=False)
 
     def gates(self, x: Tensor) -> Tensor:

@@ -70,8 +70,10 @@ class Mixer(Attention):
             return (scores if bias is None else scores + bias).softmax(-1) @ values
         # The fused kernels, which never store the matrix of pairs, want keys as wide as values, in dense rows.
         extra = (0, self.value_width - self.key_width)
-        tokens = (*(nn.functional.pad(x, extra).contiguous() for x in (queries, keys)), values.contiguous())
-        return nn.functional.scaled_dot_product_attention(*tokens, bias, scale=self.key_width**-0.5)  # type: ignore
+        queries = nn.functional.pad(queries, extra).contiguous()
+        keys = nn.functional.pad(keys, extra).contiguous()
+        values = values.contiguous()
+        return nn.functional.scaled_dot_product_attention(queries, keys, values, bias, scale=self.key_width**-0.5)
 
     def explain(self, x: Tensor, source: Tensor, cell: int) -> Explanation:
         # A mix is linear in its values, so the gradient of one output with respect to them is that cell's weights.

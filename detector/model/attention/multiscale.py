@@ -17,21 +17,25 @@ class MultiScale(Attention):
         if site.channels % groups:
             raise UserError(f"{groups} groups do not divide the {site.channels} channels here. Change 'groups'.")
         self.width = site.channels // groups
-        self.pointwise, self.local = nn.Conv2d(self.width, self.width, 1), nn.Conv2d(self.width, self.width, 3, 1, 1)
-        self.gain, self.shift = (nn.Parameter(torch.full((self.width,), start)) for start in (1.0, 0.0))
+        self.pointwise = nn.Conv2d(self.width, self.width, 1)
+        self.local = nn.Conv2d(self.width, self.width, 3, padding=1)
+        self.gain = nn.Parameter(torch.ones(self.width))
+        self.shift = nn.Parameter(torch.zeros(self.width))
 
     def gates(self, x: Tensor) -> Tensor:
         """[batch, groups, 1, height, width]"""
-        grouped, height = x.reshape(-1, self.width, *x.shape[2:]), x.shape[2]
-        lines = self.pointwise(strips(grouped)).sigmoid()
-        gated = grouped * lines[:, :, :height] * lines[:, :, height:].mT
+        height = x.shape[2]
+        grouped = x.reshape(-1, self.width, *x.shape[2:])
+        strip_gates = self.pointwise(strips(grouped)).sigmoid()
+        gated = grouped * strip_gates[:, :, :height] * strip_gates[:, :, height:].mT
         centred = gated - gated.mean((2, 3), keepdim=True)
         normalised = centred / ((centred**2).mean((2, 3), keepdim=True) + 1e-5).sqrt()
-        first, second = normalised * self.gain[:, None, None] + self.shift[:, None, None], self.local(grouped)
-        scores = (
-            first.mean((2, 3), keepdim=True).softmax(1) * second + second.mean((2, 3), keepdim=True).softmax(1) * first
-        )
-        return scores.sum(1).sigmoid().to(x.dtype).reshape(x.shape[0], -1, 1, *x.shape[2:])
+        pointwise_branch = normalised * self.gain[:, None, None] + self.shift[:, None, None]
+        local_branch = self.local(grouped)
+        local_scores = pointwise_branch.mean((2, 3), keepdim=True).softmax(1) * local_branch
+        pointwise_scores = local_branch.mean((2, 3), keepdim=True).softmax(1) * pointwise_branch
+        gates = (local_scores + pointwise_scores).sum(1).sigmoid()
+        return gates.to(x.dtype).reshape(x.shape[0], -1, 1, *x.shape[2:])
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         return x * self.gates(x).expand(-1, -1, self.width, -1, -1).flatten(1, 2)

@@ -15,7 +15,8 @@ class SimAM(Attention):
     def gates(self, x: Tensor) -> Tensor:
         """With the variance of the paper's equation 5. Its code divides by one position fewer."""
         squares = (x - x.mean((2, 3), keepdim=True)) ** 2
-        return (squares / (4 * (squares.mean((2, 3), keepdim=True) + self.epsilon)) + 0.5).sigmoid()
+        variance = squares.mean((2, 3), keepdim=True)
+        return (squares / (4 * (variance + self.epsilon)) + 0.5).sigmoid()
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         return x * self.gates(x)

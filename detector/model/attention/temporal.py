@@ -29,7 +29,8 @@ class Temporal(Attention):
     ) -> None:
         super().__init__()
         half = max(site.channels // 2, 1)
-        self.frames, self.window = frames, window or (5 if site.stride < 32 else 0)
+        self.frames = frames
+        self.window = window or (5 if site.stride < 32 else 0)
         self.enter = Conv(site.channels, half)
         self.mixer = _AcrossFrames(replace(site, channels=half), frames, self.window, heads, dropout)
         self.heads = self.mixer.heads
@@ -55,11 +56,13 @@ class Temporal(Attention):
 class _AcrossFrames(Window):
     def __init__(self, site: Site, frames: int, window: int, heads: int | None, dropout: float) -> None:
         super().__init__(site, window=window or 1, heads=heads, dropout=dropout)
-        self.frames, self.whole_map = frames, not window
+        self.frames = frames
+        self.whole_map = not window
         # Added to each frame's keys and values as they are read, so that the cache need not change as it ages.
         self.age = nn.Parameter(0.5 * torch.randn(frames, self.heads, self.key_width + self.value_width))
         # A depthwise kernel for each age tells where things were, from which motion follows.
-        self.position = Conv(frames * site.channels, frames * site.channels, 3, 1, frames * site.channels, False)
+        channels = frames * site.channels
+        self.position = Conv(channels, channels, 3, groups=channels, activate=False)
 
     def recall(self, x: Tensor, memory: Memory) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Queries; all ages' keys and values, as tokens; which ages exist, [batch, frames]; and the values as a map."""
@@ -67,7 +70,8 @@ class _AcrossFrames(Window):
         # A channel of ones marks a real frame, so that a state of zeros is an empty one.
         cached = torch.cat([now.flatten(1, 2), torch.ones_like(now[:, 0, :1])], dim=1)
         by_age = memory.recall(cached, self.frames)
-        present, by_age = by_age[:, :, -1, 0, 0] > 0.5, by_age[:, :, :-1].unflatten(2, (self.heads, -1))
+        present = by_age[:, :, -1, 0, 0] > 0.5
+        by_age = by_age[:, :, :-1].unflatten(2, (self.heads, -1))
         aged = by_age + self.age.to(by_age.dtype)[..., None, None]  # [batch, frames, heads, width, height, width]
         tokens = aged.flatten(4).permute(0, 2, 1, 4, 3).flatten(2, 3)
         keys, values = tokens.split([self.key_width, self.value_width], dim=3)

@@ -7,8 +7,7 @@ exactly its own window, less what lies off the map.
 import torch
 from torch import Tensor
 
-from detector.errors import UserError
-from detector.model.attention.base import Shape
+from detector.model.attention.base import Shape, check_odd
 from detector.model.attention.mixer import SelfMixer
 from detector.model.layers import Count, Dropout, Site
 
@@ -16,8 +15,7 @@ from detector.model.layers import Count, Dropout, Site
 class Window(SelfMixer):
     def __init__(self, site: Site, *, window: Count = 7, heads: Count | None = None, dropout: Dropout = 0.0) -> None:
         super().__init__(site.channels, heads, dropout)
-        if window % 2 == 0:
-            raise UserError(f"'window' must be odd, to have a centre. Use {window - 1} or {window + 1}.")
+        check_odd("window", window)
         self.reach = window // 2
         self.tile = self.reach + 1
 
@@ -25,7 +23,8 @@ class Window(SelfMixer):
         """Each tile's positions with a margin, [tiles, n]; whether they are on the map; and their offsets, [n, 2]."""
         offsets = torch.arange(-margin, self.tile + margin, device=device)
         rows, columns = (torch.arange(0, side, self.tile, device=device)[:, None] + offsets for side in shape)
-        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+        rows = rows[:, None, :, None]
+        columns = columns[None, :, None, :]
         real = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
         positions = (rows * shape[1] + columns) * real.long()
         count = (self.tile + 2 * margin) ** 2
@@ -34,13 +33,14 @@ class Window(SelfMixer):
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape, present: Tensor | None = None) -> Tensor:
         """With `present`, [batch, frames], the keys and values are those of several frames, not all of which exist."""
-        own, _, own_places = self._patches(shape, 0, queries.device)
+        asking, _, asking_places = self._patches(shape, 0, queries.device)
         seen, real, seen_places = self._patches(shape, self.reach, queries.device)
-        gaps = (own_places[:, None] - seen_places).abs()
+        gaps = (asking_places[:, None] - seen_places).abs()
         near = (gaps[..., 0] <= self.reach) & (gaps[..., 1] <= self.reach)
         visible = near & real[None, :, None]
         if present is not None:
-            frames, count = present.shape[1], seen.shape[1]
+            frames = present.shape[1]
+            count = seen.shape[1]
             seen = torch.cat([seen + age * shape[0] * shape[1] for age in range(frames)], dim=1)
             exists = present[:, None, :, None].expand(-1, self.heads, -1, count).reshape(-1, 1, 1, frames * count)
             visible = torch.cat([visible] * frames, dim=3) & exists
@@ -49,12 +49,14 @@ class Window(SelfMixer):
             picked = tokens.flatten(0, 1).index_select(1, positions.flatten())
             return picked.reshape(picked.shape[0], -1, positions.shape[1], picked.shape[2])
 
-        mixed = self.attend(gather(queries, own), gather(keys, seen), gather(values, seen), visible)
+        mixed = self.attend(gather(queries, asking), gather(keys, seen), gather(values, seen), visible)
         across = (shape[1] + self.tile - 1) // self.tile
         tiled = mixed.reshape(mixed.shape[0], -1, across, self.tile, self.tile, self.value_width).transpose(2, 3)
         padded = tiled.reshape(mixed.shape[0], -1, across * self.tile, self.value_width)
         return padded[:, : shape[0], : shape[1]].reshape(queries.shape[0], self.heads, -1, self.value_width)
 
     def pairs(self, shape: Shape, source: Shape) -> int:
-        rows, columns = (sum(min(i + self.reach + 1, n) - max(i - self.reach, 0) for i in range(n)) for n in shape)
-        return rows * columns
+        return self._pairs_along(shape[0]) * self._pairs_along(shape[1])
+
+    def _pairs_along(self, side: int) -> int:
+        return sum(min(place + self.reach + 1, side) - max(place - self.reach, 0) for place in range(side))
