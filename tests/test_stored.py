@@ -1,16 +1,21 @@
 """Files that a release wrote must open in every later one. Never rewrite the samples: add new ones beside them."""
 
+import inspect
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import detector
 from detector.ablation.jobs import Job, stored_scores
+from detector.cli.commands import COMMANDS
+from detector.config.card import CardFlags, ModelCard
 from detector.config.settings import TrainSettings
-from detector.stored.checkpoint import read_tensors, write_tensors
+from detector.stored.checkpoint import load_checkpoint, read_tensors, write_tensors
+from detector.stored.migrations.models import ONNX, RESUME, WEIGHTS
 from tests.support import ROOT, edit_json
 
 STORED = ROOT / "tests/stored/1"
@@ -43,6 +48,66 @@ def test_a_studys_result_is_read(stored):
     assert len(scores) >= 12 and scores["ap"] == json.loads((stored / "study/result.json").read_text())["ap"]
 
 
+CARDS = {
+    "1": {},
+    "2": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
+    | {"nms": True, "iou": 0.6, "multi_label": True, "max_det": 300, "voters": 500},
+}
+
+
+def test_old_weights_and_onnx_files_become_the_same_card(stored):
+    card = load_checkpoint(stored / "run/last.safetensors").card
+    assert card.imgsz == (64, 64)
+    assert card.stated() == CARDS[stored.name]
+    header = ONNX.upgrade(json.loads(onnx_metadata(stored / "model.onnx")), "model.onnx")
+    assert header["preprocess"] | header["postprocess"] == CARDS[stored.name]
+
+
+def onnx_metadata(path):
+    return next(entry.value for entry in onnx.load(path).metadata_props if entry.key == "detector")
+
+
+def test_what_the_migrations_of_weights_and_resume_state_give():
+    weights = {
+        "format": 2,
+        "imgsz": 96,
+        "pixel_levels": [10, 4000],
+        "framing": {"rect": False, "reduce_jpeg": True, "tile": 128},
+        "decoding": {"nms": True, "iou": 0.5, "multi_label": False, "max_det": 100_000, "voting": False},
+        "tensors": {"many.boxes.0": 1, "one.classes.0": 2, "nodes.one.block": 3},
+    }
+    assert WEIGHTS.upgrade(weights, "weights") == {
+        "imgsz": [96, 96],
+        "preprocess": {"rect": False, "reduce_jpeg": True, "tile": 128, "pixel_range": [10, 4000]},
+        "postprocess": {"nms": True, "iou": 0.5, "multi_label": False, "max_det": 100_000, "voters": 0},
+        "tensors": {"head.one2many.boxes.0": 1, "head.one2one.classes.0": 2, "nodes.one.block": 3},
+    }
+    resume = {
+        "format": 1,
+        "history": [],
+        "shares": {"many.a": 0.3},
+        "frozen": ["one.b"],
+        "tensors": {"model/many.a": 1},
+    }
+    assert RESUME.upgrade(resume, "resume") == {
+        "history": [],
+        "lr_scales": {"head.one2many.a": 0.3},
+        "frozen": ["head.one2one.b"],
+        "tensors": {"model/head.one2many.a": 1},
+    }
+
+
+def test_weights_and_their_onnx_file_hold_the_same_card(learnt):
+    weights, exported = read_tensors(learnt.weights), json.loads(onnx_metadata(learnt.onnx))
+    assert all(weights[key] == exported[key] for key in ModelCard.model_fields)
+
+
+def test_every_option_of_the_card_is_a_flag_and_a_keyword_of_load():
+    for command in ("train", "ablate", "val", "predict", "export"):
+        assert CardFlags.model_fields.keys() <= COMMANDS[command].settings.model_fields.keys()
+    assert {"tile", "pixel_range", "iou", "agnostic"} <= inspect.signature(detector.load).parameters.keys()
+
+
 def test_newer_formats_are_refused(cli):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     for name, newer, command in (
@@ -53,5 +118,5 @@ def test_newer_formats_are_refused(cli):
         tensors = header.pop("tensors")
         write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": newer})
         assert cli(*command).refused(f"{name}.safetensors", f"version {newer}", "Upgrade")
-    edit_json(Path("run/run.json"), lambda record: record.update(format=3))
-    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 3")
+    edit_json(Path("run/run.json"), lambda record: record.update(format=4))
+    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 4")

@@ -16,7 +16,9 @@ from detector.config.schema import options_of
 from detector.data.records import Problem
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
+from detector.model.head import HeadOptions
 from detector.model.summary import NodeSummary, Summary
+from detector.runtime.files import find_config
 from tests.support import QUICK, ROOT
 
 JSON_ONLY = {kind.__name__: kind for kind in (Checked, ClassCount, SplitCount, Problem, NodeSummary, Summary)}
@@ -35,6 +37,21 @@ def test_nothing_that_was_released_is_gone(file):
     for name, keys in released["records"].items():
         fields = dataclasses.fields(JSON_ONLY.get(name) or getattr(detector, name))
         assert [field.name for field in fields if field.name in keys] == keys, name
+    assert set(released.get("head", [])) <= set(HeadOptions.model_fields)
+    for name, members in released.get("members", {}).items():
+        assert all(hasattr(getattr(detector, name), member) for member in members), name
+    for method, arguments in released.get("arguments", {}).items():
+        assert (
+            list(inspect.signature(getattr(detector.Predictor, method)).parameters)[1:][: len(arguments)] == arguments
+        )
+    for kind, names in released.get("configs", {}).items():
+        assert all(find_config(name, kind) for name in names)
+
+
+def test_the_names_that_released_docs_gave_to_plugins_are_still_free():
+    detector.register_attention("gain")
+    detector.register_block("ghost")
+    detector.register_box_loss("giou")
 
 
 def test_the_plugin_in_the_docs_trains_and_the_metrics_keep_their_keys(few, monkeypatch):
