@@ -5,7 +5,7 @@ import shutil
 from typing import NamedTuple
 
 # Test files run side by side, and threads that wait for each other on shared cores are many times slower than one.
-os.environ.update(OMP_NUM_THREADS="1", YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+os.environ.update(OMP_NUM_THREADS="1", DETECTOR_OFFLINE="1", YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
 
 import pytest
 import torch

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,12 +20,12 @@ from detector.training.step import Step
 ROOT = Path(__file__).parent.parent
 TINY = ROOT / "tests" / "tiny.yaml"
 MINI = ROOT / "tests" / "mini.yaml"
-SHARED = ROOT.parent / "shared" / "data"
+SHARED = Path(os.environ.get("DETECTOR_DATA", ROOT.parent / "shared" / "data")).absolute()
 ANNOTATIONS = "_annotations.coco.json"
 CLASSES = [Category(1, "circle"), Category(2, "square"), Category(3, "triangle")]
 QUICK = {"model": TINY, "imgsz": 64, "epochs": 2, "batch": 4, "val_every": 0, "device": "cpu"}
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data sets in ../shared/data are absent")
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="DETECTOR_DATA names no folder of the real data sets")
 
 
 def network(model=TINY, attention=None, scale="n", classes=3, seed=0):

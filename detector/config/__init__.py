@@ -1,1 +1,1 @@
-"""What users write: settings, the recipe and YAML."""
+"""What users write: settings, the recipe, the model card and YAML."""

@@ -33,11 +33,12 @@ def _pairs(form: str, key: str) -> BeforeValidator:
         if not isinstance(value, str | list | tuple):
             return value
         pairs = [str(item).partition("=") for item in _listed(value)]
-        if not all(name and own for name, _, own in pairs):
+        if not all(name and setting for name, _, setting in pairs):
             raise ValueError(f"write {form}")
-        if len({name for name, _, _ in pairs}) < len(pairs):
+        mapping = {name: setting for name, _, setting in pairs}
+        if len(mapping) < len(pairs):
             raise ValueError(f"{key} is named twice")
-        return {name: own for name, _, own in pairs}
+        return mapping
 
     return BeforeValidator(as_mapping)
 
@@ -55,6 +56,10 @@ Options = Annotated[Mapping[str, Any] | Sequence[str], _pairs("KEY=VALUE, such a
 
 _DATA = "a data set's folder, a data YAML, one annotation file, or demo, demo-context or demo-video"
 _DEVICE = "auto, cpu, mps, cuda, or a GPU's number"
+_MODEL = "a model YAML, ours or Ultralytics', a shipped name or a weights file (default for training: pretrained)"
+_SCALE = "n, s, m, l or x, and t for yolox and pretrained (default: the weights' own, or n)"
+_START = "our .safetensors, an Ultralytics .pt, a YOLOX .pth, a released name such as yolox_s.pth, or none"
+_RUNNABLE = "our .safetensors or .onnx, an Ultralytics .pt or a YOLOX .pth"
 _SIZE = "one side, or a height and a width (default: the size stored with the weights)"
 
 
@@ -72,10 +77,10 @@ class PredictorSettings(LoadSettings):
 
 
 class ModelSettings(Settings):
-    model: Location | None = Field(default=None, description="a model YAML or a shipped name (default: default)")
-    scale: str | None = Field(default=None, description="n, s, m, l or x (default: the weights' own, or n)")
+    model: Location | None = Field(default=None, description=_MODEL)
+    scale: str | None = Field(default=None, description=_SCALE)
     attention: AttentionChanges = Field(default={}, description="changes such as p4=window, p3=none or p5=c2psa+cbam")
-    weights: Location | None = Field(default=None, description="our .safetensors or an Ultralytics .pt")
+    weights: Location | None = Field(default=None, description=_START)
 
 
 class InfoSettings(ModelSettings):
@@ -129,13 +134,13 @@ class AblateSettings(RunSettings):
     seeds: int = Field(
         default=5, gt=0, le=limits.SEEDS, description="runs of each variant; a factorial study takes fewer"
     )
-    model: Location | None = Field(default=None, description="the model that the variants change (default: default)")
+    model: Location | None = Field(default=None, description="the model that the variants change (default: pretrained)")
     split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
     folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
     executor: Literal["local", "slurm"] = Field(default="local", description="where to train: local or slurm")
     slurm: Options = Field(default={}, description="options of sbatch, such as partition=gpu time=600")
-    scale: str | None = Field(default=None, description="n, s, m, l or x (default: the weights' own, or n)")
-    weights: Location | None = Field(default=None, description="weights that every variant starts from")
+    scale: str | None = Field(default=None, description=_SCALE)
+    weights: Location | None = Field(default=None, description="weights that every variant starts from, or none")
     device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
 
 
@@ -143,7 +148,7 @@ class ValSettings(PredictorSettings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
     data: Location = Field(description=_DATA)
-    weights: Location | None = Field(default=None, description="our .safetensors or .onnx, or an Ultralytics .pt")
+    weights: Location | None = Field(default=None, description=_RUNNABLE)
     predictions: Location | None = Field(default=None, description="a COCO results list or our JSON lines, to score")
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
     conf: Fraction | None = Field(default=None, description="where to take precision and recall (default: the best F1)")
@@ -154,7 +159,7 @@ class ValSettings(PredictorSettings):
 class PredictSettings(PredictorSettings):
     """Detect objects in images, video, a camera's frames or a stream."""
 
-    weights: Location = Field(description="our .safetensors or .onnx, or an Ultralytics .pt")
+    weights: Location = Field(description=_RUNNABLE)
     source: Locations = Field(description="images, videos, folders, patterns, a camera's number or a stream's URL")
     conf: Fraction = Field(default=0.25, description="lowest score to keep")
     classes: Names | None = Field(default=None, description="the names of the only classes to keep")
@@ -169,7 +174,7 @@ class PredictSettings(PredictorSettings):
 class ExportSettings(CardFlags, Settings):
     """Write an ONNX file, and check it against the model."""
 
-    weights: Location = Field(description="our .safetensors or an Ultralytics .pt")
+    weights: Location = Field(description="our .safetensors, an Ultralytics .pt or a YOLOX .pth")
     out: Location | None = Field(default=None, description="the .onnx file to write (default: beside the weights)")
     imgsz: Size = Field(default=None, description=_SIZE)
     dynamic: bool = Field(default=False, description="leave batch, height and width free")
@@ -199,7 +204,8 @@ def resolve(schema: type[S], given: Mapping[str, Any]) -> S:
         stored = {str(key).replace("-", "_"): value for key, value in written.items()}
         if len(stored) < len(written):
             raise UserError(f"{path}: one setting is spelt both with - and with _. Keep one.")
-        required = {key: given[key] for key, f in schema.model_fields.items() if f.is_required() and key in given}
+        required_keys = [key for key, field in schema.model_fields.items() if field.is_required()]
+        required = {key: given[key] for key in required_keys if key in given}
         parse(schema, stored | required, str(path))
     settings = parse(schema, stored | dict(given), "Settings")
     _check_max_det(getattr(settings, "max_det", None))

@@ -1,6 +1,7 @@
 """Read YAML within limits, by the rules of YAML 1.2.
 
 PyYAML follows YAML 1.1, where `1e-3` is text, `off` is false and `010` is 8, and it keeps the last of two equal keys.
+ruamel.yaml follows 1.2, but would turn classes named `007`, `1_2` or `2024-01-01` into numbers and dates.
 """
 
 import re

@@ -1,1 +1,1 @@
-"""Boxes, letterboxing and anchors. Only `anchors` imports torch."""
+"""Boxes, classes and anchors. Only `anchors` imports torch."""

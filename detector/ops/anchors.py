@@ -23,12 +23,14 @@ class Anchors(NamedTuple):
 
 
 def make_anchors(size: tuple[int, int], levels: Sequence[int], device: torch.device) -> Anchors:
-    points, strides = [], []
+    points = []
+    strides = []
     for stride in levels:
         rows, columns = ((torch.arange(side // stride, device=device).float() + 0.5) * stride for side in size)
-        points.append(torch.stack(torch.meshgrid(rows, columns, indexing="ij")[::-1]).flatten(1))
+        y, x = torch.meshgrid(rows, columns, indexing="ij")
+        points.append(torch.stack([x, y]).flatten(1))
         strides.append(torch.full_like(points[-1][:1], stride))
-    return Anchors(size, levels, torch.cat(points, dim=1), torch.cat(strides, dim=1))
+    return Anchors(size=size, levels=levels, points=torch.cat(points, dim=1), strides=torch.cat(strides, dim=1))
 
 
 def expected_distances(sides: Tensor) -> Tensor:

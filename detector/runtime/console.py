@@ -36,12 +36,17 @@ class _ToRoot(_Handler):
     """Prints progress, and leaves warnings to the handlers that the program has."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        (super().emit if record.levelno < logging.WARNING else logging.getLogger().handle)(record)
+        if record.levelno < logging.WARNING:
+            super().emit(record)
+        else:
+            logging.getLogger().handle(record)
 
 
 @contextmanager
 def showing_messages(level: int, kind: type[logging.Handler] = _Handler) -> Iterator[None]:
-    handler, before = kind(), (_log.level, _log.propagate)
+    handler = kind()
+    earlier_level = _log.level
+    propagated = _log.propagate
     _log.addHandler(handler)
     _log.setLevel(level)
     _log.propagate = False
@@ -49,8 +54,8 @@ def showing_messages(level: int, kind: type[logging.Handler] = _Handler) -> Iter
         yield
     finally:
         _log.removeHandler(handler)
-        _log.setLevel(before[0])
-        _log.propagate = before[1]
+        _log.setLevel(earlier_level)
+        _log.propagate = propagated
 
 
 def showing_messages_by_default() -> AbstractContextManager[None]:
@@ -64,7 +69,8 @@ def showing_messages_by_default() -> AbstractContextManager[None]:
 @contextmanager
 def each_warning_once() -> Iterator[None]:
     """For work that repeats, such as a study's runs on one data set."""
-    shown, handlers = set[str](), list(_log.handlers)
+    shown: set[str] = set()
+    handlers = list(_log.handlers)
 
     def is_new(record: logging.LogRecord) -> bool:
         text = record.getMessage()

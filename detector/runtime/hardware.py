@@ -15,7 +15,7 @@ from detector.errors import UserError, unknown
 def choose_device(name: str | int) -> torch.device:
     text = str(name).strip().lower()
     if text == "auto":
-        text = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        text = _best_device()
     if text == "cuda":
         text = os.environ.get("LOCAL_RANK", "0")
     number = text.removeprefix("cuda:")
@@ -30,6 +30,12 @@ def choose_device(name: str | int) -> torch.device:
     if text == "mps" and not torch.backends.mps.is_available():
         raise UserError("--device mps: this machine has no Apple GPU. Use --device cpu, or leave it out.")
     return torch.device(text)
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def _lacking_cuda(count: int) -> str:
@@ -82,12 +88,14 @@ def tune_allocator() -> None:
     """
     if platform.libc_ver()[0] != "glibc":
         return
-    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    trim_threshold = -1  # these two are from malloc.h
+    mmap_max = -4
     libc = ctypes.CDLL(None)
     libc.mallopt(trim_threshold, -1)
     libc.mallopt(mmap_max, 0)
     # Grow the heap once and ask for huge pages there. Until it is written, that range takes no memory.
-    libc.malloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(4 * 2**30)
+    libc.malloc.restype = ctypes.c_void_p
+    size = ctypes.c_size_t(4 * 2**30)
     if start := libc.malloc(size):
         libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(start))

@@ -63,9 +63,9 @@ class Checkpoint:
 
     def model(self) -> Detector:
         model = build(self.architecture, len(self.classes), name=str(self.source))
-        wanted = model.state_dict()
-        wrong = wanted.keys() ^ self.tensors.keys()
-        wrong = wrong or {name for name, tensor in wanted.items() if tensor.shape != self.tensors[name].shape}
+        expected = model.state_dict()
+        wrong = expected.keys() ^ self.tensors.keys()
+        wrong = wrong or {name for name, tensor in expected.items() if tensor.shape != self.tensors[name].shape}
         if wrong:
             raise UserError(
                 f"{self.source}: its tensors do not fit the network that it describes: {some(sorted(wrong))}. "

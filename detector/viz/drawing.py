@@ -25,7 +25,8 @@ def draw_boxes(image: np.ndarray, boxes: np.ndarray, labels: Sequence[int], capt
     """A copy of the image with the boxes on it, the first on top. Take the captions' names from `legible_names`."""
     canvas = np.array(image, order="C")
     longest = max(image.shape[:2])
-    thickness, scale = max(round(longest / 400), 1), max(longest / 1500, 0.35)
+    thickness = max(round(longest / 400), 1)
+    scale = max(longest / 1500, 0.35)
     corners = np.nan_to_num(boxes).clip(0, longest).round().astype(int).tolist()
     for (x0, y0, x1, y1), label, caption in reversed(list(zip(corners, labels, captions, strict=True))):
         cv2.rectangle(canvas, (x0, y0), (x1, y1), colour(label), thickness)
@@ -53,7 +54,8 @@ def _tag_in_system_fonts(caption: str, background: tuple[int, ...], size: int) -
     runs = [(text, _sized(font.path, size, threading.get_ident())) for text, font in split_by_font(caption)]
     widths = [math.ceil(font.getlength(text)) for text, font in runs]
     extents = [font.getbbox(text, anchor="ls") for text, font in runs]  # from the baseline
-    top, bottom = math.floor(min(box[1] for box in extents)) - 2, math.ceil(max(box[3] for box in extents)) + 2
+    top = math.floor(min(box[1] for box in extents)) - 2
+    bottom = math.ceil(max(box[3] for box in extents)) + 2
     tag = Image.new("RGB", (sum(widths) + 2, bottom - top), background)
     left = 1
     for (text, font), width in zip(runs, widths, strict=True):
@@ -74,7 +76,8 @@ def sheet(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.
     height, width = (side + gap for side in pictures[0].shape[:2])
     canvas = np.full((math.ceil(len(pictures) / columns) * height - gap, columns * width - gap, 3), 255, np.uint8)
     for number, picture in enumerate(pictures):
-        top, left = number // columns * height, number % columns * width
+        top = number // columns * height
+        left = number % columns * width
         canvas[top : top + height - gap, left : left + width - gap] = picture
     return canvas
 

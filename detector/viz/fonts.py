@@ -70,12 +70,12 @@ def _warn_once(names: tuple[str, ...]) -> None:
 @functools.lru_cache(maxsize=4096)
 def _cover(letters: frozenset[str]) -> tuple[Font, ...]:
     """The font with the most of the letters, then those for the rest. Letters outside ASCII choose first."""
-    wanted = {letter for letter in letters if _fonts_with(letter)}
-    if not wanted:
+    drawable = {letter for letter in letters if _fonts_with(letter)}
+    if not drawable:
         return ()
-    deciding = {letter for letter in wanted if not letter.isascii()} or wanted
+    deciding = {letter for letter in drawable if not letter.isascii()} or drawable
     best = max(_installed(), key=lambda font: sum(font in _fonts_with(letter) for letter in deciding))
-    return (best, *_cover(frozenset(letter for letter in wanted if best not in _fonts_with(letter))))
+    return (best, *_cover(frozenset(letter for letter in drawable if best not in _fonts_with(letter))))
 
 
 @functools.cache
