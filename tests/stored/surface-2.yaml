@@ -63,8 +63,8 @@ records:
   Trained: [out, last, best, epochs, best_epoch, scores, onnx]
   VariantResult: [name, ap, mean_ap, ap_small, ap_medium, ap_large, pairs, delta, interval, verdict, seeds_needed,
     unpaired_half_width, parameters, gflops, latency_ms, runs, interval_with_images, ap50_difference, metrics, per_class,
-    deployed_parameters, deployed_gflops, added, removed, changed, code_known]
-  Checked: [classes, splits, problems, imgsz, levels]
+    deployed_parameters, deployed_gflops, added, removed, changed]
+  Checked: [classes, splits, problems, imgsz]
   ClassCount: [name, boxes, small, medium, large, too_small]
   SplitCount: [name, images, boxes, crowds, backgrounds, per_class, samples]
   Problem: [kind, split, count, message, examples, boxes, advice]
