@@ -51,7 +51,7 @@ def test_a_studys_result_is_read(stored):
 CARDS = {
     "1": {},
     "2": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
-    | {"nms": True, "iou": 0.6, "multi_label": True, "max_det": 300, "voters": 500},
+    | {"nms": True, "iou": 0.6, "multi_label": True, "max_det": 300},
 }
 
 
@@ -82,6 +82,7 @@ def test_what_the_migrations_of_weights_and_resume_state_give():
         "postprocess": {"nms": True, "iou": 0.5, "multi_label": False, "max_det": 100_000, "voters": 0},
         "tensors": {"head.one2many.boxes.0": 1, "head.one2one.classes.0": 2, "nodes.one.block": 3},
     }
+    assert ONNX.upgrade({"format": 1, "decoding": {"voting": True}}, "file")["postprocess"] == {"voters": 500}
     resume = {
         "format": 1,
         "history": [],
