@@ -1,59 +1,88 @@
-"""Fetch Ultralytics' released detection weights by name, as its own client does."""
+"""Fetch a family's released weights by name, once, into the user's cache folder."""
 
 import logging
 import os
-import re
 import urllib.request
 import zipfile
-from collections.abc import Iterator
 from http.client import HTTPException
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_cache_path
 
 from detector.errors import UserError
 from detector.runtime.console import progress_bar
-from detector.runtime.files import replacing
+from detector.runtime.files import file_digest, remove_abandoned, replacing
+from detector.weights.families import FAMILIES
+from detector.weights.families.release import Release
 
 log = logging.getLogger(__name__)
 
-RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
-_NAMES = re.compile(r"yolo(26|11|v8)[nsmlx]\.pt")
+TIMEOUT = 10  # seconds of silence, so that a firewall that drops packets holds no run up for long
+
+
+class DownloadError(UserError):
+    """A released file is not in the cache, and cannot be put there."""
+
+    def __init__(self, reason: str, url: str, target: Path) -> None:
+        self.problem = f"{target.name} was not downloaded: {reason}."
+        self.advice = f"Get {url} another way, and save it as {target}."
+        super().__init__(f"{self.problem} {self.advice}")
+
+    def __reduce__(self) -> tuple[type[UserError], tuple[str]]:
+        """It reaches other processes as its message."""
+        return UserError, (str(self),)
+
+
+class _Unusable(Exception):
+    """Why a download came to nothing."""
 
 
 def locate_weights(given: str | Path) -> Path:
-    """The file as given if it exists. Otherwise, for a released name, the cached download."""
+    """The file as given if it exists. Otherwise, for a released name, the one in the cache, which is never checked."""
     path = Path(given).expanduser()
-    if os.path.lexists(path) or not _NAMES.fullmatch(str(given)):
+    releases = [family.release for family in FAMILIES.values() if str(given) in family.release.files]
+    if os.path.lexists(path) or not releases:
         return path
-    cached = user_cache_path("detector") / "ultralytics" / path.name
-    if not cached.exists():
-        _download(f"{os.environ.get('DETECTOR_WEIGHTS_URL', RELEASE).rstrip('/')}/{path.name}", cached)
+    cached = user_cache_path("detector") / releases[0].cache_folder / path.name
+    if not os.path.exists(cached):
+        _download(releases[0], cached)
     return cached
 
 
-def _download(url: str, target: Path) -> None:
-    log.info(f"Downloading {url} to {target}. Its licence is AGPL-3.0, which Ultralytics applies to fine-tunes too.")
-    with replacing(target) as partial, partial.open("wb") as file:
-        for chunk in _chunks(url):
-            file.write(chunk)
-        file.flush()
-        if not zipfile.is_zipfile(partial):  # cut off, or a proxy's own page
-            raise _failed(url, "what arrived is not a whole checkpoint")
-
-
-def _chunks(url: str) -> Iterator[bytes]:
+def _download(release: Release, target: Path) -> None:
+    folder_url = os.environ.get("DETECTOR_WEIGHTS_URL") or release.url
+    url = f"{folder_url.rstrip('/')}/{target.name}"
+    if os.environ.get("DETECTOR_OFFLINE", "").lower() not in ("", "0", "false"):
+        raise DownloadError("DETECTOR_OFFLINE is set", url, target)
     try:
-        with (
-            urllib.request.urlopen(url, timeout=30) as response,
-            progress_bar("Downloading", response.length) as advance,
-        ):
-            while chunk := response.read(2**18):
-                advance(len(chunk))
-                yield chunk
-    except (OSError, HTTPException) as error:
-        raise _failed(url, str(getattr(error, "reason", error))) from None
+        with replacing(target) as partial:
+            remove_abandoned(target.parent)
+            with partial.open("wb") as file:
+                log.info(f"Downloading {url} to {target}. Its licence is {release.licence}.")
+                _fetch(url, file)
+            _check(partial, release.files[target.name])
+    except _Unusable as error:
+        raise DownloadError(str(error), url, target) from None
+    except OSError as error:
+        raise DownloadError(f"the cache folder cannot be written ({error.strerror})", url, target) from None
 
 
-def _failed(url: str, reason: str) -> UserError:
-    return UserError(f"The download failed: {reason}. Get {url} another way, and pass that file as --weights.")
+def _fetch(url: str, file: BinaryIO) -> None:
+    try:
+        with urllib.request.urlopen(url, timeout=TIMEOUT) as response:
+            size = int(response.headers.get("Content-Length", 0))
+            with progress_bar("Downloading", size or None) as advance:
+                while chunk := response.read(2**18):
+                    advance(file.write(chunk))
+    except (OSError, HTTPException, ValueError) as error:
+        raise _Unusable(getattr(error, "reason", error)) from None
+    if file.tell() < size:
+        raise _Unusable(f"it was cut off after {file.tell():,} of {size:,} bytes")
+
+
+def _check(file: Path, sha256: str | None) -> None:
+    if sha256 and file_digest(file) != sha256:
+        raise _Unusable("what arrived does not have the release's SHA-256 hash")
+    if not sha256 and not zipfile.is_zipfile(file):  # such as a proxy's own page
+        raise _Unusable("what arrived is not a whole checkpoint")

@@ -20,23 +20,31 @@ log = logging.getLogger(__name__)
 
 POOR_MATCH = 0.7  # share of the model's values
 
+_SLOT_PREFIX = re.compile(r"nodes\.[^.]+\.attention\.\d+\.")
+_TOWER_TENSOR = re.compile(r"head\.(?P<branch>\w+)\.(?P<tower>\w+)\.(?P<level>\d+)\.(?P<rest>.*)")
+_FIRST_LEVEL_OUTPUT = re.compile(r"head\.one2many\.(?P<tower>boxes|classes)\.0\.\d+\.weight")
+
 
 @dataclass(frozen=True)
 class Transfer:
-    """Tensor names, by what became of them."""
+    """What became of the tensors and the classes, by name."""
 
     loaded: list[str]
     new: list[str]
     left_out: list[str]
     share: float  # of the model's values that were loaded
     kept_classes: list[str]
+    dropped_classes: list[str]  # that the weights know, and the model does not have
 
 
-def _outline(stored: Architecture) -> Detector:
+def _stored_network(stored: Architecture) -> Detector:
     """The network that weights were trained in, less any attention whose plugin is not loaded."""
     spec = stored.spec
-    known = {node: [one for one in spec.stack(node).values() if one.get("type") in KINDS] for node in spec.attention}
-    return build(stored.model_copy(update={"spec": spec.model_copy(update={"attention": known})}), 1)
+    attention = {}
+    for node in spec.attention:
+        attention[node] = [entry for entry in spec.stack(node).values() if entry.get("type") in KINDS]
+    known_spec = spec.model_copy(update={"attention": attention})
+    return build(stored.model_copy(update={"spec": known_spec}), 1)
 
 
 def _attachments(model: Detector) -> dict[str, Attachment]:
@@ -44,88 +52,141 @@ def _attachments(model: Detector) -> dict[str, Attachment]:
     return {f"{name}.": slot.attachment for name, slot in model.named_modules() if isinstance(slot, Slot)}
 
 
+def _attention_settings(model: Detector) -> dict[str, dict[str, object]]:
+    return {attachment.key: attachment.settings for attachment in _attachments(model).values()}
+
+
 def changed_attention(new: Architecture, stored: Architecture, name: str = "") -> list[str]:
     """The keys of attention that is new, or differs in a setting that trained weights depend on, however written."""
-    earlier = stored.spec.all_attention()
-    rewritten = [key for key, entry in new.spec.all_attention().items() if entry != earlier.get(key)]
-    if not earlier.keys() & rewritten:
+    stored_entries = stored.spec.all_attention()
+    rewritten = [key for key, entry in new.spec.all_attention().items() if entry != stored_entries.get(key)]
+    if not stored_entries.keys() & rewritten:
         return rewritten
-    models = build(new, 1, name=name), _outline(stored)
-    ours, theirs = ({own.key: own.settings for own in _attachments(model).values()} for model in models)
-    return [key for key in rewritten if ours[key] != theirs.get(key)]
+    new_settings = _attention_settings(build(new, 1, name=name))
+    stored_settings = _attention_settings(_stored_network(stored))
+    return [key for key in rewritten if new_settings[key] != stored_settings.get(key)]
 
 
-def _moved_slots(model: Detector, stored: Architecture) -> dict[str, str]:
-    """In a stack, a block's number changes when another is put before it."""
-    if not any(
-        isinstance(own, list) for spec in (model.architecture.spec, stored.spec) for own in spec.attention.values()
-    ):
-        return {}
-    theirs = {own[:2]: prefix for prefix, own in _attachments(_outline(stored)).items()}
-    return {prefix: theirs.get(own[:2], "new.") for prefix, own in _attachments(model).items()}
+def _has_same_head_type(new: Architecture, stored: Architecture) -> bool:
+    """Heads of two types have tensors of the same names, which mean different things."""
+    return new.spec.head_options.type == stored.spec.head_options.type
 
 
 def inherited_widths(new: Architecture, start: Checkpoint) -> dict[str, int]:
     """A tower's width follows the classes and the finest level. Were it to change with them, it would start afresh."""
-    if new.scale != start.architecture.scale:
+    if new.scale != start.architecture.scale or not _has_same_head_type(new, start.architecture):
         return {}
     widths = {}
     for name, tensor in start.tensors.items():
-        if output := re.fullmatch(r"head\.one2many\.(boxes|classes)\.0\.\d+\.weight", name):
-            widths["box_channels" if output[1] == "boxes" else "class_channels"] = tensor.shape[1]
+        if output := _FIRST_LEVEL_OUTPUT.fullmatch(name):
+            widths["box_channels" if output["tower"] == "boxes" else "class_channels"] = tensor.shape[1]
     return widths
 
 
-def _source_name(name: str, levels: dict[int, int], slots: dict[str, str], has_one2one: bool) -> str:
-    """A tower comes from the level of the same stride. A one2one branch that is new starts as the one2many one."""
-    tower = re.fullmatch(r"head\.(\w+)\.(\w+)\.(\d+)\.(.*)", name)
-    if tower is None:
-        return re.sub(r"^nodes\.[^.]+\.attention\.\d+\.", lambda slot: slots.get(slot[0], slot[0]), name)
-    return f"head.{tower[1] if has_one2one else 'one2many'}.{tower[2]}.{levels.get(int(tower[3]))}.{tower[4]}"
+class _Origins:
+    """Gives the name that each of a model's tensors has in stored weights."""
+
+    def __init__(self, model: Detector, stored: Architecture) -> None:
+        self.has_one2one = stored.spec.head_options.one2one
+        self.levels = self._stored_levels(model, stored)
+        self.slots = self._stored_slots(model, stored)
+        changed = changed_attention(model.architecture, stored)
+        attachments = _attachments(model).items()
+        self.changed_slots = tuple(prefix for prefix, attachment in attachments if attachment.key in changed)
+
+    @staticmethod
+    def _stored_levels(model: Detector, stored: Architecture) -> dict[int, int]:
+        """A tower comes from the level of the same stride."""
+        if not _has_same_head_type(model.architecture, stored):
+            return {}
+        spec = model.architecture.spec
+        same_graph = stored.spec.nodes == spec.nodes and stored.spec.head == spec.head
+        strides = model.levels if same_graph else _stored_network(stored).levels
+        return {level: strides.index(stride) for level, stride in enumerate(model.levels) if stride in strides}
+
+    @staticmethod
+    def _stored_slots(model: Detector, stored: Architecture) -> dict[str, str | None]:
+        """In a stack, a block's number changes when another is put before it."""
+        entries = [*model.architecture.spec.attention.values(), *stored.spec.attention.values()]
+        if not any(isinstance(entry, list) for entry in entries):
+            return {}
+        stored_attachments = _attachments(_stored_network(stored))
+        prefixes = {(place.key, place.unit): prefix for prefix, place in stored_attachments.items()}
+        return {prefix: prefixes.get((place.key, place.unit)) for prefix, place in _attachments(model).items()}
+
+    def of(self, name: str) -> str | None:
+        """None for a tensor that is to start afresh."""
+        if tower := _TOWER_TENSOR.fullmatch(name):
+            level = self.levels.get(int(tower["level"]))
+            branch = tower["branch"] if self.has_one2one else "one2many"  # a new one2one branch starts as a copy
+            return None if level is None else f"head.{branch}.{tower['tower']}.{level}.{tower['rest']}"
+        if name.endswith(".gate") and name.startswith(self.changed_slots):
+            return None
+        if slot := _SLOT_PREFIX.match(name):
+            prefix = self.slots.get(slot[0], slot[0])
+            return None if prefix is None else prefix + name[slot.end() :]
+        return name
+
+
+def match_rows(classes: Sequence[Category], stored_classes: Sequence[Category]) -> dict[int, int]:
+    """For the position of each class that weights know, its row in them. Even with equal counts, names decide.
+
+    Weights that name no class are matched as YOLOX numbers them: by the ids' order, with any unused parent first.
+    """
+    stored_rows = {category.name: row for row, category in enumerate(stored_classes)}
+    by_name = {position: stored_rows[name] for position, (_, name) in enumerate(classes) if name in stored_rows}
+    if by_name or any(name != f"class_{row}" for name, row in stored_rows.items()):
+        return by_name
+    if len(stored_classes) == len(classes):
+        return {position: position for position in range(len(classes))}
+    if [category.id for category in classes] == list(range(1, len(stored_classes))):
+        return {position: position + 1 for position in range(len(classes))}
+    return {}
 
 
 def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) -> Transfer:
-    own = model.state_dict()
-    earlier = {category.name: row for row, category in enumerate(start.classes)}
-    rows = {row: earlier[category.name] for row, category in enumerate(classes) if category.name in earlier}
-    class_layers = model.parameters_of(ClassOutput)
-    stored, spec = start.architecture, model.architecture.spec
-    changed, slots = changed_attention(model.architecture, stored), _moved_slots(model, stored)
-    changed_gates = tuple(prefix for prefix, own in _attachments(model).items() if own.key in changed)
-    same_graph = (stored.spec.nodes, stored.spec.head) == (spec.nodes, spec.head)
-    strides = model.levels if same_graph else _outline(stored).levels
-    levels = {level: strides.index(stride) for level, stride in enumerate(model.levels) if stride in strides}
-    loaded, used, kept = [], set(), []
-    for name, tensor in own.items():
-        source = start.tensors.get(origin := _source_name(name, levels, slots, stored.spec.head_options.one2one))
-        if source is None or (name.endswith(".gate") and name.startswith(changed_gates)):
+    """Copy into `model` every stored tensor that fits, and the rows of the classes that the weights know."""
+    tensors = model.state_dict()
+    origins = _Origins(model, start.architecture)
+    class_outputs = model.parameters_of(ClassOutput)
+    rows = match_rows(classes, start.classes)
+    loaded: dict[str, int] = {}  # with each one's count of values
+    used = set()
+    kept_classes = []
+    for name, tensor in tensors.items():
+        origin = origins.of(name)
+        if origin is None or origin not in start.tensors:
             continue
-        if name not in class_layers:
-            if source.shape == tensor.shape:
-                tensor.copy_(source)
-                used.add(origin)
-                loaded.append(name)
-        elif source.shape[1:] == tensor.shape[1:] and rows:
-            # Rows are classes. Even with an equal count, a row goes only to the class of the same name.
+        source = start.tensors[origin]
+        if name not in class_outputs and source.shape == tensor.shape:
+            tensor.copy_(source)
+            used.add(origin)
+            loaded[name] = tensor.numel()
+        elif name in class_outputs and rows and source.shape[1:] == tensor.shape[1:]:
             tensor[list(rows)] = source[list(rows.values())].to(tensor.dtype)
             used.add(origin)
-            kept = [classes[row].name for row in rows]
+            kept_classes = [classes[position].name for position in rows]
             if len(rows) == len(classes):
-                loaded.append(name)
-    known = set(loaded)
+                loaded[name] = tensor.numel()
+    matched_rows = set(rows.values())
     return Transfer(
-        loaded=loaded,
-        new=[name for name in own if name not in known],
+        loaded=list(loaded),
+        new=[name for name in tensors if name not in loaded],
         left_out=[name for name in start.tensors if name not in used],
-        share=sum(own[name].numel() for name in loaded) / sum(tensor.numel() for tensor in own.values()),
-        kept_classes=kept,
+        share=sum(loaded.values()) / sum(tensor.numel() for tensor in tensors.values()),
+        kept_classes=kept_classes,
+        dropped_classes=[category.name for row, category in enumerate(start.classes) if row not in matched_rows],
     )
 
 
 def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> None:
+    left_out = [_places(done.left_out)] if done.left_out else []
+    if done.dropped_classes:
+        noun = "class" if len(done.dropped_classes) == 1 else "classes"
+        left_out.append(f"the {noun} {some(done.dropped_classes, 8)}, which the new weights will not detect")
     log.info(
         f"Loaded {len(done.loaded)} tensors from {start.source}, {done.share:.1%} of the model. "
-        f"New: {_places(done.new)}. Left out: {_places(done.left_out)}. "
+        f"New: {_places(done.new) or 'nothing'}. Left out: {'; '.join(left_out) or 'nothing'}. "
         f"{len(done.kept_classes)} of {len(classes)} classes keep their rows."
     )
     if done.share < POOR_MATCH:
@@ -136,27 +197,24 @@ def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> No
 
 
 def _places(names: Iterable[str]) -> str:
-    def place(parts: list[str]) -> str:
-        if parts[0] == "nodes":
-            return parts[1] if parts[2] == "block" else f"attention on {parts[1]}"
-        return parts[0] if parts[0] == "backbone" else f"the head's {parts[2]}"
+    """The parts of a network that these tensors lie in."""
+    return some(list(dict.fromkeys(map(_place, names))), 8)
 
-    return some(list(dict.fromkeys(place(name.split(".")) for name in names)), 8) or "nothing"
+
+def _place(name: str) -> str:
+    parts = name.split(".")
+    if parts[0] == "nodes":
+        return parts[1] if parts[2] == "block" else f"attention on {parts[1]}"
+    if parts[0] == "backbone":
+        return "backbone"
+    return f"the head's {parts[2]}"
 
 
 def freeze(model: Detector, names: Sequence[str]) -> None:
     """Hold nodes fixed, with their attention. `backbone` stands for every node up to p5."""
     nodes = model.named_nodes
-    order = list(nodes)
-    chosen: set[str] = set()
-    for name in (part.strip() for entry in names for part in entry.split(",")):
-        if name == "backbone" and "p5" in nodes:
-            chosen.update(order[: order.index("p5") + 1])
-        elif name in nodes:
-            chosen.add(name)
-        else:
-            raise UserError(f"--freeze: {unknown('node', name, ['backbone', *order])}")
-    for name in chosen:
+    frozen = _named_nodes(list(nodes), names)
+    for name in frozen:
         nodes[name].requires_grad_(False)
         for slot in nodes[name].slots:
             # Attention that is yet to be learnt would stay the identity for ever.
@@ -164,7 +222,21 @@ def freeze(model: Detector, names: Sequence[str]) -> None:
                 slot.requires_grad_(True)
                 log.info(f"The new attention on '{name}' still trains, though the node is frozen.")
     taps = {name for name, node in nodes.items() if node.wiring.type == "backbone"}
-    if model.backbone is not None and taps & chosen:
-        if not taps <= chosen:
+    if model.backbone is not None and taps.intersection(frozen):
+        if not taps.issubset(frozen):
             raise UserError("--freeze: a timm backbone freezes only as a whole. Use --freeze backbone.")
         model.backbone.requires_grad_(False)
+
+
+def _named_nodes(nodes: list[str], entries: Sequence[str]) -> list[str]:
+    """The nodes that `--freeze` names, in the network's order."""
+    names = [name.strip() for entry in entries for name in entry.split(",")]
+    chosen = set()
+    for name in names:
+        if name == "backbone" and "p5" in nodes:
+            chosen.update(nodes[: nodes.index("p5") + 1])
+        elif name in nodes:
+            chosen.add(name)
+        else:
+            raise UserError(f"--freeze: {unknown('node', name, ['backbone', *nodes])}")
+    return [name for name in nodes if name in chosen]
