@@ -78,7 +78,7 @@ def test_an_independent_implementation_gives_the_same_outputs_here_and_from_onnx
 @needs_shared
 def test_nano_scores_as_in_an_independent_implementation():
     data = SHARED / "coco-slice"
-    detector.val(weights=SHARED / "yolox/yolox_nano.pth", data=data, save_predictions="results.json", device="cpu")
+    detector.validate(weights=SHARED / "yolox/yolox_nano.pth", data=data, save_predictions="results.json", device="cpu")
     figures, _ = coco_figures(data / "annotations/instances_val2017.json", "results.json")
     assert 100 * figures[0] == pytest.approx(31.2, abs=1.5)
 
