@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from detector.model.architecture import Architecture
 from detector.model.attention.base import Attention
 from detector.model.attention.temporal import Temporal
 from detector.model.blocks import Block
 from detector.model.head import Head
-from detector.model.layers import fold
+from detector.model.layers import MapShape, fold
 from detector.model.memory import Memory
-from detector.model.spec import Architecture
+from detector.model.user_blocks import any_layout, is_plugin
 from detector.ops.anchors import Predictions
 
 
@@ -32,7 +33,9 @@ class Slot(nn.Module):
 
     def __init__(self, kind: str, layer: Attention, attachment: Attachment, gated_channels: int | None) -> None:
         super().__init__()
-        self.kind, self.attachment = kind, attachment
+        self.kind = kind
+        self.attachment = attachment
+        self.is_plugin = is_plugin(type(layer))
         self.add_module(f"as_{kind}", layer)
         self.gate = nn.Parameter(torch.zeros(gated_channels)) if gated_channels else None
 
@@ -42,8 +45,16 @@ class Slot(nn.Module):
 
     def forward(self, x: Tensor, maps: dict[str, Tensor], memory: Memory | None) -> Tensor:
         source = maps[self.attachment.source] if self.attachment.source else x
-        y = self.layer(x, source, memory) if isinstance(self.layer, Temporal) else self.layer(x, source)
-        return y if self.gate is None else x + self.gate.view(1, -1, 1, 1).to(x.dtype) * (y - x)
+        if isinstance(self.layer, Temporal):
+            y = self.layer(x, source, memory)
+        elif self.is_plugin:
+            with any_layout():
+                y = self.layer(x, source)
+        else:
+            y = self.layer(x, source)
+        if self.gate is None:
+            return y
+        return x + self.gate.view(1, -1, 1, 1).to(x.dtype) * (y - x)
 
 
 @dataclass(frozen=True)
@@ -59,20 +70,31 @@ class Wiring:
 class Node(nn.Module):
     def __init__(self, wiring: Wiring, block: Block, slots: Sequence[Slot]) -> None:
         super().__init__()
-        self.wiring, self.block = wiring, block
+        self.wiring = wiring
+        self.block = block
         self.attention = nn.ModuleList(slots)
 
     @property
     def slots(self) -> list[Slot]:
         return [slot for slot in self.attention if isinstance(slot, Slot)]
 
-    def forward(self, x: Tensor, maps: dict[str, Tensor], memory: Memory | None) -> Tensor:
+    @property
+    def shape(self) -> MapShape:
+        return MapShape(channels=self.block.channels, stride=self.wiring.stride)
+
+    def forward(self, inputs: list[Tensor], maps: dict[str, Tensor], memory: Memory | None) -> Tensor:
         def attend(unit: int | None, y: Tensor) -> Tensor:
             for slot in self.slots:
-                y = slot(y, maps, memory) if slot.attachment.unit == unit else y
+                if slot.attachment.unit == unit:
+                    y = slot(y, maps, memory)
             return y
 
-        return attend(None, self.block(x, attend))
+        if self.block.takes_list:
+            output = self.block(inputs, attend)
+        else:
+            x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
+            output = self.block(x, attend)
+        return attend(None, output)
 
 
 class Detector(nn.Module):
@@ -99,10 +121,11 @@ class Detector(nn.Module):
         maps: dict[str, Tensor] = {}
         for name, node in self.named_nodes.items():
             wiring = node.wiring
-            start = taps[wiring.stride] if wiring.type == "backbone" else images
-            inputs = [maps[other] for other in wiring.inputs] or [start]
-            x = inputs[0] if len(inputs) == 1 else torch.cat(inputs, dim=1)
-            maps[name] = node(x, maps, memory)
+            if wiring.type == "backbone":
+                inputs = [taps[wiring.stride]]
+            else:
+                inputs = [maps[other] for other in wiring.inputs] or [images]
+            maps[name] = node(inputs, maps, memory)
         return maps
 
     def features(self, images: Tensor, memory: Memory | None = None) -> list[Tensor]:
@@ -122,5 +145,8 @@ class Detector(nn.Module):
 
     def parameters_of(self, kind: type[nn.Module]) -> set[str]:
         """The names of the parameters of every layer of one kind."""
-        layers = ((prefix, layer) for prefix, layer in self.named_modules() if isinstance(layer, kind))
-        return {name for prefix, layer in layers for name, _ in layer.named_parameters(prefix)}
+        names: set[str] = set()
+        for prefix, layer in self.named_modules():
+            if isinstance(layer, kind):
+                names.update(name for name, _ in layer.named_parameters(prefix))
+        return names

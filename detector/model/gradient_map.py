@@ -20,10 +20,14 @@ def gradient_map(
         return outputs[-1]
 
     with layer.register_forward_hook(keep):
-        scores = boxes_and_logits(deployed(images), deployed.levels)[1].amax(1)[0].sigmoid()
+        _, logits = boxes_and_logits(deployed(images), deployed.levels)
+    scores = logits[0].amax(0).sigmoid()  # of each anchor's best class
     if point:
         anchors = make_anchors((images.shape[2], images.shape[3]), deployed.levels, images.device)
-        scores = scores * ((anchors.points - scores.new_tensor(point)[:, None]).abs() <= anchors.strides).all(0)
+        distances = (anchors.points - scores.new_tensor(point)[:, None]).abs()
+        is_near = (distances <= anchors.strides).all(0)
+        scores = scores * is_near
     (gradient,) = torch.autograd.grad(scores.square().sum(), outputs[0], materialize_grads=True)
-    heat = (gradient.relu() * outputs[0].detach()).sum(1)[0].relu()
+    contributions = gradient.relu() * outputs[0].detach()
+    heat = contributions[0].sum(0).relu()
     return heat / heat.max().clamp(min=1e-30)

@@ -2,38 +2,71 @@
 
 import copy
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-if TYPE_CHECKING:  # the spec imports the head, which is made of these layers
-    from detector.model.spec import Activation, Scale
+from detector.config.schema import Schema
 
 Channels = Annotated[int, Field(gt=0, le=16384)]
 Count = Annotated[int, Field(gt=0, le=64)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+Expansion = Annotated[float, Field(gt=0, le=4)]
+
+Activation = Literal["silu", "relu", "hardswish", "leaky_relu", "mish"]
+_ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "silu": nn.SiLU,
+    "relu": nn.ReLU,
+    "hardswish": nn.Hardswish,
+    "leaky_relu": lambda: nn.LeakyReLU(0.1),
+    "mish": nn.Mish,
+}
+
+
+class Scale(Schema):
+    depth: PositiveFloat = Field(le=8)
+    width: PositiveFloat = Field(le=8)
+    max_channels: PositiveInt
+
+    def channels(self, written: int) -> int:
+        return math.ceil(min(written, self.max_channels) * self.width / 8) * 8
+
+    def repeats(self, written: int) -> int:
+        return max(round(written * self.depth), 1)
+
+
+UNSCALED = Scale(depth=1, width=1, max_channels=2**14)
+
+
+class MapShape(NamedTuple):
+    """What is known of a feature map before there is an image."""
+
+    channels: int
+    stride: int
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a block or an attention layer sits."""
+    """Where a block or an attention layer sits. For a block that takes a list, its input is the first in the list."""
 
     channels: int  # of its input
     source_channels: int  # of the map that attention reads its keys from
-    scale: "Scale"
+    scale: Scale
     stride: int = 32  # of its input
+    inputs: tuple[MapShape, ...] = ()  # of each map that a block's node reads, in the order of `from`
 
     def width(self, channels: int) -> int:
         """Scale a channel count from the YAML."""
-        return math.ceil(min(channels, self.scale.max_channels) * self.scale.width / 8) * 8
+        return self.scale.channels(channels)
 
     def depth(self, repeats: int) -> int:
         """Scale a repeat count from the YAML."""
-        return max(round(repeats * self.scale.depth), 1)
+        return self.scale.repeats(repeats)
 
 
 def without_autocast(x: Tensor) -> AbstractContextManager[object]:
@@ -45,10 +78,18 @@ class Conv(nn.Module):
     """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, activate: bool = True
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        activate: bool = True,
+        dilation: int = 1,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        padding = dilation * (kernel - 1) // 2
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs, eps=1e-3)
         self.activation: nn.Module = nn.SiLU() if activate else nn.Identity()
         if activate:
@@ -60,15 +101,15 @@ class Conv(nn.Module):
         return self.activation(self.norm(self.conv(x)))
 
     def for_deployment(self) -> nn.Module:
-        self.conv, self.norm = nn.utils.fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+        self.conv = nn.utils.fuse_conv_bn_eval(self.conv, self.norm)
+        self.norm = nn.Identity()
         return self
 
 
-def set_activation(model: nn.Module, name: "Activation") -> None:
-    kind = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}[name]
+def set_activation(model: nn.Module, name: Activation) -> None:
     for layer in model.modules():
         if isinstance(layer, Conv) and isinstance(layer.activation, nn.SiLU):
-            layer.activation = kind()
+            layer.activation = _ACTIVATIONS[name]()
 
 
 class Fork(Conv):
@@ -83,7 +124,7 @@ class Fork(Conv):
     def for_deployment(self) -> nn.Module:
         """Two convolutions. A Split would copy, and would end the runtime's blocked layout."""
         super().for_deployment()
-        halves = copy.deepcopy(self.conv), copy.deepcopy(self.conv)
+        halves = [copy.deepcopy(self.conv) for _ in range(2)]
         for name, whole in self.conv.named_parameters():
             for half, values in zip(halves, whole.chunk(2), strict=True):
                 setattr(half, name, nn.Parameter(values.clone()))

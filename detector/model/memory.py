@@ -21,7 +21,8 @@ class Clips:
         self.length = length
 
     def recall(self, now: Tensor, frames: int) -> Tensor:
-        padded = nn.functional.pad(now.unflatten(0, (-1, self.length)), (0, 0, 0, 0, 0, 0, frames - 1, 0))
+        clips = now.unflatten(0, (-1, self.length))  # [clips, length, channels, height, width]
+        padded = nn.functional.pad(clips, (0, 0, 0, 0, 0, 0, frames - 1, 0))  # zeros before each clip's start
         by_age = [padded.narrow(1, frames - 1 - age, self.length) for age in range(frames)]
         return torch.stack(by_age, dim=2).flatten(0, 1)
 
@@ -30,8 +31,10 @@ class Stills(Clips):
     """A batch of single frames. Each remembers copies of itself, as many as its place in a clip would give it."""
 
     def recall(self, now: Tensor, frames: int) -> Tensor:
-        places, ages = torch.arange(len(now), device=now.device) % self.length, torch.arange(frames, device=now.device)
-        return now[:, None] * (ages <= places[:, None])[..., None, None, None]
+        places = torch.arange(len(now), device=now.device) % self.length
+        ages = torch.arange(frames, device=now.device)
+        remembered = ages <= places[:, None]  # [batch, frames]
+        return now[:, None] * remembered[..., None, None, None]
 
 
 class Stream:

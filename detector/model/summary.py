@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from detector.model.detector import Detector
+from detector.model.detector import Detector, Node
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +34,27 @@ class Summary:
 
 
 def describe_nodes(model: Detector, size: tuple[int, int]) -> list[NodeSummary]:
-    nodes = model.named_nodes
-    shapes = {name: (size[0] // n.wiring.stride, size[1] // n.wiring.stride) for name, n in nodes.items()}
-    rows = []
-    for name, node in nodes.items():
-        wiring, slots = node.wiring, list({slot.attachment.key: slot for slot in node.slots}.values())
-        pairs = sum(slot.layer.pairs(shapes[name], shapes[slot.attachment.source or name]) for slot in slots)
-        kind = "+".join(slot.kind for slot in slots) or None
-        at = "+".join(dict.fromkeys(str(slot.attachment.settings["at"]) for slot in slots)) or None
-        tokens = shapes[name][0] * shapes[name][1]
-        rows.append(NodeSummary(name, wiring.type, wiring.stride, node.block.channels, kind, at, tokens, pairs))
-    return rows
+    sides = {}  # of each node's map
+    for name, node in model.named_nodes.items():
+        sides[name] = (size[0] // node.wiring.stride, size[1] // node.wiring.stride)
+    return [_describe_node(node, sides) for node in model.named_nodes.values()]
+
+
+def _describe_node(node: Node, sides: dict[str, tuple[int, int]]) -> NodeSummary:
+    name = node.wiring.name
+    height, width = sides[name]
+    slots = {slot.attachment.key: slot for slot in node.slots}.values()  # inner attention counts once, not by unit
+    places = dict.fromkeys(str(slot.attachment.settings["at"]) for slot in slots)
+    return NodeSummary(
+        name=name,
+        type=node.wiring.type,
+        stride=node.wiring.stride,
+        channels=node.block.channels,
+        attention="+".join(slot.kind for slot in slots) or None,
+        at="+".join(places) or None,
+        tokens=height * width,
+        pairs=sum(slot.layer.pairs(sides[name], sides[slot.attachment.source or name]) for slot in slots),
+    )
 
 
 def warn_of_cost(model: Detector, size: tuple[int, int]) -> None:
@@ -72,7 +82,9 @@ def summarise(model: Detector, size: tuple[int, int]) -> Summary:
     )
 
 
-def _attention_flops(queries: torch.Size, keys: torch.Size, values: torch.Size, *_: Any, **named: Any) -> int:
+def _attention_flops(queries: torch.Size, keys: torch.Size, values: torch.Size, *rest: Any, **named: Any) -> int:
     """PyTorch's counter leaves its CPU kernel out. Keys are padded for that kernel, but the scale tells their width."""
     key_width = round(named["scale"] ** -2) if named.get("scale") else keys[-1]
-    return 2 * queries[0] * queries[1] * queries[2] * keys[2] * (key_width + values[-1])
+    batch, heads, query_count, _ = queries
+    pairs = query_count * keys[2]
+    return 2 * batch * heads * pairs * (key_width + values[-1])

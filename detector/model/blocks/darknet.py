@@ -2,10 +2,10 @@
 
 from fractions import Fraction
 
-import torch
 from torch import Tensor, nn
 
-from detector.model.blocks import Block, Inner, untouched
+from detector.model.blocks.base import Block, Inner, untouched
+from detector.model.blocks.csp import CrossStage
 from detector.model.head import spatial_convs
 from detector.model.layers import Channels, Conv, Count, Site
 
@@ -19,7 +19,6 @@ class Focus(Block):
         super().__init__()
         self.channels = site.width(channels)
         self.layer = Conv(site.channels, self.channels, kernel=6, stride=2)
-        self.layer.conv.padding = (2, 2)  # one patch
 
     def forward(self, x: Tensor, inner: Inner = untouched) -> Tensor:
         return self.layer(x)
@@ -51,23 +50,13 @@ class _Bottleneck(nn.Module):
         return x + y if self.shortcut else y
 
 
-class CSP(Block):
+class CSP(CrossStage):
     """A C3k block whose bottlenecks are a 1x1 and then a 3x3 convolution."""
 
     def __init__(
         self, site: Site, *, channels: Channels, repeats: Count = 3, shortcut: bool = True, separable: bool = False
     ) -> None:
-        super().__init__()
-        self.channels = site.width(channels)
-        self.unit_count = site.depth(repeats)
-        self.unit_channels = half = self.channels // 2
-        self.enter = Conv(site.channels, half)
-        self.bypass = Conv(site.channels, half)
-        self.units = nn.ModuleList(_Bottleneck(half, shortcut, separable) for _ in range(self.unit_count))
-        self.leave = Conv(2 * half, self.channels)
+        def make_unit(width: int) -> nn.Module:
+            return _Bottleneck(width, shortcut, separable)
 
-    def forward(self, x: Tensor, inner: Inner = untouched) -> Tensor:
-        y = self.enter(x)
-        for number, unit in enumerate(self.units):
-            y = inner(number, unit(y))
-        return self.leave(torch.cat([y, self.bypass(x)], dim=1))
+        super().__init__(site.channels, site.width(channels), site.depth(repeats), make_unit)
