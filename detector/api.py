@@ -22,6 +22,7 @@ from detector.config.settings import (
     as_list,
     resolve,
 )
+from detector.runtime import offline
 from detector.runtime.console import showing_messages_by_default
 from detector.runtime.memory import reporting_out_of_memory
 from detector.runtime.plugins import load_plugins
@@ -56,6 +57,7 @@ def _one_at_a_time() -> Iterator[None]:
 def settle(schema: type[S], given: Mapping[str, Any]) -> S:
     """Validate a call's settings, and run the plugins that they name."""
     settings = resolve(schema, given)
+    offline.tell_libraries()
     if isinstance(settings, Settings):
         load_plugins(as_list(settings.plugin))
     return settings

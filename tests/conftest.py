@@ -16,6 +16,7 @@ from detector.cli import main
 from detector.data.demo import generate
 from tests.support import ROOT, TINY
 
+os.environ.setdefault("HF_HUB_OFFLINE", "0")  # the test of the real DINOv2 skips where it cannot be fetched
 os.environ["PYTHONPATH"] = str(ROOT)
 # pytest adds its handler to loggers that do not propagate, and any handler here turns on torch's slow tracing.
 logging.getLogger("torch.__trace").propagate = True

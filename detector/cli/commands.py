@@ -72,6 +72,10 @@ def ablate(settings: s.AblateSettings, output: Output) -> int:
     return 1 if report.failures else 0
 
 
+def _converted(result: Any) -> views.View:
+    return [f"Wrote {result.file}: {len(result.nodes)} nodes, at scale {result.scale}. Use it with --model."]
+
+
 class Command(NamedTuple):
     settings: type[Schema]
     run: Callable[[Any, Output], int]
@@ -84,5 +88,6 @@ COMMANDS = {
     "export": Command(s.ExportSettings, _showing("commands.export:export", views.exported)),
     "ablate": Command(s.AblateSettings, ablate),
     "info": Command(s.InfoSettings, _showing("commands.info:info", views.summary)),
+    "convert": Command(s.ConvertSettings, _showing("commands.convert:convert", _converted)),
     "check": Command(s.CheckSettings, _showing("commands.check:check", views.checked)),
 }

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
 
 from detector.config.schema import Schema
+from detector.errors import UserError
 from detector.ops.categories import Category
 from detector.runtime import limits
 
@@ -94,7 +95,13 @@ class ModelCard(Schema):
 
     def with_flags(self, settings: Iterable[tuple[str, Any]]) -> Self:
         """A copy with the card's flags that a command was given."""
-        return self.with_options(**given_flags(settings))
+        flags = given_flags(settings)
+        card = self.with_options(**flags)
+        if "iou" in flags and not card.postprocess.nms and not card.preprocess.tile:
+            raise UserError(
+                "--iou is the threshold of NMS, and this model runs without it. Add --nms, or leave it out."
+            )
+        return card
 
 
 # What a run stores where no flag, no starting weights and nothing in its data says otherwise.

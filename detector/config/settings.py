@@ -185,6 +185,13 @@ class ExportSettings(CardFlags, Settings):
     symmetric: bool = Field(default=False, description="int8 with signed, symmetric activations, as TensorRT wants")
 
 
+class ConvertSettings(Settings):
+    """Write an Ultralytics YAML, or the network of a weights file, as our YAML."""
+
+    model: Location = Field(description="an Ultralytics YAML or .pt, or a name such as yolo11n.yaml")
+    out: Location = Field(description="the YAML file to write")
+
+
 class CheckSettings(Schema):
     """Show what a data set holds, and what is wrong with it."""
 

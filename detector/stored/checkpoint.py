@@ -33,6 +33,7 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
     source: Path | None = None
     foreign: bool = False  # whether another project trained it, so that its card says how that project runs it
+    unknown_layers: tuple[str, ...] = ()  # of a foreign file. The architecture has stand-ins for them, and no tensors.
 
     @property
     def classes(self) -> list[Category]:
@@ -61,7 +62,16 @@ class Checkpoint:
             )
         return replace(self, card=card)
 
+    def refuse_unknown_layers(self) -> None:
+        if self.unknown_layers:
+            raise UserError(
+                f"{self.source} is a changed network with unknown layers: {some(self.unknown_layers)}. It cannot run "
+                "without them. Register each by its name with --plugin, or fine-tune its other layers with "
+                "`detector train --weights`."
+            )
+
     def model(self) -> Detector:
+        self.refuse_unknown_layers()
         model = build(self.architecture, len(self.classes), name=str(self.source))
         expected = model.state_dict()
         wrong = expected.keys() ^ self.tensors.keys()
