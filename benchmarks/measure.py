@@ -16,36 +16,89 @@ import psutil
 HERE = Path(__file__).parent
 OURS = [sys.executable, "-m", "detector"]
 PEER = [sys.executable, HERE / "peer.py"]
-SHARED = HERE.parent.parent / "shared" / "data"
+SHARED = Path(os.environ.get("DETECTOR_DATA", HERE.parent.parent / "shared" / "data")).absolute()
 ANNOTATIONS = "_annotations.coco.json"
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent)}
+
+_MACHINE_SCRIPT = """
+import json, os, torch
+capabilities = torch.cpu.get_capabilities()
+features = "avx2", "avx512_f", "avx512_bf16", "amx_bf16", "avx512_vnni", "avx_vnni"
+print(json.dumps({
+    "processor": capabilities.get("cpu_name"),
+    "features": [feature for feature in features if capabilities.get(feature)],
+    "threads": torch.get_num_threads(),
+    "held_to": os.environ.get("ONEDNN_MAX_CPU_ISA"),
+    "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+    "torch": torch.__version__,
+}))
+"""
 
 
 class Cost(NamedTuple):
     seconds: float
     peak_mb: float
     output: str
+    core_seconds: float
 
 
 def flags(**settings: object) -> list[str]:
-    return [str(part) for key, value in settings.items() for part in (f"--{key.replace('_', '-')}", value)]
+    arguments = []
+    for key, value in settings.items():
+        arguments += [f"--{key.replace('_', '-')}", str(value)]
+    return arguments
 
 
 def measure(command: list[Any], log: Path) -> Cost:
     """The whole command's time, and its peak resident memory with what its workers hold on top."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    output, workers = log.with_suffix(".out"), 0
+    arguments = [str(part) for part in command]
+    output = log.with_suffix(".out")
+    worker_bytes = 0
     with log.open("w") as errors, output.open("w") as printed:
         started = time.perf_counter()
-        child = subprocess.Popen(list(map(str, command)), stdout=printed, stderr=errors, env=ENVIRONMENT)
-        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        child = subprocess.Popen(arguments, stdout=printed, stderr=errors, env=ENVIRONMENT)
+        while True:
+            ended, status, usage = os.wait4(child.pid, os.WNOHANG)
+            if ended:
+                break
             with contextlib.suppress(psutil.Error):
-                workers = max(workers, sum(p.memory_full_info().uss for p in psutil.Process(child.pid).children()))
+                workers = psutil.Process(child.pid).children()
+                worker_bytes = max(worker_bytes, sum(worker.memory_full_info().uss for worker in workers))
             time.sleep(0.25)
         seconds = time.perf_counter() - started
-    if ended[1]:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text(errors='replace')[-8000:]}")
-    return Cost(seconds, (ended[2].ru_maxrss * 1024 + workers) / 1e6, output.read_text())
+    if status:
+        sys.exit(f"{' '.join(arguments)} failed:\n{log.read_text(errors='replace')[-8000:]}")
+    return Cost(
+        seconds=seconds,
+        peak_mb=(usage.ru_maxrss * 1024 + worker_bytes) / 1e6,
+        output=output.read_text(),
+        core_seconds=usage.ru_utime + usage.ru_stime,
+    )
+
+
+def train_once(command: list[Any], folder: Path) -> dict[str, Any]:
+    """The cost of a training command that writes to `folder`. A run that was cut off starts again, to be timed whole."""
+    record = folder.with_name(f"{folder.name}.json")
+    if not record.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        cost = measure([*command, "--out", folder], folder.with_name(f"{folder.name}.log"))
+        record.write_text(json.dumps({key: getattr(cost, key) for key in ("seconds", "core_seconds", "peak_mb")}))
+    return json.loads(record.read_text())
+
+
+def score_once(command: list[Any], results: Path, data: Path, imgsz: int) -> float:
+    """The AP on `valid` of a command whose last flag takes the path of the COCO results list to write."""
+    if not results.exists():
+        measure([*command, results, *flags(data=data, imgsz=imgsz)], results.with_suffix(".log"))
+    return coco_ap(data / "valid" / ANNOTATIONS, results)
+
+
+def peer_labels(data: Path, folder: Path) -> Path:
+    """Write a data set as Ultralytics reads it, and give its data YAML."""
+    labels = folder / f"labels-{data.name}"
+    measure([*PEER, "convert", *flags(data=data, out=labels)], folder / "convert.log")
+    return labels / "data.yaml"
 
 
 def export_peer(weights: Path, folder: Path) -> Path:
@@ -80,13 +133,7 @@ def coco_scores(truth: Path, results: Path) -> tuple[float, float]:
 
 def machine() -> dict[str, Any]:
     """Asked of another process: a child's peak memory starts from its parent's, so this one must stay small."""
-    script = """import json, os, torch
-found = torch.cpu.get_capabilities()
-features = [f for f in ("avx2", "avx512_f", "avx512_bf16", "amx_bf16", "avx512_vnni", "avx_vnni") if found.get(f)]
-gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-print(json.dumps({"processor": found.get("cpu_name"), "features": features, "threads": torch.get_num_threads(),
-                  "held_to": os.environ.get("ONEDNN_MAX_CPU_ISA"), "gpu": gpu, "torch": torch.__version__}))"""
-    return json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    return json.loads(subprocess.run([sys.executable, "-c", _MACHINE_SCRIPT], capture_output=True, check=True).stdout)
 
 
 def report(results: dict[str, Any]) -> None:

@@ -18,10 +18,11 @@ from detector.stored.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
-POOR_MATCH = 0.7  # share of the model's values
+POOR_MATCH = 0.7  # of `Transfer.fit`
 
 _SLOT_PREFIX = re.compile(r"nodes\.[^.]+\.attention\.\d+\.")
 _TOWER_TENSOR = re.compile(r"head\.(?P<branch>\w+)\.(?P<tower>\w+)\.(?P<level>\d+)\.(?P<rest>.*)")
+_CLASS_OUTPUT = re.compile(r"head\.\w+\.classes\.\d+\.\d+\.(weight|bias)")
 _FIRST_LEVEL_OUTPUT = re.compile(r"head\.one2many\.(?P<tower>boxes|classes)\.0\.\d+\.weight")
 
 
@@ -33,6 +34,7 @@ class Transfer:
     new: list[str]
     left_out: list[str]
     share: float  # of the model's values that were loaded
+    fit: float  # the same share, not counting added attention and the classes' rows, which are new by design
     kept_classes: list[str]
     dropped_classes: list[str]  # that the weights know, and the model does not have
 
@@ -169,18 +171,20 @@ def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) ->
             if len(rows) == len(classes):
                 loaded[name] = tensor.numel()
     matched_rows = set(rows.values())
+    expected = [name for name in tensors if name not in class_outputs and not name.startswith(origins.changed_slots)]
     return Transfer(
         loaded=list(loaded),
         new=[name for name in tensors if name not in loaded],
         left_out=[name for name in start.tensors if name not in used],
         share=sum(loaded.values()) / sum(tensor.numel() for tensor in tensors.values()),
+        fit=sum(loaded.get(name, 0) for name in expected) / sum(tensors[name].numel() for name in expected),
         kept_classes=kept_classes,
         dropped_classes=[category.name for row, category in enumerate(start.classes) if row not in matched_rows],
     )
 
 
 def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> None:
-    left_out = [_places(done.left_out)] if done.left_out else []
+    left_out = [places] if (places := _places(done.left_out)) else []
     if done.dropped_classes:
         noun = "class" if len(done.dropped_classes) == 1 else "classes"
         left_out.append(f"the {noun} {some(done.dropped_classes, 8)}, which the new weights will not detect")
@@ -189,7 +193,7 @@ def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> No
         f"New: {_places(done.new) or 'nothing'}. Left out: {'; '.join(left_out) or 'nothing'}. "
         f"{len(done.kept_classes)} of {len(classes)} classes keep their rows."
     )
-    if done.share < POOR_MATCH:
+    if done.fit < POOR_MATCH:
         log.warning(
             f"{start.source} is a poor match: it fills only {done.share:.0%} of the model, and the rest starts from "
             f"scratch. Its scale is {start.architecture.scale}; leave out --model and --scale to use its own network."
@@ -197,8 +201,9 @@ def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> No
 
 
 def _places(names: Iterable[str]) -> str:
-    """The parts of a network that these tensors lie in."""
-    return some(list(dict.fromkeys(map(_place, names))), 8)
+    """The parts of a network that these tensors lie in. The classes' rows are reported by class."""
+    places = [_place(name) for name in names if not _CLASS_OUTPUT.fullmatch(name)]
+    return some(list(dict.fromkeys(places)), 8)
 
 
 def _place(name: str) -> str:
