@@ -78,7 +78,7 @@ def measure(command: list[Any], log: Path) -> Cost:
 
 
 def train_once(command: list[Any], folder: Path) -> dict[str, Any]:
-    """The cost of a training command that writes to `folder`. A run that was cut off starts again, to be timed whole."""
+    """The cost of a training command. A run that was cut off starts again, so that it is timed whole."""
     record = folder.with_name(f"{folder.name}.json")
     if not record.exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -101,10 +101,10 @@ def peer_labels(data: Path, folder: Path) -> Path:
     return labels / "data.yaml"
 
 
-def export_peer(weights: Path, folder: Path) -> Path:
-    """Ultralytics' own ONNX file at 640 px. It writes beside the weights, so it gets a copy of them."""
+def export_peer(weights: Path, folder: Path, imgsz: int = 640) -> Path:
+    """Ultralytics' own ONNX file. It writes beside the weights, so it gets a copy of them."""
     copied = Path(shutil.copy(weights, folder / "peer.pt"))
-    measure([*PEER, "export", *flags(weights=copied, imgsz=640)], folder / "export.log")
+    measure([*PEER, "export", *flags(weights=copied, imgsz=imgsz)], folder / "export.log")
     return copied.with_suffix(".onnx")
 
 

@@ -1,4 +1,4 @@
-"""Run the tuned peer, Ultralytics YOLO26n, in a process of its own.
+"""Run the peer, Ultralytics with a tuned YOLO26n or with given weights, in a process of its own.
 
 The other benchmarks call this script. It reads COCO JSON with the standard library, so that no fault in our reader
 can reach the peer's figures.
@@ -20,7 +20,8 @@ def category_ids(data: Path) -> dict[int, str]:
     """The categories that have training boxes, which leaves out Roboflow's parent."""
     coco = json.loads((data / "train" / ANNOTATIONS).read_bytes())
     used = {box["category_id"] for box in coco["annotations"]}
-    return {c["id"]: c["name"] for c in sorted(coco["categories"], key=lambda c: c["id"]) if c["id"] in used}
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    return {key: names[key] for key in sorted(used)}
 
 
 def convert(data: Path, out: Path) -> None:
@@ -33,7 +34,8 @@ def convert(data: Path, out: Path) -> None:
         lines: dict[int, list[str]] = {key: [] for key in images}
         for box in coco["annotations"]:
             x, y, w, h = box["bbox"]
-            width, height = images[box["image_id"]]["width"], images[box["image_id"]]["height"]
+            width = images[box["image_id"]]["width"]
+            height = images[box["image_id"]]["height"]
             if w > 0 and h > 0 and not box.get("iscrowd"):
                 fractions = ((x + w / 2) / width, (y + h / 2) / height, w / width, h / height)
                 lines[box["image_id"]].append(" ".join(map(str, (index[box["category_id"]], *fractions))))
@@ -114,8 +116,8 @@ def predict(args: argparse.Namespace) -> None:
     results = []
     for image in json.loads((args.data / "valid" / ANNOTATIONS).read_bytes())["images"]:
         path = args.data / "valid" / image["file_name"]
-        found = model.predict(path, imgsz=args.imgsz, conf=0.001, rect=not args.square, verbose=False, **head)
-        for x0, y0, x1, y1, score, label in found[0].boxes.data.tolist():
+        predicted = model.predict(path, imgsz=args.imgsz, conf=0.001, rect=not args.square, verbose=False, **head)
+        for x0, y0, x1, y1, score, label in predicted[0].boxes.data.tolist():
             box = [x0, y0, x1 - x0, y1 - y0]
             results.append(
                 {"image_id": image["id"], "category_id": categories[int(label)], "bbox": box, "score": score}
@@ -124,7 +126,7 @@ def predict(args: argparse.Namespace) -> None:
 
 
 def export(args: argparse.Namespace) -> None:
-    """Export the NMS-free head to ONNX, beside the weights."""
+    """Export to ONNX with no NMS in the file, beside the weights."""
     from ultralytics import YOLO
 
     YOLO(args.weights).export(format="onnx", imgsz=args.imgsz, nms=False)

@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from detector.errors import UserError
 from detector.runtime.console import progress_bar
 from detector.runtime.files import file_digest, remove_abandoned, replacing
+from detector.runtime.offline import is_offline
 from detector.weights.families import FAMILIES
 from detector.weights.families.release import Release
 
@@ -53,7 +54,7 @@ def locate_weights(given: str | Path) -> Path:
 def _download(release: Release, target: Path) -> None:
     folder_url = os.environ.get("DETECTOR_WEIGHTS_URL") or release.url
     url = f"{folder_url.rstrip('/')}/{target.name}"
-    if os.environ.get("DETECTOR_OFFLINE", "").lower() not in ("", "0", "false"):
+    if is_offline():
         raise DownloadError("DETECTOR_OFFLINE is set", url, target)
     try:
         with replacing(target) as partial:

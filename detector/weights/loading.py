@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 from detector.config.settings import DEMOS, AblateSettings, ModelSettings, TrainSettings
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError
-from detector.model.spec import Architecture, ModelSpec, change_attention, read_spec, swapped_out
+from detector.model.architecture import Architecture, ModelSpec
+from detector.model.spec import NamedModel, change_attention, read_model, swapped_out
 from detector.runtime.files import existing, find_config
 from detector.stored.checkpoint import Checkpoint, load_checkpoint
 from detector.weights.download import DownloadError, locate_weights
@@ -89,17 +90,18 @@ def settle_start(settings: TrainSettings) -> TrainSettings:
     if settings.model is None or not _builds_on_pretrained(settings.model):
         return settings
 
-    released = FILE_BY_SCALE.get(settings.scale or "n")
+    scale = settings.scale or read_model(settings.model).scale
+    released = FILE_BY_SCALE.get(scale or "n")
     if settings.weights is None:
         if released is None:
             raise UserError(
                 f"{settings.model} has COCO weights at the scales {', '.join(FILE_BY_SCALE)}, and none at "
-                f"{settings.scale}. Choose one of those, or give --weights a file or none."
+                f"{scale}. Choose one of those, or give --weights a file or none."
             )
         return settings.model_copy(update={"weights": released, "imgsz": settings.imgsz or DEFAULT_IMGSZ})
     # A run's config.yaml names the file of that run's scale, and --scale may be laid over it.
-    if settings.scale and released and settings.weights in set(FILE_BY_SCALE.values()) - {released}:
-        log.info(f"{settings.weights} does not fit scale {settings.scale}, so the run starts from {released}.")
+    if scale and released and settings.weights in set(FILE_BY_SCALE.values()) - {released}:
+        log.info(f"{settings.weights} does not fit scale {scale}, so the run starts from {released}.")
         return settings.model_copy(update={"weights": released})
     return settings
 
@@ -134,7 +136,7 @@ def _builds_on_pretrained(model: str | Path) -> bool:
         try:
             path = find_config(base, "models", folder)
             base = read_yaml(path).get("base")
-        except UserError:  # It is a name of another kind, or a mistake that `read_spec` will word.
+        except UserError:  # It is a name of another kind, or a mistake that `read_model` will word.
             break
         if path.resolve() in visited:
             break
@@ -158,19 +160,23 @@ def choose_start(settings: ModelSettings) -> Start:
 
 def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Architecture:
     """Attention that trained weights do not already have is gated, so that it starts as the identity."""
-    base = start.architecture.spec if start and settings.model is None else read_spec(settings.model or "default")
-    spec = change_attention(base, dict(settings.attention), "--attention")  # type: ignore[arg-type]
-    for note in swapped_out(base, spec):
+    if start and settings.model is None:
+        model = NamedModel(spec=start.architecture.spec, scale=None)
+    else:
+        model = read_model(settings.model or "default")
+    scale = settings.scale or model.scale
+    spec = change_attention(model.spec, dict(settings.attention), "--attention")  # type: ignore[arg-type]
+    for note in swapped_out(model.spec, spec):
         log.warning(note)
     if start is None:
-        return Architecture(spec=spec, scale=settings.scale or _usual_scale(spec), gated=_pretrained_taps(spec))
+        return Architecture(spec=spec, scale=scale or _usual_scale(spec), gated=_pretrained_taps(spec))
 
     stored = start.architecture
     if spec.activation != stored.spec.activation:
         log.warning(
             f"{start.source} was trained with another activation than {spec.activation}, and must relearn much."
         )
-    architecture = Architecture(spec=spec, scale=settings.scale or stored.scale)
+    architecture = Architecture(spec=spec, scale=scale or stored.scale)
     changed = changed_attention(architecture, stored, str(settings.model or settings.weights))
     already_gated = [key for key in spec.all_attention() if stored.is_gated(key)]
     architecture = architecture.with_gates([*changed, *already_gated])

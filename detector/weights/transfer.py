@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from detector.errors import UserError, some, unknown
+from detector.model.architecture import Architecture
 from detector.model.attention import KINDS
 from detector.model.builder import build
 from detector.model.detector import Attachment, Detector, Slot
 from detector.model.head import ClassOutput
-from detector.model.spec import Architecture
-from detector.ops.categories import Category
+from detector.ops.categories import Category, match_rows
 from detector.stored.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -130,22 +130,6 @@ class _Origins:
         return name
 
 
-def match_rows(classes: Sequence[Category], stored_classes: Sequence[Category]) -> dict[int, int]:
-    """For the position of each class that weights know, its row in them. Even with equal counts, names decide.
-
-    Weights that name no class are matched as YOLOX numbers them: by the ids' order, with any unused parent first.
-    """
-    stored_rows = {category.name: row for row, category in enumerate(stored_classes)}
-    by_name = {position: stored_rows[name] for position, (_, name) in enumerate(classes) if name in stored_rows}
-    if by_name or any(name != f"class_{row}" for name, row in stored_rows.items()):
-        return by_name
-    if len(stored_classes) == len(classes):
-        return {position: position for position in range(len(classes))}
-    if [category.id for category in classes] == list(range(1, len(stored_classes))):
-        return {position: position + 1 for position in range(len(classes))}
-    return {}
-
-
 def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) -> Transfer:
     """Copy into `model` every stored tensor that fits, and the rows of the classes that the weights know."""
     tensors = model.state_dict()
@@ -193,6 +177,12 @@ def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> No
         f"New: {_places(done.new) or 'nothing'}. Left out: {'; '.join(left_out) or 'nothing'}. "
         f"{len(done.kept_classes)} of {len(classes)} classes keep their rows."
     )
+    if start.unknown_layers:
+        log.warning(
+            f"{start.source} has layers that are unknown here, and their weights are left out: "
+            f"{some(start.unknown_layers, 8)}. Plain layers of the same shape take their places, unless --model says "
+            "otherwise."
+        )
     if done.fit < POOR_MATCH:
         log.warning(
             f"{start.source} is a poor match: it fills only {done.share:.0%} of the model, and the rest starts from "

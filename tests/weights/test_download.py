@@ -13,7 +13,7 @@ import torch
 from detector import UserError
 from detector.api import settle
 from detector.config.settings import TrainSettings
-from detector.model.spec import read_spec
+from detector.model.spec import read_model, read_spec
 from detector.stored.checkpoint import load_checkpoint
 from detector.training.prepare import prepare
 from detector.weights import download
@@ -144,7 +144,7 @@ def test_without_the_weights_a_bare_train_says_why_and_trains_from_scratch(
         monkeypatch.setattr(download, "TIMEOUT", 0.05)
         silent_port.listen()
     # Narrower layers keep this quick.
-    monkeypatch.setattr("detector.weights.loading.read_spec", lambda name: read_spec({"default": MINI}[name]))
+    monkeypatch.setattr("detector.weights.loading.read_model", lambda name: read_model({"default": MINI}[name]))
 
     result = cli("train", *flags(data=few, out="run", **ONE_STEP))
     (warning,) = [line for line in result.err.splitlines() if "COCO" in line]

@@ -11,6 +11,7 @@ from detector.config.settings import TrainSettings
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from detector.training.prepare import prepare
+from detector.weights.transfer import report, transfer
 from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, flags, liven, network, planned
 
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
@@ -189,6 +190,14 @@ def test_any_timm_backbone_is_narrowed_and_keeps_sppf(cli):
     assert cli("info", "--model", "timm/maxvit_pico_rw_256").refused("one input size")
 
 
-def test_only_a_start_from_scratch_is_told_of_better_ones(cli, learnt, few):
-    assert "--teacher dinov2" in cli("train", *flags(data=few, **QUICK | {"epochs": 1})).err
-    assert "--teacher" not in cli("train", *flags(data=few, weights=learnt.weights, **TUNE | {"epochs": 1})).err
+def test_dropped_classes_are_named(learnt, caplog):
+    caplog.set_level("INFO", "detector")
+    start = load_checkpoint(learnt.weights)
+    classes = [Category(1, "square")]
+    report(transfer(network(classes=1), classes, start), start, classes)
+    assert "Left out: the classes circle, triangle, which the new weights will not detect." in caplog.text
+
+
+def test_weights_given_as_the_model_are_taken_as_weights(learnt, few):
+    setup = prepare(TrainSettings(data=few, model=learnt.weights))
+    torch.testing.assert_close(setup.model.state_dict(), load_checkpoint(learnt.weights).tensors)

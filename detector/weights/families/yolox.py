@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from detector.config.card import ModelCard, Postprocess
 from detector.errors import UserError, some
+from detector.model.architecture import Architecture
 from detector.model.builder import build
 from detector.model.detector import Detector
-from detector.model.layers import Conv
-from detector.model.spec import Architecture, read_spec
+from detector.model.layers import Conv, Scale
+from detector.model.spec import read_spec
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint
 from detector.weights.families.release import Release
@@ -150,7 +151,7 @@ def _architecture_of(theirs: Mapping[str, Tensor]) -> Architecture:
     units = sum(bool(re.fullmatch(r"backbone\.C3_p4\.m\.\d+\.conv1\.conv\.weight", key)) for key in theirs)
     depth = scale.depth if round(3 * scale.depth) == units else units / 3
     changes: dict[str, Any] = {}
-    changes["scales"] = spec.scales | {name: type(scale)(depth=depth, width=width, max_channels=scale.max_channels)}
+    changes["scales"] = spec.scales | {name: Scale(depth=depth, width=width, max_channels=scale.max_channels)}
 
     separable = _is_separable(theirs)
     if separable != (name == "n"):
