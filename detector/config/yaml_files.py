@@ -13,6 +13,7 @@ import yaml
 from detector.errors import UserError
 from detector.runtime import limits
 from detector.runtime.files import read_bounded
+from detector.runtime.text import decode
 
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -48,7 +49,7 @@ for _tag, _pattern in _SCALARS.items():
 
 def read_yaml(path: Path) -> dict[Any, Any]:
     """Read a file that holds one mapping. An empty file is an empty mapping."""
-    content = read_bounded(path, limits.YAML_BYTES, "The YAML file")
+    content = decode(read_bounded(path, limits.YAML_BYTES, "The YAML file"), path)
     try:
         _check_extent(content, path)
         value = yaml.load(content, _Loader)
@@ -56,7 +57,7 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line} is not valid YAML: {error.problem}. Fix it there.") from None
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. Save it as UTF-8.") from None
+        raise UserError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. Fix it there.") from None
     except (ValueError, LookupError, AttributeError) as error:  # what PyYAML raises for `!!int x` and the like
         raise UserError(f"{path} is not valid YAML: a value does not fit its type ({error}).") from None
     if not isinstance(value, dict | None):
@@ -68,7 +69,7 @@ def dump_yaml(value: object) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def _check_extent(content: bytes, path: Path) -> None:
+def _check_extent(content: str, path: Path) -> None:
     """Measure the document from the parser's events, before anything is built or expanded."""
     total = 0
     anchors: dict[str | None, tuple[int, int]] = {}  # values and depth

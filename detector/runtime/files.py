@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from detector.errors import UserError, unknown
 from detector.runtime import limits
+from detector.runtime.text import decode
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
@@ -97,7 +98,7 @@ def read_bounded(path: Path, limit: int, what: str) -> bytes:
 def read_json(path: Path, what: str, **options: Any) -> Any:
     try:
         content = read_bounded(path, limits.ANNOTATION_BYTES, what)
-        text = content.decode(json.detect_encoding(content), "surrogatepass")
+        text = decode(content, path)
         del content  # or a large file is held twice while it is parsed
         return json.loads(text, **options)
     except RecursionError:
