@@ -37,8 +37,8 @@ def their_batches(data: Path, folder: Path) -> MakeBatch:
     from ultralytics.data.utils import check_det_dataset
 
     peer.convert(data, folder)
-    found = check_det_dataset(str(folder / "data.yaml"))
-    dataset = build_yolo_dataset(get_cfg(overrides={"imgsz": SIDE, "cache": "ram"}), found["train"], BATCH, found)
+    splits = check_det_dataset(str(folder / "data.yaml"))
+    dataset = build_yolo_dataset(get_cfg(overrides={"imgsz": SIDE, "cache": "ram"}), splits["train"], BATCH, splits)
     return lambda indices: dataset.collate_fn([dataset[index] for index in indices])
 
 
@@ -57,8 +57,10 @@ def main() -> None:
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        (ours, images), theirs = our_batches(data), their_batches(data, Path(folder))
-        _filling_caches, *rounds = ([ms_an_image(make, images) for make in (theirs, ours)] for _ in range(4))
+        ours, images = our_batches(data)
+        theirs = their_batches(data, Path(folder))
+        rounds = [(ms_an_image(theirs, images), ms_an_image(ours, images)) for _ in range(4)]
+    rounds = rounds[1:]  # the first fills the caches
     report({"ms_an_image": rounds, "speed": median(their_ms / our_ms for their_ms, our_ms in rounds)})
 
 

@@ -21,19 +21,23 @@ def write_scoring_case(folder: Path, images: int, guesses: int) -> None:
         box = [draw.randrange(400), draw.randrange(300), draw.randrange(10, 200), draw.randrange(10, 150)]
         return {"image_id": image, "category_id": draw.randint(1, CLASSES), "bbox": box}
 
+    def nudged(box: dict[str, Any]) -> dict[str, Any]:
+        return box | {"bbox": [side + 4 * draw.random() for side in box["bbox"]]}
+
     objects = [record(image) for image in range(images) for _ in range(3)]
     truth = {
         "info": {},
         "images": [{"id": image, "file_name": f"{image}.jpg", "width": 640, "height": 480} for image in range(images)],
         "categories": [{"id": number, "name": f"class {number}"} for number in range(1, CLASSES + 1)],
         "annotations": [
-            one | {"id": number, "area": one["bbox"][2] * one["bbox"][3], "iscrowd": 0}
-            for number, one in enumerate(objects, 1)
+            box | {"id": number, "area": box["bbox"][2] * box["bbox"][3], "iscrowd": 0}
+            for number, box in enumerate(objects, 1)
         ],
     }
-    hits = [one | {"bbox": [side + 4 * draw.random() for side in one["bbox"]]} for one in objects]
+    hits = [nudged(box) for box in objects]
     misses = [record(image) for image in range(images) for _ in range(guesses - 3)]
-    results = [one | {"score": draw.random() ** power} for part, power in ((hits, 1), (misses, 8)) for one in part]
+    results = [hit | {"score": draw.random()} for hit in hits]
+    results += [miss | {"score": draw.random() ** 8} for miss in misses]
     (folder / "truth.json").write_text(json.dumps(truth))
     (folder / "results.json").write_text(json.dumps(results))
 
@@ -55,17 +59,19 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=20_000)
     parser.add_argument("--guesses", type=int, default=100, help="detections an image")
     parser.add_argument("--pycocotools", action="store_true", help="compare the AP; it needs far more memory")
-    options, results = parser.parse_args(), {}
+    options = parser.parse_args()
+    results = {}
     # A child's peak memory starts from its parent's, so another process makes the inputs.
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1) as maker:
         folder = Path(name)
-        truth, found = folder / "truth.json", folder / "results.json"
+        truth = folder / "truth.json"
+        predictions = folder / "results.json"
         maker.submit(write_scoring_case, folder, options.images, options.guesses).result()
-        val = [*OURS, "val", *flags(data=truth, predictions=found, out=folder / "scores"), "--json"]
+        val = [*OURS, "val", *flags(data=truth, predictions=predictions, out=folder / "scores"), "--json"]
         cost = measure(val, folder / "log")
         results["val"] = {"peak_mb": cost.peak_mb, "seconds": cost.seconds, "ap": 100 * json.loads(cost.output)["ap"]}
         if options.pycocotools:
-            results["val"]["pycocotools_ap"] = maker.submit(coco_ap, truth, found).result()
+            results["val"]["pycocotools_ap"] = maker.submit(coco_ap, truth, predictions).result()
 
         maker.submit(write_photos, folder / "photos").result()
         for weights in options.weights:

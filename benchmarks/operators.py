@@ -14,7 +14,7 @@ from detector.model.builder import build
 from detector.model.spec import Architecture, read_spec
 from detector.ops.anchors import Predictions
 from detector.training.distributed import World
-from detector.training.objective import Objective
+from detector.training.objective import Objective, Outputs
 from detector.training.step import Step
 
 
@@ -35,15 +35,21 @@ def main() -> None:
     objective = Objective(build(Architecture(spec=read_spec("default"), scale="n"), 80), recipe)
     step = Step(objective, recipe, {}, World(torch.device("meta")), Hardware(amp=False))
     corners = 500 * torch.rand(160, 2)
-    images, numbers = torch.zeros(16, 640, 640, 3, dtype=torch.uint8), torch.arange(160)
-    batch = Batch(images, torch.cat([corners, corners + 100], 1), numbers % 80, numbers // 10)
+    numbers = torch.arange(160)
+    batch = Batch(
+        images=torch.zeros(16, 640, 640, 3, dtype=torch.uint8),
+        boxes=torch.cat([corners, corners + 100], 1),
+        labels=numbers % 80,
+        batch_idx=numbers // 10,
+    )
     step([batch], 0)
 
     with Calls() as whole:
         step([batch], 1)
     distances, *logits = (torch.zeros(16, 8400, width, device="meta", requires_grad=True) for width in (4, 80, 80))
     with Calls() as loss:
-        losses = objective.losses([Predictions(distances, own) for own in logits], batch)
+        branches = [Predictions(distances, branch_logits) for branch_logits in logits]
+        losses = objective.losses(Outputs(branches), batch)
         torch.stack([value for value, _ in losses.values()]).sum().backward()
     with Calls() as optimiser, torch.no_grad():
         step.optimizer.step(1.0, torch.ones((), device="meta"))

@@ -16,7 +16,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weights", type=Path, required=True)
     parser.add_argument("--against", type=Path, help="our weights with no frame memory, to time both at 640 px")
-    args, results = parser.parse_args(), {}
+    args = parser.parse_args()
+    results = {}
     with tempfile.TemporaryDirectory() as name:
         files = [Path(name, "ours.onnx"), Path(name, "against.onnx")]
         for weights, file in zip(filter(None, (args.weights, args.against)), files, strict=False):

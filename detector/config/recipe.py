@@ -1,10 +1,12 @@
 """Every hyperparameter, with its default and its reason. Each is also a flag and a key of a config file.
 
 None stands for a value that `fit_recipe` fits to the length of the run. docs/training.md has the longer reasons.
+A stored run that does not state a hyperparameter takes its default, so adding one needs no migration.
 """
 
 import math
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -14,6 +16,8 @@ from detector.errors import UserError
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 TopK = Annotated[int, Field(gt=0, le=1000)]
+
+USUAL_FLIP = 0.5
 
 
 class Schedule(Schema):
@@ -62,6 +66,7 @@ class Losses(Schema):
     tal_beta: NonNegativeFloat = Field(default=2.0, description="power of the IoU there")
     tal_topk: TopK = Field(default=10, description="anchors that an object gets in the one2many branch")
     one2one_topk: TopK = Field(default=7, description="anchors that it claims in the one2one branch, to keep one")
+    keep_classes: bool = Field(default=True, description="keep listed classes that --weights know and no box shows")
 
 
 class Augmentation(Schema):
@@ -73,7 +78,7 @@ class Augmentation(Schema):
     hue: float = Field(default=0.015, ge=0, le=0.5, description="largest turn of hue, as a share of the circle")
     saturation: Fraction = Field(default=0.5, description="saturation is scaled by 1 plus or minus up to this")
     brightness: Fraction = Field(default=0.3, description="brightness is scaled by 1 plus or minus up to this")
-    flip: Fraction = Field(default=0.5, description="chance of a left-right flip")
+    flip: Fraction = Field(default=USUAL_FLIP, description="chance of a left-right flip")
     flipud: Fraction = Field(default=0.0, description="chance of an up-down flip, for pictures taken from above")
     rotate90: Fraction = Field(default=0.0, description="chance of a quarter turn, either way")
     # Grey padding costs as much as the image does, and teaches nothing.
@@ -84,6 +89,10 @@ class Augmentation(Schema):
 
 class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
     """As the user gave them."""
+
+    flip: Fraction | None = Field(  # type: ignore[assignment]
+        default=None, description="chance of a left-right flip (default: 0.5, or 0 where classes mirror each other)"
+    )
 
 
 class Recipe(Hyperparameters):
@@ -100,6 +109,7 @@ class Recipe(Hyperparameters):
     muon_iterations: int
     bn_momentum: float
     ema_steps: float
+    flip: float
     steps_per_epoch: PositiveInt  # of the optimiser
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
@@ -112,54 +122,94 @@ class Recipe(Hyperparameters):
     @property
     def still_epochs(self) -> int:
         """Those in which a frame memory trains on single frames, before it meets clips. The last is never one."""
-        return self.epochs - max(round(self.clip_share * self.epochs), 1) if self.clip_frames > 1 else 0
+        if self.clip_frames == 1:
+            return 0
+        return self.epochs - max(round(self.clip_share * self.epochs), 1)
 
     @property
     def settled_epoch(self) -> int:
         """The first epoch, from 1, that has full-size images and any clips, and ends at half the peak rate or less."""
-        full = max(self.imgsz_schedule.index(self.imgsz_schedule[-1]), self.still_epochs) + 1
-        return max(full, math.ceil(self.epochs * (1 - self.cooldown / 2))) if self.cooldown else full
+        small_epochs = self.imgsz_schedule.index(self.imgsz_schedule[-1])
+        first_full = max(small_epochs, self.still_epochs) + 1
+        if not self.cooldown:
+            return first_full
+        return max(first_full, math.ceil(self.epochs * (1 - self.cooldown / 2)))
 
     def lr_factor(self, step: int) -> float:
         """The share of the peak rates at a step: up, flat, then straight down to nothing."""
         rising = (step + 1) / max(self.warmup * self.steps, 1)
-        return min(1.0, rising, (self.steps - step) / max(self.cooldown * self.steps, 1e-9))
+        falling = (self.steps - step) / max(self.cooldown * self.steps, 1e-9)
+        return min(1.0, rising, falling)
 
 
 def fit_recipe(
-    given: Hyperparameters, images: int, imgsz: int, stride: int, world: int, fits: int = 16, clip_frames: int = 1
+    given: Hyperparameters, images: int, imgsz: int, stride: int, world: int, max_batch: int = 16, clip_frames: int = 1
 ) -> Recipe:
-    """`fits` is the most images that one process should take at once."""
-    epochs, seen, unit = given.epochs, images * given.epochs, world * clip_frames
-    # A short run needs many small steps; a long one does better with fewer, steadier ones.
-    ideal = min(max(2 ** round(math.log2(seen / 100) / 2), 4, 2 * clip_frames), 64)
-    batch = given.batch or math.ceil(min(ideal, fits * world, images) / unit) * unit
-    if batch % unit:
-        shared = f"is shared by {world} processes" if batch % world else f"is cut into clips of {clip_frames} frames"
-        raise UserError(f"--batch {batch} {shared}. Use {math.ceil(batch / unit) * unit}.")
-    accumulate = given.accumulate or (max(min(ideal, images) // batch, 1) if seen > 200_000 else 1)
+    """`max_batch` is the most images that one process should take at once."""
+    epochs = given.epochs
+    batch, accumulate = _fit_batch(given, images, world, max_batch, clip_frames)
     steps_per_epoch = math.ceil(images / (batch * accumulate))
     steps = epochs * steps_per_epoch
     lr = given.lr or 0.015 * min(1.0, (400 / steps) ** 0.25)
     mosaic_off = min(0.25, 15 / epochs) if given.mosaic_off is None else given.mosaic_off
     progressive = given.progressive is not False
-    start = given.progressive_start if progressive and epochs > 2 else 1.0
+    first_share = given.progressive_start if progressive and epochs > 2 else 1.0
     fitted = {
-        "batch": batch, "accumulate": accumulate, "steps_per_epoch": steps_per_epoch, "lr": lr, "adam_lr": lr * 2 / 3,
+        "batch": batch,
+        "accumulate": accumulate,
+        "steps_per_epoch": steps_per_epoch,
+        "lr": lr,
+        "adam_lr": lr * 2 / 3,
         "weight_decay": min(0.1, 5 / (lr * steps)),  # weights then forget their past about five times in any run
         "momentum": 0.85 if steps < 2000 else 0.9 if steps < 5000 else 0.95,
         "muon_iterations": 3 if batch * accumulate <= 8 else 5,  # five would be a fifth of so small a step
         "warmup": min(0.05, 2000 / steps),
         "bn_momentum": 0.1 if steps < 5000 else 0.03,  # the statistics must keep up with fast-changing weights
         "ema_steps": min(max(0.03 * steps, 1), 10_000),
-        "imgsz_schedule": [_side(epoch / epochs, start, imgsz, stride) for epoch in range(epochs)],
-        "mosaic_epochs": epochs - round(mosaic_off * epochs), "clip_frames": clip_frames, "progressive": progressive,
-    }  # fmt: skip
+        "progressive": progressive,
+        "imgsz_schedule": [_side(epoch / epochs, first_share, imgsz, stride) for epoch in range(epochs)],
+        "mosaic_epochs": epochs - round(mosaic_off * epochs),
+        "flip": USUAL_FLIP,
+        "clip_frames": clip_frames,
+    }
     chosen = {key: value for key, value in given if key in Hyperparameters.model_fields and value is not None}
-    return Recipe.model_validate(fitted | chosen | {"rect": given.rect and not given.rotate90})  # a turn needs a square
+    if given.rotate90:  # a turn needs a square
+        chosen["rect"] = False
+    return Recipe.model_validate(fitted | chosen)
 
 
-def _side(progress: float, start: float, imgsz: int, stride: int) -> int:
+def stored_recipe(stored: Mapping[str, Any]) -> Recipe:
+    """A run's recipe, with any hyperparameter that was added since at its default."""
+    given = Hyperparameters(**{key: stored[key] for key in Hyperparameters.model_fields if key in stored})
+    images = stored["steps_per_epoch"] * stored["batch"] * stored["accumulate"]
+    if len(stored["imgsz_schedule"]) != given.epochs or images < 1:
+        raise ValueError("the schedule does not fit the epochs")
+    defaults = fit_recipe(given, images, imgsz=stored["imgsz_schedule"][-1], stride=1, world=1)
+    return Recipe.model_validate(dict(defaults) | dict(stored))
+
+
+def _fit_batch(given: Hyperparameters, images: int, world: int, max_batch: int, clip_frames: int) -> tuple[int, int]:
+    """The images a batch, and the batches a step."""
+    samples = images * given.epochs
+    unit = world * clip_frames
+    # A short run needs many small steps; a long one does better with fewer, steadier ones.
+    near_root = 2 ** round(math.log2(samples / 100) / 2)
+    ideal = min(max(near_root, 4, 2 * clip_frames), 64, images)
+    batch = given.batch or math.ceil(min(ideal, max_batch * world) / unit) * unit
+    if batch % unit:
+        shared = f"is shared by {world} processes" if batch % world else f"is cut into clips of {clip_frames} frames"
+        raise UserError(f"--batch {batch} {shared}. Use {math.ceil(batch / unit) * unit}.")
+    accumulate = max(ideal // batch, 1) if samples > 200_000 else 1
+    return batch, given.accumulate or accumulate
+
+
+def _side(progress: float, first_share: float, imgsz: int, stride: int) -> int:
     """Three sizes at most, so that a compiled network meets few shapes."""
-    share = start if progress < 0.35 else (start + 1) / 2 if progress < 0.65 else 1.0
-    return min(max(round(share * imgsz / stride), 4) * stride, imgsz)
+    if progress < 0.35:
+        share = first_share
+    elif progress < 0.65:
+        share = (first_share + 1) / 2
+    else:
+        share = 1.0
+    cells = max(round(share * imgsz / stride), 4)
+    return min(cells * stride, imgsz)

@@ -1,20 +1,74 @@
-"""Open a run's data again, and make sure that it is what the run started with."""
+"""What a run stores of its data, so that on resuming it can tell a user's edit from a change in how files are read."""
 
-import logging
-from pathlib import Path
+import hashlib
+from collections.abc import Iterable
+from typing import Self
 
-from detector.data.records import Dataset
-from detector.data.splitting.hold_out import open_for_training
+import numpy as np
 
-log = logging.getLogger(__name__)
+from detector import __version__
+from detector.config.schema import Schema
+from detector.data.records import Dataset, Images
+from detector.data.splitting.hold_out import TrainingData
+from detector.data.videos import sequences
+from detector.runtime.files import file_digest
 
 
-def open_to_resume(data: str | Path, fingerprint: str, *, released: bool, opened: Dataset | None) -> Dataset | None:
-    """The run's data set, or None if it has changed. `released` says that an earlier release started the run."""
-    dataset = opened or open_for_training(data)
-    if dataset.fingerprint() == fingerprint:
-        return dataset
-    if not released:
-        return None
-    log.warning(f"{data} now reads differently from when this run started. The run continues on today's reading.")
-    return dataset
+class Files(Schema):
+    """The bytes of some files, whatever their names, their order and the code that reads them."""
+
+    count: int
+    digest: str
+
+    @classmethod
+    def of(cls, digests: Iterable[object]) -> Self:
+        ordered = sorted(map(str, digests))
+        return cls(count=len(ordered), digest=hashlib.sha256(" ".join(ordered).encode()).hexdigest())
+
+
+class DataRecord(Schema):
+    # How the data was read.
+    fingerprint: str
+    unlabelled: str | None = None  # the fingerprint of those images
+    videos: str | None = None  # the fingerprint of the frames' order, where the model depends on it
+    held_out: str | None = None  # the validation images, where the data has no such split
+    # What it was read from, and by which release. A run may lack these.
+    files: dict[str, Files] = {}
+    release: str | None = None
+
+    @property
+    def reading(self) -> tuple[str, str | None, str | None]:
+        return self.fingerprint, self.unlabelled, self.videos
+
+    def was_edited(self, now: "DataRecord") -> bool:
+        """Where the readings differ, whether the files are known to be the cause."""
+        if self.release == now.release:
+            return True
+        # Another release may find more files, or fewer. That as many have other bytes is no matter of reading.
+        shared_kinds = self.files.keys() & now.files.keys()
+        pairs = [(self.files[kind], now.files[kind]) for kind in shared_kinds]
+        return any(before.count == after.count and before != after for before, after in pairs)
+
+
+def record_data(dataset: Dataset, unlabelled: Images | None, ordered: bool) -> DataRecord:
+    """`ordered` says that the model depends on the order of frames."""
+    image_digests = np.concatenate([split.images.digests for split in dataset.splits.values()])
+    files = {
+        "images": Files.of(image_digests.tolist()),
+        "annotations": Files.of(map(file_digest, getattr(dataset, "annotation_files", ()))),
+    }
+    if unlabelled is not None:
+        files["unlabelled"] = Files.of(unlabelled.digests.tolist())
+    return DataRecord(
+        fingerprint=dataset.fingerprint(),
+        unlabelled=None if unlabelled is None else hashlib.sha256(unlabelled.digests.tobytes()).hexdigest(),
+        videos=_order_fingerprint(dataset.splits["train"].images) if ordered else None,
+        held_out=dataset.held_out if isinstance(dataset, TrainingData) else None,
+        files=files,
+        release=__version__,
+    )
+
+
+def _order_fingerprint(images: Images) -> str:
+    videos = sorted(video.tolist() for video in sequences(images))
+    return hashlib.sha256(repr(videos).encode()).hexdigest()

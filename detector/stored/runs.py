@@ -2,66 +2,98 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
-from detector.config.card import CardFlags
-from detector.config.recipe import Recipe
-from detector.config.schema import Schema, parse
+from detector.config.card import ModelCard
+from detector.config.recipe import Recipe, stored_recipe
+from detector.config.schema import Schema, flag_of, parse
 from detector.config.settings import DEMOS, TrainSettings, as_list
 from detector.config.yaml_files import dump_yaml
-from detector.errors import UserError, brief, check_format
+from detector.data.resume import DataRecord
+from detector.errors import UserError, brief
 from detector.model.spec import Architecture
-from detector.runtime.files import read_json, write, write_json
-from detector.stored.checkpoint import read_tensors, write_tensors
+from detector.runtime.files import json_text, read_json
+from detector.runtime.outputs import OutputFolder
+from detector.stored.checkpoint import Checkpoint, read_tensors, save_checkpoint, write_tensors
 from detector.stored.migrations.models import RESUME
-from detector.stored.migrations.runs import upgrade
+from detector.stored.migrations.runs import RUN, completed
+from detector.stored.versions import Header
 
-FORMAT = 2  # of run.json
+log = logging.getLogger(__name__)
+
 # These change where a run lies or how fast it goes, and never its result.
 FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export", "logger"})
 # These name files, so they are compared by what the files hold.
 BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale", "teacher", "unlabelled"})
 
+_RECORD = "run.json"
+_LAST = "last.safetensors"
+_BEST = "best.safetensors"
+_PROGRESS = "resume.safetensors"
+_METRICS = "metrics.jsonl"
+
 Metrics = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class RunRecord:
+def plain_settings(settings: TrainSettings) -> dict[str, Any]:
+    """As JSON values, with paths that hold from any working folder."""
+    values = json.loads(json.dumps(dict(settings), default=str))
+    for key in ("data", "weights", "model", "teacher", "unlabelled"):
+        if values[key] in (None, "none", "dinov2", *DEMOS):
+            continue
+        path = os.path.expanduser(values[key])
+        if os.path.exists(path):  # a name that is no file is a shipped one
+            values[key] = os.path.abspath(path)
+    values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
+    return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}
+
+
+def _stored_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, with any that was added since at its default."""
+    if not {"data", "device", "seed"} <= stored.keys():
+        raise ValueError("settings are missing")
+    TrainSettings(**stored)
+    return plain_settings(TrainSettings()) | stored
+
+
+class RunRecord(Schema):
     """What `run.json` holds: all that fixes the run's result."""
 
-    settings: dict[str, Any]  # with the fitted values filled in
+    settings: Annotated[dict[str, Any], BeforeValidator(_stored_settings)]  # with the fitted values filled in
     architecture: Architecture
     recipe: Recipe
-    data: str  # its fingerprint
-    weights: str | None  # the digest of the file that it started from
-    processes: int
-    teaching: str | None = None  # the fingerprint of the teacher and of any unlabelled images
-    videos: str | None = None  # the fingerprint of the frames' order, where the model depends on it
-    format: int = field(default=FORMAT, compare=False)  # of the file that it was read from
-
-    def as_json(self) -> dict[str, Any]:
-        return to_jsonable_python(self) | {"format": FORMAT}
+    card: ModelCard  # which its weights store
+    data: DataRecord
+    weights: str | None = None  # the digest of the file that it started from
+    teacher: str | None = None  # the same of the teacher, or its name
+    kept_classes: list[int] = []  # which the starting weights know, and the data has no boxes of
+    processes: PositiveInt
 
     def digest(self) -> str:
         """Of all that decides the result, but for the seed, the device and the code."""
-        settings = {key: self.settings[key] for key in self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}}
-        rest = self.as_json() | {"settings": sorted(settings.items())}
-        return hashlib.sha256(json.dumps(rest).encode()).hexdigest()
+        deciding = self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}
+        content = self.model_dump(mode="json", exclude={"card": {"trained_on"}})
+        content["settings"] = {key: self.settings[key] for key in sorted(deciding)}
+        content["data"] = self.data.reading
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
-    def gives_the_same_as(self, other: "RunRecord") -> bool:
-        """Whether the two would end with the same weights, given one seed and one kind of device."""
-        keys = self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}
-        same_settings = all(self.settings.get(key) == other.settings.get(key) for key in keys)
-        return same_settings and replace(self, settings={}) == replace(other, settings={})
+    def value_of(self, setting: str) -> Any:
+        """What the run uses, be it given, inherited or fitted."""
+        used = dict(self.card.preprocess) | dict(self.card.postprocess) | dict(self.recipe)
+        given = self.settings[setting]
+        return to_jsonable_python(used.get(setting)) if given is None else given
 
 
 @dataclass(frozen=True)
@@ -87,61 +119,66 @@ class _ProgressHeader(Schema):
     frozen: list[str]
 
 
-def plain_settings(settings: TrainSettings) -> dict[str, Any]:
-    """As JSON values, with paths that hold from any working folder."""
-    values = json.loads(json.dumps(dict(settings), default=str))
-    for key in ("data", "weights", "model", "teacher", "unlabelled"):  # a name that is no file is a shipped one
-        if values[key] not in (None, "dinov2", *DEMOS) and os.path.exists(path := os.path.expanduser(values[key])):
-            values[key] = os.path.abspath(path)
-    values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
-    return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}
-
-
 class RunFolder:
+    """The record, the weights and the resume state need their names. Any other file makes way for a user's."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.last, self.best = path / "last.safetensors", path / "best.safetensors"
-        self._record, self._progress = path / "run.json", path / "resume.safetensors"
+        self.last = path / _LAST
+        self.best = path / _BEST
+        self._record = path / _RECORD
+        self._progress = path / _PROGRESS
+
+    @cached_property
+    def outputs(self) -> OutputFolder:
+        """First used once the folder is held, when no other run can be adding to its manifest."""
+        return OutputFolder(self.path)
 
     def holds_run(self) -> bool:
         return self._record.exists() or self.holds_results()
 
     def holds_results(self) -> bool:
         """A run that failed in its first epoch has none, so another may take its place."""
-        return any(file.exists() for file in (self._progress, self.last, self.best))
+        return self.has_progress() or bool(self._saved_weights())
 
     def has_progress(self) -> bool:
         return self._progress.exists()
 
-    def read_record(self) -> RunRecord | None:
+    def _saved_weights(self) -> list[Path]:
+        return [file for file in (self.last, self.best) if file.exists()]
+
+    def read_settings(self) -> dict[str, Any] | None:
         if not self._record.exists():
             return None
-        stored = read_json(self._record, "The run's record")
-        found = check_format(stored, FORMAT, self._record)
-        try:
-            stored = upgrade(stored) if found == 1 else stored
-            parts = {"architecture": Architecture(**stored["architecture"]), "recipe": Recipe(**stored["recipe"])}
-            record = RunRecord(**stored | parts)
-            TrainSettings(**record.settings)
-            missing = (
-                TrainSettings.model_fields.keys()
-                - record.settings.keys()
-                - {"config", "resume", "out", *CardFlags.model_fields}
-            )
-            if missing or len(record.recipe.imgsz_schedule) != record.recipe.epochs:
-                raise ValueError
-            return replace(record, format=found)
-        except (KeyError, TypeError, ValueError, AttributeError):
-            raise UserError(f"{self._record} is damaged. Restore it, or start a new run from its weights.") from None
+        with self._reporting_damage():
+            return _stored_settings(self._read_header()["settings"])
 
-    def write_record(self, record: RunRecord) -> None:
-        write_json(self._record, record.as_json())
-        write(self.path / "config.yaml", dump_yaml(record.settings))
+    def read_record(self, data: str | Path | None = None) -> RunRecord | None:
+        """A migration may have to open the run's data. `data` is where that now lies, if it has moved."""
+        if not self._record.exists():
+            return None
+        header = self._read_header()
+        with self._reporting_damage():
+            header["recipe"] = stored_recipe(header["recipe"])
+            data = data or header["settings"]["data"]
+        header = completed(header, self._saved_weights(), data)
+        with self._reporting_damage():
+            return RunRecord(**header)
+
+    def _read_header(self) -> Header:
+        return RUN.upgrade(read_json(self._record, "The run's record"), self._record)
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise UserError(f"{self._record} is damaged. Restore it, or start a new run from its weights.") from None
 
     def read_history(self) -> list[Metrics]:
         """Each epoch's row, or none where the file is missing or damaged."""
         try:
-            return [json.loads(line) for line in (self.path / "metrics.jsonl").read_bytes().splitlines()]
+            return [json.loads(line) for line in (self.path / _METRICS).read_bytes().splitlines()]
         except (OSError, ValueError):
             return []
 
@@ -149,13 +186,54 @@ class RunFolder:
         stored = RESUME.upgrade(read_tensors(self._progress), self._progress)
         tensors = stored.pop("tensors")
         header = parse(_ProgressHeader, stored, f"{self._progress} is damaged, so start a new run from the weights")
-        return Progress(tensors, stored["history"], header.lr_scales, header.frozen)
+        return Progress(tensors=tensors, history=stored["history"], lr_scales=header.lr_scales, frozen=header.frozen)
+
+    def claim_files(self, history: list[Metrics]) -> None:
+        """Refuse a run that would replace a user's file. `history` is that of the run that is to continue.
+
+        A run's folder may have no manifest, as when it was copied without hidden files. Its record and its resume
+        state have then been read as this run's, and they vouch for its weights and for metrics that agree with them.
+        """
+        with suppress(UserError):  # it is no run's record, which the check reports
+            if self.read_settings() is not None:
+                self.outputs.record(_RECORD, self._record)
+        if self.holds_results() and not self.outputs.holds(_PROGRESS):
+            metrics = self.read_history()
+            ahead = len(metrics) - len(history)  # by one, after a kill between the two files
+            if metrics and ahead in (0, 1) and json.dumps(metrics[: len(history)]) == json.dumps(history):
+                self.outputs.record(_METRICS, self.path / _METRICS)
+            for file in filter(Path.exists, (self.last, self.best, self._progress)):
+                self.outputs.record(file.name, file)
+        self.outputs.check(_RECORD, _LAST, _BEST, _PROGRESS)
+
+    def write_record(self, record: RunRecord) -> None:
+        self.outputs.write(_RECORD, json_text(RUN.stamp(record.model_dump(mode="json"))))
+
+    def write_config(self, record: RunRecord) -> None:
+        self.write_beside("config.yaml", dump_yaml(record.settings))
+
+    def write_weights(self, checkpoint: Checkpoint, is_best: bool) -> None:
+        with self.outputs.replacing(_LAST) as partial:
+            save_checkpoint(partial, checkpoint)
+        if is_best:
+            self.outputs.write(_BEST, self.last.read_bytes())
 
     def write_progress(self, progress: Progress) -> None:
         """Written after the epoch's other files. If a kill comes between, the epoch is done again, and they with it."""
-        write(self.path / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in progress.history))
+        self.write_beside(_METRICS, "".join(json.dumps(row) + "\n" for row in progress.history))
         header = {"history": progress.history, "lr_scales": progress.lr_scales, "frozen": progress.frozen}
-        write_tensors(self._progress, progress.tensors, RESUME.stamp(header))
+        with self.outputs.replacing(_PROGRESS) as partial:
+            write_tensors(partial, progress.tensors, RESUME.stamp(header))
+
+    def write_beside(self, name: str, content: str | bytes) -> None:
+        self.outputs.write(self.free_path(name).name, content)
+
+    def free_path(self, name: str) -> Path:
+        """Where to write a file, so that a user's of that name is kept."""
+        path = self.path / self.outputs.free_name(name)
+        if path.name != name and not path.exists():
+            log.info(f"{self.path / name} is kept, as this run did not write it as it is. The run's is {path.name}.")
+        return path
 
     def refuse_change(self, what: str) -> UserError:
         return UserError(
@@ -164,13 +242,27 @@ class RunFolder:
 
     def check_settings(self, record: RunRecord, given: TrainSettings) -> None:
         asked = plain_settings(given)
-        kinds = {re.sub(r"^(cuda:)?\d+$", "cuda", str(values["device"])) for values in (asked, record.settings)}
-        if len(kinds - {"auto"}) < 2:  # another GPU of the machine is no change
+        device_kinds = {_device_kind(asked["device"]), _device_kind(record.settings["device"])} - {"auto"}
+        if len(device_kinds) < 2:  # another GPU of the machine is no change
             asked["device"] = None
-        changes = [
-            f"--{key.replace('_', '-')} was {brief(record.settings[key])} and is now {brief(asked[key])}"
-            for key in sorted(given.model_fields_set - FREE - BY_CONTENT)
-            if asked[key] is not None and str(asked[key]) != str(record.settings.get(key, asked[key]))
-        ]
+        changes = []
+        for key in sorted(given.model_fields_set - FREE - BY_CONTENT):
+            used = record.value_of(key)
+            if asked[key] is not None and asked[key] != used:
+                changes.append(f"{flag_of(key)} was {brief(used)} and is now {brief(asked[key])}")
         if changes:
             raise self.refuse_change("; ".join(changes))
+
+
+def _device_kind(device: str | int) -> str:
+    return re.sub(r"^(cuda:)?\d+$", "cuda", str(device))
+
+
+def trained_on(checkpoint: Checkpoint) -> str:
+    """What weights remember of their training images. Where they state nothing, their run's record may."""
+    if checkpoint.card.trained_on or checkpoint.source is None or checkpoint.source.name not in (_LAST, _BEST):
+        return checkpoint.card.trained_on
+    with suppress(UserError):  # its data may be gone
+        if record := RunFolder(checkpoint.source.parent).read_record():
+            return record.card.trained_on
+    return ""

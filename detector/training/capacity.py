@@ -18,12 +18,14 @@ def images_that_fit(model: Detector, imgsz: int, amp: bool, device: torch.device
         return USUAL
     memory = _USABLE * torch.cuda.get_device_properties(device).total_memory
     spare = memory - _COPIES * sum(weight.nbytes for weight in model.parameters())
-    return 2 ** int(math.log2(max(spare / (saved_values(model, imgsz) * (2 if amp else 4)), 1)))
+    image_bytes = saved_values(model, imgsz) * (2 if amp else 4)
+    return 2 ** int(math.log2(max(spare / image_bytes, 1)))
 
 
 def saved_values(model: Detector, imgsz: int) -> int:
     """The values that the backward pass keeps of one image, scaled up from a small one."""
-    side, saved = min(imgsz, 4 * model.stride), {}
+    side = min(imgsz, 4 * model.stride)
+    saved: dict[int, Tensor] = {}
 
     def note(tensor: Tensor) -> Tensor:
         if tensor.ndim == 4 and len(tensor) == 2:  # a map, and not a kernel
@@ -32,4 +34,5 @@ def saved_values(model: Detector, imgsz: int) -> int:
 
     with torch.random.fork_rng(devices=[]), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         copy.deepcopy(model).train()(torch.zeros(2, 3, side, side))
-    return round(sum(tensor[0].numel() for tensor in saved.values()) * (imgsz / side) ** 2)
+    small_image_values = sum(tensor[0].numel() for tensor in saved.values())
+    return round(small_image_values * (imgsz / side) ** 2)

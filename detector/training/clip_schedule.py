@@ -17,12 +17,16 @@ class ClipSchedule:
     """
 
     def __init__(self, objective: Objective, recipe: Recipe, pretrained: Container[str]) -> None:
-        self.objective, self.length = objective, recipe.clip_frames
+        self.objective = objective
+        self.length = recipe.clip_frames
         self.still_steps = recipe.still_epochs * recipe.steps_per_epoch
-        temporal = objective.model.parameters_of(Temporal)
-        norms = {f"{name}.weight": x for name, x in objective.model.named_modules() if isinstance(x, nn.BatchNorm2d)}
-        learnt = (name for name in norms if recipe.still_epochs or name in pretrained)
-        self.held = [norms[name] for name in learnt if temporal and name not in temporal]
+        self.held: list[nn.Module] = []
+        if temporal := objective.model.parameters_of(Temporal):
+            for name, layer in objective.model.named_modules():
+                weight = f"{name}.weight"
+                has_learnt = recipe.still_epochs > 0 or weight in pretrained
+                if isinstance(layer, nn.BatchNorm2d) and has_learnt and weight not in temporal:
+                    self.held.append(layer)
 
     def begin_step(self, number: int) -> None:
         if number < self.still_steps:

@@ -33,10 +33,12 @@ class World:
 
     def parallel(self, network: nn.Module) -> Any:
         """The network, with its gradients averaged over the processes."""
+        if self.size == 1:
+            return network
         with warnings.catch_warnings():
             # Its successor, forward_sync_buffers, needs torch 2.13.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated", FutureWarning)
-            return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False) if self.size > 1 else network
+            return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
 
     def average(self, tensor: Tensor) -> None:
         if self.size > 1:
@@ -65,10 +67,16 @@ class World:
         return outcome[0]
 
 
+def local_processes() -> int:
+    """Those that train on this machine, and so share its cores and memory."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
 @contextmanager
 def join_world(device: torch.device, asked: str | int = "auto") -> Iterator[World]:
     """`asked` is `--device` as it was given."""
-    size, neighbours = int(os.environ.get("WORLD_SIZE", "1")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    size = int(os.environ.get("WORLD_SIZE", "1"))
+    neighbours = local_processes()
     if size > 1 and neighbours > 1 and str(asked).removeprefix("cuda:").isdecimal():
         raise UserError(
             f"--device {asked} would put all {neighbours} processes on one GPU. Leave it out, so that each takes its "
@@ -81,15 +89,15 @@ def join_world(device: torch.device, asked: str | int = "auto") -> Iterator[Worl
     if size == 1:
         yield World(device)
         return
-    ours = not dist.is_initialized()
-    if ours:
+    starts_group = not dist.is_initialized()
+    if starts_group:
         # DistributedDataParallel imports this, and its default arguments would hold the process group for good.
         # Gloo's threads would then live on into Python's exit, where one that is still busy aborts the process.
         importlib.import_module("torch.distributed.nn")
-        # Windows has no NCCL.
-        dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo", timeout=WAIT)
+        has_nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has none
+        dist.init_process_group("nccl" if has_nccl else "gloo", timeout=WAIT)
     try:
-        yield World(device, dist.get_rank(), size)
+        yield World(device=device, rank=dist.get_rank(), size=size)
     finally:
-        if ours:
+        if starts_group:
             dist.destroy_process_group()

@@ -11,7 +11,9 @@ from detector.training.flat import Flat
 
 class EMA:
     def __init__(self, model: Detector, tracked: Sequence[Flat], span: float) -> None:
-        self.live, self.ema_model, self.span = model, copy.deepcopy(model), span
+        self.live = model
+        self.ema_model = copy.deepcopy(model)
+        self.span = span
         self.averages = {flat: flat.values.clone() for flat in tracked}
 
     def update(self, steps: Tensor, taken: Tensor) -> None:
@@ -21,10 +23,14 @@ class EMA:
             average.lerp_(flat.values, share)
 
     def state(self) -> dict[str, Tensor]:
-        return {name: view for flat, average in self.averages.items() for name, view in flat.views(average).items()}
+        views: dict[str, Tensor] = {}
+        for flat, average in self.averages.items():
+            views |= flat.views(average)
+        return views
 
     def model(self) -> Detector:
         averages = self.state()  # which may hold auxiliary layers too
-        self.ema_model.load_state_dict({name: averages.get(name, own) for name, own in self.live.state_dict().items()})
+        tensors = {name: averages.get(name, live) for name, live in self.live.state_dict().items()}
+        self.ema_model.load_state_dict(tensors)
         self.ema_model.head.share_boxes()
         return self.ema_model

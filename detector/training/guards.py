@@ -17,7 +17,8 @@ class LossScaler:
         """In place. Returns whether the gradient was finite, and sets it to 0 if not."""
         norm = torch.dot(gradient, gradient).sqrt() / self.scale
         finite = norm.isfinite()  # the same on every rank, as the gradient is
-        gradient.mul_((clip / (norm + 1e-6)).clamp(max=1) / self.scale).masked_fill_(~finite, 0)
+        shortening = (clip / (norm + 1e-6)).clamp(max=1)
+        gradient.mul_(shortening / self.scale).masked_fill_(~finite, 0)
         if self.needed:
             self.scale.mul_(torch.where(finite, 2 ** (1 / 1000), 0.5)).clamp_(1, 2**16)
         return finite
@@ -31,9 +32,26 @@ class RunningStatistics(Flat):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.momentum = momentum
                 layer.train(layer.weight is None or layer.weight.requires_grad)  # a frozen node keeps its statistics
-        layers = ((prefix, layer) for prefix, layer in model.named_modules() if layer.training)
-        live = (pair for prefix, layer in layers for pair in layer.named_buffers(prefix, recurse=False))
-        super().__init__({name: buffer for name, buffer in live if ".running_" in name}, device)
+        changing: dict[str, Tensor] = {}
+        for prefix, layer in model.named_modules():
+            if layer.training:
+                buffers = layer.named_buffers(prefix, recurse=False)
+                changing |= {name: buffer for name, buffer in buffers if ".running_" in name}
+        super().__init__(changing, device)
 
     def roll_back(self, before: Tensor, unless: Tensor) -> None:
         torch.where(unless & self.values.isfinite().all(), self.values, before, out=self.values)
+
+
+class BufferSnapshot:
+    """The buffers of a loss that has state, such as a running mean, as they were before a step."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.before = {name: buffer.detach().clone() for name, buffer in module.named_buffers()}
+
+    def roll_back(self, unless: Tensor) -> None:
+        # By name, as a module may assign a new tensor to a buffer.
+        for name, buffer in self.module.named_buffers():
+            if name in self.before:
+                buffer.copy_(torch.where(unless, buffer, self.before[name]))

@@ -8,7 +8,6 @@ import importlib.util
 import logging
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from typing import Any, Protocol
 from detector.errors import missing_extra
 from detector.media.images import read_image
 from detector.runtime.files import write
+from detector.runtime.outputs import OutputFolder
 from detector.stored.runs import Metrics
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,9 @@ class TensorBoard:
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        shutil.rmtree(folder / "tensorboard", ignore_errors=True)  # it is written again whole
-        self.writer, self.sent = SummaryWriter(str(folder / "tensorboard")), 0
+        # No file is removed. The whole record is sent again, and `purge_step` has TensorBoard drop what it had.
+        self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=0)
+        self.sent = 0
         self.writer.add_text("settings", "".join(f"    {key}: {value!r}\n" for key, value in settings.items()))
 
     def scalars(self, epoch: int, values: dict[str, float]) -> None:
@@ -54,26 +55,48 @@ class TensorBoard:
 
 
 class MLflow:
+    """Inside a caller's open run, the run is a child of that one, so that several can share it."""
+
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         import mlflow
-        from mlflow.environment_variables import MLFLOW_EXPERIMENT_NAME
 
-        self.mlflow, self.client, remembered = mlflow, mlflow.MlflowClient(), folder / "mlflow.id"
-        if remembered.exists():
-            self.id = remembered.read_text()
+        self.mlflow = mlflow
+        self.client = mlflow.MlflowClient()
+        id_file = folder / "mlflow.id"
+        if id_file.exists():
+            self.id = id_file.read_text()
             self.client.update_run(self.id, "RUNNING")
         else:
-            name = MLFLOW_EXPERIMENT_NAME.get() or "detector"
-            known = self.client.get_experiment_by_name(name)
-            experiment = known.experiment_id if known else self.client.create_experiment(name)
-            self.id = self.client.create_run(experiment, run_name=folder.name).info.run_id
-            self.client.log_batch(self.id, params=[mlflow.entities.Param(k, str(v)) for k, v in settings.items()])
-            write(remembered, self.id)
+            self.id = self._create_run(folder.name)
+            params = [mlflow.entities.Param(key, str(value)) for key, value in settings.items()]
+            self.client.log_batch(self.id, params=params)
+            write(id_file, self.id)
         self.sent = max((metric.step for metric in self.client.get_metric_history(self.id, "lr")), default=0)
+
+    def _create_run(self, name: str) -> str:
+        from mlflow.environment_variables import MLFLOW_RUN_ID
+        from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+
+        active = self.mlflow.active_run()
+        parent_id = active.info.run_id if active else MLFLOW_RUN_ID.get()  # which `mlflow run` sets
+        if not parent_id:
+            return self.client.create_run(self._experiment_id(), run_name=name).info.run_id
+        experiment_id = self.client.get_run(parent_id).info.experiment_id
+        return self.client.create_run(experiment_id, run_name=name, tags={MLFLOW_PARENT_RUN_ID: parent_id}).info.run_id
+
+    def _experiment_id(self) -> str:
+        from mlflow.environment_variables import MLFLOW_EXPERIMENT_ID, MLFLOW_EXPERIMENT_NAME
+
+        if chosen_id := MLFLOW_EXPERIMENT_ID.get():  # which `mlflow.set_experiment` sets
+            return chosen_id
+        name = MLFLOW_EXPERIMENT_NAME.get() or "detector"
+        experiment = self.client.get_experiment_by_name(name)
+        return experiment.experiment_id if experiment else self.client.create_experiment(name)
 
     def scalars(self, epoch: int, values: dict[str, float]) -> None:
         now = int(1000 * time.time())
-        self.client.log_batch(self.id, [self.mlflow.entities.Metric(k, v, now, epoch) for k, v in values.items()])
+        metrics = [self.mlflow.entities.Metric(name, value, now, epoch) for name, value in values.items()]
+        self.client.log_batch(self.id, metrics)
 
     def picture(self, epoch: int, path: Path) -> None:
         self.client.log_artifact(self.id, str(path))
@@ -83,26 +106,39 @@ class MLflow:
 
 
 class WeightsAndBiases:
+    """A caller's open run takes the metrics, and stays open. Its steps are the caller's, so the epoch is a metric."""
+
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         import wandb
 
-        if not (remembered := folder / "wandb.id").exists():
-            write(remembered, secrets.token_hex(8))
-        project = os.environ.get("WANDB_PROJECT", "detector")
         self.wandb = wandb
+        self.is_callers = wandb.run is not None
+        if wandb.run is not None:
+            self.run = wandb.run
+            self.run.config.update({"detector": settings}, allow_val_change=True)
+            self.sent = 0
+            return
+        id_file = folder / "wandb.id"
+        if not id_file.exists():
+            write(id_file, secrets.token_hex(8))
+        project = os.environ.get("WANDB_PROJECT", "detector")
         self.run = wandb.init(
-            project=project, name=folder.name, id=remembered.read_text(), resume="allow", dir=folder, config=settings
+            project=project, name=folder.name, id=id_file.read_text(), resume="allow", dir=folder, config=settings
         )
         self.sent = max(self.run.step - 1, 0)
 
     def scalars(self, epoch: int, values: dict[str, float]) -> None:
-        self.run.log(values, step=epoch, commit=True)
+        if self.is_callers:
+            self.run.log(values | {"epoch": epoch})
+        else:
+            self.run.log(values, step=epoch, commit=True)
 
     def picture(self, epoch: int, path: Path) -> None:
         self.run.log({path.stem: self.wandb.Image(str(path))})
 
     def close(self, finished: bool) -> None:
-        self.run.finish(exit_code=0 if finished else 1)
+        if not self.is_callers:
+            self.run.finish(exit_code=0 if finished else 1)
 
 
 _LOGGERS: dict[str, Callable[[Path, dict[str, Any]], Logger]] = {
@@ -124,16 +160,20 @@ class Loggers:
         self.epoch = 0
 
     def log_epoch(self, row: Metrics) -> None:
-        self.epoch, values = row["epoch"], {key: value for key, value in row.items() if key != "epoch"}
+        self.epoch = row["epoch"]
+        values = {key: value for key, value in row.items() if key != "epoch"}
         for name, logger in list(self.open.items()):
             with self.guarding(name):
                 if self.epoch > logger.sent:
                     logger.scalars(self.epoch, values)
 
     def log_pictures(self, folder: Path) -> None:
+        """Only the run's own. The folder may hold a user's pictures too."""
+        outputs = OutputFolder(folder)
+        pictures = [path for path in sorted([*folder.glob("*.png"), *folder.glob("*.jpg")]) if outputs.holds(path.name)]
         for name, logger in list(self.open.items()):
             with self.guarding(name):
-                for path in sorted([*folder.glob("*.png"), *folder.glob("batch.jpg")]):
+                for path in pictures:
                     logger.picture(self.epoch, path)
 
     @contextmanager
@@ -149,7 +189,8 @@ class Loggers:
 def open_loggers(
     names: Sequence[str], folder: Path, settings: dict[str, Any], history: list[Metrics]
 ) -> Iterator[Loggers]:
-    loggers, finished = Loggers(), False
+    loggers = Loggers()
+    finished = False
     for name in dict.fromkeys(names):
         with loggers.guarding(name):
             loggers.open[name] = _LOGGERS[name](folder, settings)

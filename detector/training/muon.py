@@ -18,6 +18,10 @@ class Matrix(NamedTuple):
     columns: int
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
     def gain(self) -> float:
         """Muon's factor for a tall matrix."""
         return max(self.rows / self.columns, 1) ** 0.5
@@ -25,35 +29,47 @@ class Matrix(NamedTuple):
 
 def orthogonalise(matrices: Tensor, iterations: int, dtype: torch.dtype) -> Tensor:
     """Bring the singular values of [count, rows, columns] near to 1."""
-    a, b, c = _COEFFICIENTS
     tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
-    if dtype == torch.float32 and x.is_cpu and x.shape[2] > 2 * x.shape[1]:
-        # The same iteration on the small Gram matrix, at half the arithmetic. bf16 is too coarse for it.
-        gram, product = x @ x.mT, None
-        for remaining in reversed(range(iterations)):
-            factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-            factor.diagonal(dim1=1, dim2=2).add_(a)
-            product = factor if product is None else factor @ product
-            if remaining:
-                gram = factor @ gram @ factor
-        x = x if product is None else product @ x
-    else:
-        for _ in range(iterations):
-            gram = torch.bmm(x, x.mT)
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if tall else x
+    wide = matrices.mT if tall else matrices
+    wide = (wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+    through_gram = dtype == torch.float32 and wide.is_cpu and wide.shape[2] > 2 * wide.shape[1]
+    wide = _iterate_on_gram(wide, iterations) if through_gram else _iterate(wide, iterations)
+    return wide.mT if tall else wide
+
+
+def _iterate(x: Tensor, iterations: int) -> Tensor:
+    a, b, c = _COEFFICIENTS
+    for _ in range(iterations):
+        gram = torch.bmm(x, x.mT)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a)
+    return x
+
+
+def _iterate_on_gram(x: Tensor, iterations: int) -> Tensor:
+    """The same iteration on the small Gram matrix, at half the arithmetic. bf16 is too coarse for it."""
+    a, b, c = _COEFFICIENTS
+    gram = x @ x.mT
+    product = None
+    for remaining in reversed(range(iterations)):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        product = factor if product is None else factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    return x if product is None else product @ x
 
 
 class ExactBucket:
     """Neighbours of one shape. Nothing is copied or padded, which suits a CPU."""
 
     def __init__(self, members: Sequence[Matrix], stop: int) -> None:
-        self.first, self.count, self.span = members[0], len(members), slice(members[0].start, stop)
+        self.first = members[0]
+        self.count = len(members)
+        self.span = slice(self.first.start, stop)
 
     def orthogonalise(self, flat: Tensor, iterations: int, dtype: torch.dtype) -> None:
-        _, rows, columns = self.first
+        rows, columns = self.first.shape
         matrices = flat[self.span].view(self.count, -1)[:, : rows * columns].unflatten(1, (rows, -1))
         matrices.copy_(orthogonalise(matrices, iterations, dtype))
         if self.first.gain > 1:
@@ -64,28 +80,35 @@ class PaddedBucket:
     """Similar shapes, padded with zeros, which the iteration leaves alone. On a GPU, launches cost more."""
 
     def __init__(self, members: Sequence[Matrix], device: torch.device) -> None:
-        self.shape = len(members), *(max(sorted(own[1:])[side] for own in members) for side in (0, 1))
-        places = torch.full(self.shape, -1)
-        for padded, (start, rows, columns) in zip(places, members, strict=True):
-            own = torch.arange(start, start + rows * columns).view(rows, columns)
-            padded[: min(rows, columns), : max(rows, columns)] = own.T if rows > columns else own
-        inside = (places.flatten() >= 0).nonzero()[:, 0]
-        self.in_flat, self.in_padded = places.flatten()[inside].to(device), inside.to(device)
-        self.gains = torch.tensor([own.gain for own in members]).view(-1, 1, 1).to(device)
+        short_side = max(min(matrix.shape) for matrix in members)
+        long_side = max(max(matrix.shape) for matrix in members)
+        self.shape = len(members), short_side, long_side
+        sources = torch.full(self.shape, -1)  # of each padded value, in the flat tensor
+        for padded, (start, rows, columns) in zip(sources, members, strict=True):
+            positions = torch.arange(start, start + rows * columns).view(rows, columns)
+            wide = positions.T if rows > columns else positions
+            padded[: wide.shape[0], : wide.shape[1]] = wide
+        inside = (sources.flatten() >= 0).nonzero()[:, 0]
+        self.in_flat = sources.flatten()[inside].to(device)
+        self.in_padded = inside.to(device)
+        self.gains = torch.tensor([matrix.gain for matrix in members]).view(-1, 1, 1).to(device)
 
     def orthogonalise(self, flat: Tensor, iterations: int, dtype: torch.dtype) -> None:
         padded = flat.new_zeros(self.shape).put_(self.in_padded, flat.take(self.in_flat))
-        flat.put_(self.in_flat, (orthogonalise(padded, iterations, dtype) * self.gains).take(self.in_padded))
+        updates = orthogonalise(padded, iterations, dtype) * self.gains
+        flat.put_(self.in_flat, updates.take(self.in_padded))
 
 
 def make_buckets(matrices: Sequence[Matrix], stop: int, device: torch.device) -> list[ExactBucket] | list[PaddedBucket]:
     """`matrices` are sorted by shape, and `stop` is where the last one's space ends."""
     if device.type in ("cpu", "mps"):
-        groups = [list(group) for _, group in itertools.groupby(matrices, lambda own: own[1:])]
+        groups = [list(group) for _, group in itertools.groupby(matrices, lambda matrix: matrix.shape)]
         stops = [group[0].start for group in groups[1:]] + [stop]
         return [ExactBucket(group, end) for group, end in zip(groups, stops, strict=False)]
     similar = defaultdict(list)
     for matrix in matrices:
-        short, long = sorted(matrix[1:])
-        similar[math.ceil(math.log2(max(short, 64))), long > 4 * max(short, 128)].append(matrix)
+        short_side, long_side = sorted(matrix.shape)
+        size_class = math.ceil(math.log2(max(short_side, 64)))
+        is_long = long_side > 4 * max(short_side, 128)
+        similar[size_class, is_long].append(matrix)
     return [PaddedBucket(group, device) for group in similar.values()]

@@ -1,6 +1,7 @@
 """What a step minimises. Another way of training is another objective, with no change to the step or the loop."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -10,24 +11,54 @@ from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
 from detector.model.detector import Detector
 from detector.model.memory import Clips
+from detector.ops.anchors import Predictions
+from detector.training.retention import Retention
+
+
+class Outputs(NamedTuple):
+    branches: Sequence[Predictions]  # one2many, then any one2one
+    at_start: Sequence[Predictions] = ()  # the same from the starting weights, where they have classes to keep
+    projections: Sequence[Tensor] = ()  # the maps that are held against a teacher's
 
 
 class Objective(nn.Module):
     """The detection losses. `forward` is what runs under autocast, DDP and torch.compile."""
 
-    def __init__(self, model: Detector, recipe: Recipe) -> None:
+    def __init__(self, model: Detector, recipe: Recipe, kept_classes: Sequence[int] = ()) -> None:
+        """`kept_classes` are those that the model knows, and that have no boxes to train on."""
         super().__init__()
-        self.model, self.criterion = model, Criterion(recipe, model.levels)
+        self.model = model
+        self.criterion = Criterion(recipe, model.levels)
         self.clips = Clips(recipe.clip_frames)
         self.auxiliary = nn.ModuleDict()  # layers that train with the model, and are no part of its weights
+        self.retention = Retention(model, kept_classes, recipe) if kept_classes else None
 
-    def forward(self, images: Tensor) -> Any:
-        return self.model(images, self.clips)
+    def forward(self, images: Tensor) -> Outputs:
+        return Outputs(branches=self.model(images, self.clips), at_start=self.predict_at_start(images))
 
-    def losses(self, outputs: Any, batch: Batch) -> dict[str, Loss]:
-        size = batch.images.shape[1], batch.images.shape[2]
-        return self.criterion(outputs, Targets(batch.boxes, batch.labels, batch.batch_idx), size)
+    def predict_at_start(self, images: Tensor) -> Sequence[Predictions]:
+        return self.retention(images, self.clips) if self.retention else ()
+
+    def losses(self, outputs: Outputs, batch: Batch) -> dict[str, Loss]:
+        targets = Targets(batch.boxes, batch.labels, batch.batch_idx)
+        if self.retention is None:
+            return self.criterion(outputs.branches, targets, batch.size)
+        labelled = [self.retention.without_kept(branch) for branch in outputs.branches]
+        kept_loss = self.retention.loss(outputs.branches, outputs.at_start)
+        return self.criterion(labelled, targets, batch.size) | {"kept": kept_loss}
 
     def trained(self) -> dict[str, nn.Parameter]:
-        """Every parameter, by the name that it has in a resume file."""
-        return dict(self.model.named_parameters()) | dict(self.auxiliary.named_parameters("auxiliary"))
+        """Every parameter that may train, by the name that it has in a resume file."""
+        return {
+            **dict(self.model.named_parameters()),
+            **dict(self.auxiliary.named_parameters("auxiliary")),
+            **dict(self.criterion.named_parameters("criterion")),
+        }
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """What a resumed run needs beside the model, by group."""
+        return {
+            "auxiliary": self.auxiliary.state_dict(),
+            "criterion": self.criterion.state_dict(),
+            "retention": self.retention.state_dict() if self.retention else {},
+        }

@@ -17,7 +17,9 @@ LrScales = Mapping[str, float]  # a factor on the learning rate, by parameter
 
 def _matrix_shape(weight: Tensor) -> tuple[int, int] | None:
     """None for what is no matrix to Muon: vectors, and depthwise or very thin kernels."""
-    return (weight.shape[0], weight[0].numel()) if weight.ndim in (2, 4) and min(weight.shape[:2]) >= 3 else None
+    if weight.ndim not in (2, 4) or min(weight.shape[:2]) < 3:
+        return None
+    return weight.shape[0], weight[0].numel()
 
 
 class Optimizer:
@@ -26,51 +28,77 @@ class Optimizer:
     def __init__(
         self, parameters: Mapping[str, Tensor], recipe: Recipe, lr_scales: LrScales, outputs: Set[str], dtype: dtype
     ) -> None:
-        self.recipe, self.dtype = recipe, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
-        named = {name: weight for name, weight in parameters.items() if weight.requires_grad}
-        shapes = {name: shape for name in named if name not in outputs and (shape := _matrix_shape(named[name]))}
-        muon_names, self.adam_names = sorted(shapes, key=shapes.__getitem__), [n for n in named if n not in shapes]
+        self.recipe = recipe
+        self.dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
         device = next(iter(parameters.values())).device
-        self.weights = Flat({name: named[name] for name in muon_names + self.adam_names}, device)
-        self.gradient, self.rates, self.momentum, self.variance = map(torch.zeros_like, [self.weights.values] * 4)
+        trainable = {name: weight for name, weight in parameters.items() if weight.requires_grad}
+        shapes = {}
+        for name, weight in trainable.items():
+            if name not in outputs and (shape := _matrix_shape(weight)):
+                shapes[name] = shape
+        muon_names = sorted(shapes, key=lambda name: shapes[name])
+        self.adam_names = [name for name in trainable if name not in shapes]
+
+        self.weights = Flat({name: trainable[name] for name in muon_names + self.adam_names}, device)
+        self.gradient = torch.zeros_like(self.weights.values)
+        self.momentum = torch.zeros_like(self.gradient)
+        self.variance = torch.zeros_like(self.gradient)
         self.count = self.gradient.new_zeros(())  # of the steps that were taken
         self._gradients = list(self.weights.views(self.gradient).values())
+        self.rates = torch.zeros_like(self.gradient)
         for name, rates in self.weights.views(self.rates).items():
-            rates.fill_((recipe.lr if name in shapes else recipe.adam_lr) * lr_scales.get(name, 1.0))
+            peak_rate = recipe.lr if name in shapes else recipe.adam_lr
+            rates.fill_(peak_rate * lr_scales.get(name, 1.0))
 
-        starts, position = self.weights.starts, len(muon_names)
+        starts = self.weights.starts
+        adam_start = starts[len(muon_names)]
         matrices = [Matrix(start, *shapes[name]) for start, name in zip(starts, muon_names, strict=False)]
-        self.buckets = make_buckets(matrices, starts[position], device)
-        self.muon, self.adam = slice(starts[position]), slice(starts[position], None)
+        self.buckets = make_buckets(matrices, adam_start, device)
+        self.muon = slice(adam_start)
+        self.adam = slice(adam_start, None)
 
     def state(self) -> dict[str, dict[str, Tensor]]:
-        variance = self.weights.views(self.variance)
-        return {"momentum": self.weights.views(self.momentum), "variance": {n: variance[n] for n in self.adam_names}}
+        variances = self.weights.views(self.variance)
+        return {
+            "momentum": self.weights.views(self.momentum),
+            "variance": {name: variances[name] for name in self.adam_names},
+        }
 
     def collect(self) -> Tensor:
         """Move the parameters' gradients into the flat one, and return that."""
         parameters = self.weights.tensors.values()
-        torch._foreach_copy_(self._gradients, [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters])
+        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in parameters]
+        torch._foreach_copy_(self._gradients, gradients)
         for parameter in parameters:
             parameter.grad = None
         return self.gradient
 
     def step(self, lr_factor: float, taken: Tensor) -> None:
         """Use up the flat gradient, which must be finite. Where `taken` is 0 and not 1, nothing changes."""
-        recipe, update, weights, betas = self.recipe, self.gradient, self.weights.values, self.recipe.adam_betas
         self.count += taken
+        self._muon_update(taken)
+        self._adam_update(taken)
+        update = self.gradient.mul_(taken)
+        self.weights.values.addcmul_(update, self.rates, value=-lr_factor)
 
-        gradient, momentum = update[self.muon], self.momentum[self.muon]
+    def _muon_update(self, taken: Tensor) -> None:
+        """Turn Muon's part of the gradient into its update, in place."""
+        recipe = self.recipe
+        gradient = self.gradient[self.muon]
+        momentum = self.momentum[self.muon]
         momentum.lerp_(gradient, (1 - recipe.momentum) * taken)
         gradient.lerp_(momentum, recipe.momentum)  # Nesterov's look ahead
         for bucket in self.buckets:
-            bucket.orthogonalise(update, recipe.muon_iterations, self.dtype)
-        gradient.add_(weights[self.muon], alpha=recipe.weight_decay)
+            bucket.orthogonalise(self.gradient, recipe.muon_iterations, self.dtype)
+        gradient.add_(self.weights.values[self.muon], alpha=recipe.weight_decay)
 
-        gradient, mean, variance = update[self.adam], self.momentum[self.adam], self.variance[self.adam]
-        mean.lerp_(gradient, (1 - betas[0]) * taken)
-        variance.lerp_(gradient.square(), (1 - betas[1]) * taken)
-        mean_bias, variance_bias = (1 - beta ** self.count.clamp(min=1) for beta in betas)
-        torch.div(mean / mean_bias, (variance / variance_bias).sqrt() + 1e-8, out=gradient)
-
-        weights.addcmul_(update.mul_(taken), self.rates, value=-lr_factor)
+    def _adam_update(self, taken: Tensor) -> None:
+        """Turn Adam's part of the gradient into its update, in place."""
+        mean_decay, variance_decay = self.recipe.adam_betas
+        gradient = self.gradient[self.adam]
+        mean = self.momentum[self.adam].lerp_(gradient, (1 - mean_decay) * taken)
+        variance = self.variance[self.adam].lerp_(gradient.square(), (1 - variance_decay) * taken)
+        steps = self.count.clamp(min=1)
+        unbiased_mean = mean / (1 - mean_decay**steps)
+        unbiased_variance = variance / (1 - variance_decay**steps)
+        torch.div(unbiased_mean, unbiased_variance.sqrt() + 1e-8, out=gradient)

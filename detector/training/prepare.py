@@ -1,46 +1,46 @@
 """Turn settings into a run that is ready to start. Every refusal comes from here, before anything is written."""
 
-import hashlib
 import logging
 import math
-import os
 from dataclasses import dataclass
 
 import torch
 
-from detector.config.card import NEW_RUN_OPTIONS, ModelCard, given_flags
-from detector.config.recipe import fit_recipe
-from detector.config.schema import parse
+from detector.config.card import ModelCard
+from detector.config.recipe import Recipe, fit_recipe
 from detector.config.settings import TrainSettings
-from detector.data.advice import training_warnings
+from detector.data.advice import training_warnings, untrained_classes
 from detector.data.records import Dataset, Images, Split
-from detector.data.resume import open_to_resume
+from detector.data.resume import record_data
 from detector.data.sampling.tiled import cut_images, cut_split
 from detector.data.splitting.hold_out import open_for_training
+from detector.data.splitting.lineage import merged, remember
 from detector.data.unlabelled import open_unlabelled
 from detector.data.videos import sequences
-from detector.errors import UserError
-from detector.loss.criterion import Criterion
+from detector.errors import UserError, some
+from detector.loss.iou import make_box_loss
 from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.summary import warn_of_cost
 from detector.preprocess.letterbox import check_size
 from detector.runtime.files import file_digest
 from detector.stored.checkpoint import Checkpoint
-from detector.stored.runs import FREE, Progress, RunFolder, RunRecord, plain_settings
+from detector.stored.runs import Progress, RunRecord, plain_settings, trained_on
+from detector.training import fitting
 from detector.training.capacity import images_that_fit
 from detector.training.distillation.features import Features
 from detector.training.distillation.objective import Distillation
-from detector.training.distillation.teachers import open_teacher, teacher_identity
+from detector.training.distillation.teachers import open_teacher, teacher_identity, teacher_weights
 from detector.training.distributed import World
 from detector.training.objective import Objective
 from detector.weights import transfer
-from detector.weights.download import locate_weights
-from detector.weights.loading import choose_architecture, choose_start
+from detector.weights.loading import Start, choose_start, settle_start
 
 log = logging.getLogger(__name__)
 
 ALONE = World(torch.device("cpu"))
+VALIDATIONS = 10  # in a run, unless --val-every is given
+_SHOWN_AS_FITTED = "batch", "accumulate", "lr", "weight_decay", "warmup", "progressive"
 
 
 @dataclass(frozen=True)
@@ -51,163 +51,200 @@ class Setup:
     model: Detector
     progress: Progress
     training: Split  # the data set's, or its tiles
-    unlabelled: Images | None
+    unlabelled: Images | None  # the same
 
     @property
     def card(self) -> ModelCard:
         """What the run's weights store."""
-        side = self.record.recipe.imgsz_schedule[-1]
-        card = ModelCard(classes=self.dataset.classes, imgsz=(side, side))
-        fitted = {"rect": self.record.recipe.rect, "pixel_range": self.dataset.pixel_range}
-        return card.with_options(**NEW_RUN_OPTIONS | given_flags(self.settings) | fitted)
+        return self.record.card
 
     def objective(self, world: World) -> Objective:
         """With a teacher, this fills the cache of its features."""
         recipe = self.record.recipe
-        if self.settings.teacher is None:
-            return Objective(self.model, recipe)
+        features = None if self.settings.teacher is None else self._teachers_features(world.device)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.settings.seed)  # for the objective's own layers
+            if features is None:
+                return Objective(self.model, recipe, self.record.kept_classes)
+            labelled = recipe.batch // world.size
+            return Distillation(self.model, recipe, self.record.kept_classes, features, labelled)
+
+    def _teachers_features(self, device: torch.device) -> Features:
+        teacher = open_teacher(str(self.settings.teacher), max(self.card.imgsz))
         images = self.training.images
-        teacher = open_teacher(self.settings.teacher, recipe.imgsz_schedule[-1])
         features = Features(teacher, images if self.unlabelled is None else images.joined(self.unlabelled))
-        features.open(world.device)
-        return Distillation(self.model, recipe, features, recipe.batch // world.size, self.settings.seed)
+        features.open(device)
+        return features
+
+
+@dataclass(frozen=True)
+class _Network:
+    model: Detector
+    loaded: set[str]  # the names of its tensors that were trained before
+    known_classes: list[str]  # which keep their rows from the starting weights
 
 
 def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | None = None) -> Setup:
-    """A new run."""
+    """A new run. A `dataset` that is given keeps the splits that it has."""
     data = settings.require_data()
-    start, architecture, name, stored_imgsz = choose_start(settings)
-    imgsz = settings.imgsz or stored_imgsz
-    inherited = start.card.stated() if start and not start.foreign else {}
-    options = NEW_RUN_OPTIONS | inherited | given_flags(settings)
-    settings = settings.model_copy(update=given_flags(options.items()))
-    Criterion(settings, ())  # refuses an unknown box loss
-    # The model's mistakes show in a moment, and checking a large data set takes minutes.
-    check_size((imgsz, imgsz), build(architecture, 1, name=name).stride, least=2)  # BatchNorm needs several positions
+    settings = settle_start(settings)
+    start = choose_start(settings)
+    imgsz = settings.imgsz or start.imgsz
 
-    dataset = dataset or open_for_training(data)
-    unlabelled, teaching = _teaching(settings, dataset)
-    backbone = architecture.spec.backbone
-    download = bool(backbone and backbone.pretrained and not (start and start.architecture.spec.backbone == backbone))
-    model = build(architecture, len(dataset.classes), settings.seed, download, name)
-    loaded = {key for key in model.state_dict() if download and key.startswith("backbone.")}
-    if start:
-        done = transfer.transfer(model, dataset.classes, start)
-        transfer.report(done, start, dataset.classes)
-        loaded.update(done.loaded)
+    # Mistakes in the settings show in a moment, and checking a large data set takes minutes.
+    make_box_loss(settings.box_loss)
+    stride = build(start.architecture, 1, name=start.name).stride
+    check_size((imgsz, imgsz), stride, 2)  # BatchNorm needs several positions
+    card = fitting.inherit_card(settings, start.checkpoint, start.architecture)
+    lineage = _lineage(settings, start.checkpoint)
+
+    dataset = dataset or open_for_training(data, [lineage])
+    pixel_range = fitting.fit_pixel_range(settings, card.preprocess.pixel_range, dataset)
+    dataset = dataset.with_pixel_range(pixel_range)
+    imgsz, tile = fitting.fit_input(settings, dataset.splits["train"], imgsz, card.preprocess.tile, stride)
+    whole_unlabelled = unlabelled_images(settings, dataset)
+    training, unlabelled = tiles_of(dataset, whole_unlabelled, tile)
+    card = card.with_options(pixel_range=pixel_range, tile=tile)
+    card = fitting.fit_caps(settings, card, [training] if tile else list(dataset.splits.values()))
+    lineage = extend_lineage(lineage, dataset, whole_unlabelled)
+    card = card.model_copy(update={"classes": dataset.classes, "imgsz": (imgsz, imgsz), "trained_on": lineage})
+
+    network = _start_network(settings, start, dataset)
+    model = network.model
+    warn_of_cost(model, card.imgsz)
+    _check_videos(model, settings, dataset)
+    kept_classes = _kept_classes(settings, dataset, network.known_classes)
+
+    settings = _with_choices(settings, card, dataset, from_weights=start.checkpoint is not None)
+    batch_parts = 1 if unlabelled is None else 2
+    max_batch = max(images_that_fit(model, imgsz, settings.amp, world.device) // batch_parts, 1)
+    recipe = fit_recipe(settings, len(training), imgsz, stride, world.size, max_batch, model.frames)
+    settings = _with_fitted_values(settings, recipe, start.architecture.scale)
+    _warn_of_data(dataset.with_train(training), recipe, stride, kept_classes)
+
+    weights = start.checkpoint and start.checkpoint.source
+    record = RunRecord(
+        settings=plain_settings(settings),
+        architecture=start.architecture,
+        recipe=recipe,
+        card=card,
+        data=record_data(dataset, unlabelled, ordered=model.frames > 1),
+        weights=file_digest(weights) if weights else None,
+        teacher=None if settings.teacher is None else teacher_identity(settings.teacher),
+        kept_classes=kept_classes,
+        processes=world.size,
+    )
+    progress = Progress(
+        tensors={},
+        history=[],
+        lr_scales={name: recipe.loaded_lr for name, _ in model.named_parameters() if name in network.loaded},
+        frozen=[name for name, parameter in model.named_parameters() if not parameter.requires_grad],
+    )
+    return Setup(
+        settings=settings,
+        record=record,
+        dataset=dataset,
+        model=model,
+        progress=progress,
+        training=training,
+        unlabelled=unlabelled,
+    )
+
+
+def _lineage(settings: TrainSettings, start: Checkpoint | None) -> str:
+    """The images that the starting weights and the teacher have trained on."""
+    if settings.teacher is None and settings.unlabelled is not None:
+        raise UserError("--unlabelled images are learnt from only through a teacher. Add --teacher dinov2.")
+    teacher = None if settings.teacher is None else teacher_weights(settings.teacher)
+    return merged(*(trained_on(ancestor) for ancestor in (start, teacher) if ancestor))
+
+
+def extend_lineage(lineage: str, dataset: Dataset, unlabelled: Images | None) -> str:
+    """With the images that this run trains on."""
+    lineage = remember(lineage, dataset.splits["train"].images)
+    return lineage if unlabelled is None else remember(lineage, unlabelled)
+
+
+def unlabelled_images(settings: TrainSettings, dataset: Dataset) -> Images | None:
+    return None if settings.unlabelled is None else open_unlabelled(settings.unlabelled, dataset)
+
+
+def tiles_of(dataset: Dataset, unlabelled: Images | None, tile: int) -> tuple[Split, Images | None]:
+    """The training split and the unlabelled images, as samples are drawn from them."""
+    training = dataset.splits["train"]
+    if not tile:
+        return training, unlabelled
+    return cut_split(training, tile), None if unlabelled is None else cut_images(unlabelled, tile)[0]
+
+
+def _start_network(settings: TrainSettings, start: Start, dataset: Dataset) -> _Network:
+    checkpoint = start.checkpoint
+    backbone = start.architecture.spec.backbone
+    in_checkpoint = checkpoint is not None and checkpoint.architecture.spec.backbone == backbone
+    download = bool(backbone and backbone.pretrained and not in_checkpoint)
+    model = build(start.architecture, len(dataset.classes), settings.seed, download, start.name)
+    loaded = {name for name in model.state_dict() if download and name.startswith("backbone.")}
+    known_classes = []
+    if checkpoint:
+        transferred = transfer.transfer(model, dataset.classes, checkpoint)
+        transfer.report(transferred, checkpoint, dataset.classes)
+        loaded.update(transferred.loaded)
+        known_classes = transferred.kept_classes
     if settings.freeze and not loaded:
         raise UserError("--freeze would hold random weights fixed. Add --weights, or leave it out.")
     transfer.freeze(model, settings.freeze)
-    warn_of_cost(model, (imgsz, imgsz))
-    training, videos = _training_split(settings, dataset), _videos(model, settings, dataset)
-    for problem in training_warnings(dataset.with_train(training), imgsz, settings.flip, model.stride):
-        log.warning(str(problem))
-
-    fits = images_that_fit(model, imgsz, settings.amp, world.device) // (1 if unlabelled is None else 2)
-    if start and settings.progressive is None:
-        settings = settings.model_copy(update={"progressive": False})
-    recipe = fit_recipe(settings, len(training), imgsz, model.stride, world.size, max(fits, 1), model.frames)
-    val_every = math.ceil(recipe.epochs / 10) if settings.val_every is None else settings.val_every
-    if settings.patience and not val_every:
-        raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")
-    fitted = {key: getattr(recipe, key) for key in ("batch", "accumulate", "lr", "weight_decay", "warmup")}
-    fitted |= {"imgsz": imgsz, "scale": architecture.scale, "val_every": val_every, "progressive": recipe.progressive}
-    digest = file_digest(start.source) if start and start.source else None
-    settings = settings.model_copy(update=fitted)
-    record = RunRecord(
-        plain_settings(settings), architecture, recipe, dataset.fingerprint(), digest, world.size, teaching, videos
-    )
-    lr_scales = {key: recipe.loaded_lr for key, _ in model.named_parameters() if key in loaded}
-    frozen = [key for key, parameter in model.named_parameters() if not parameter.requires_grad]
-    return Setup(settings, record, dataset, model, Progress({}, [], lr_scales, frozen), training, unlabelled)
+    return _Network(model=model, loaded=loaded, known_classes=known_classes)
 
 
-def prepare_resumed(given: TrainSettings, folder: RunFolder, world: World, dataset: Dataset | None = None) -> Setup:
-    """The run in a folder, from its last checkpoint, or afresh if it has none."""
-    record = folder.read_record()
-    if record is None:
-        if folder.holds_run():
-            raise UserError(f"{folder.path} has weights but no run.json, so it cannot resume. Use another --out.")
-        return prepare(given, world, dataset)
-    if not folder.holds_results():
-        return prepare(_restarted(record, given, folder), world, dataset)
-    folder.check_settings(record, given)
-    asked = {
-        key: getattr(given, key)
-        for key in given.model_fields_set & (FREE | {"data", "weights", "teacher", "unlabelled"})
-    }
-    settings = parse(
-        TrainSettings, record.settings | {k: v for k, v in asked.items() if v is not None}, str(folder.path)
-    )
-    _check_start(given, settings, record, folder)
-    if world.size != record.processes:
-        raise folder.refuse_change(f"it ran on {record.processes} processes, and now on {world.size}")
-    dataset = open_to_resume(str(settings.data), record.data, released=record.format == 1, opened=dataset)
-    if dataset is None:
-        raise folder.refuse_change(f"--data {settings.data} has other images, labels or classes than it started with")
-    if not folder.has_progress():
-        return prepare(settings, world, dataset)
-    unlabelled, teaching = _teaching(settings, dataset)
-    if teaching != record.teaching:
-        raise folder.refuse_change("--teacher or --unlabelled does not hold what it started with")
-    progress = folder.read_progress()
-    model = build(record.architecture, len(dataset.classes), name=str(folder.path))
-    for key, parameter in model.named_parameters():
-        parameter.requires_grad_(key not in progress.frozen and parameter.requires_grad)
-    if _videos(model, settings, dataset) != record.videos:
-        raise folder.refuse_change(f"the frames of --data {settings.data} are in other videos or another order")
-    return Setup(settings, record, dataset, model, progress, _training_split(settings, dataset), unlabelled)
-
-
-def _training_split(settings: TrainSettings, dataset: Dataset) -> Split:
-    return cut_split(dataset.splits["train"], settings.tile) if settings.tile else dataset.splits["train"]
-
-
-def _videos(model: Detector, settings: TrainSettings, dataset: Dataset) -> str | None:
-    """For a model with a frame memory, a fingerprint of the frames' order."""
+def _check_videos(model: Detector, settings: TrainSettings, dataset: Dataset) -> None:
     if model.frames == 1:
-        return None
-    videos = sequences(dataset.splits["train"].images)
-    if len(videos) == len(dataset.splits["train"]):
+        return
+    training = dataset.splits["train"]
+    if len(sequences(training.images)) == len(training):
         raise UserError(
             f"Temporal attention learns from earlier frames, and {settings.data} has no videos. Give its images "
             "'video_id' and 'frame_id', as in COCO-VID, or use MOT folders, or choose a model without it."
         )
     if settings.unlabelled is not None:
         raise UserError("--unlabelled images are stills, which a model with temporal attention does not train on.")
-    return hashlib.sha256(repr(sorted(video.tolist() for video in videos)).encode()).hexdigest()
 
 
-def _teaching(settings: TrainSettings, dataset: Dataset) -> tuple[Images | None, str | None]:
-    """The unlabelled images, and a fingerprint of them and the teacher."""
-    if settings.teacher is None:
-        if settings.unlabelled is not None:
-            raise UserError("--unlabelled images are learnt from only through a teacher. Add --teacher dinov2.")
-        return None, None
-    teacher = teacher_identity(settings.teacher)
-    if settings.unlabelled is None:
-        return None, teacher
-    images = open_unlabelled(settings.unlabelled, dataset)
-    images = cut_images(images, settings.tile)[0] if settings.tile else images
-    return images, f"{teacher}/{hashlib.sha256(images.digests.tobytes()).hexdigest()}"
+def _kept_classes(settings: TrainSettings, dataset: Dataset, known_classes: list[str]) -> list[int]:
+    names = [category.name for category in dataset.classes]
+    untrained = untrained_classes(dataset.splits["train"], len(names))
+    kept = [label for label in untrained if settings.keep_classes and names[label] in known_classes]
+    if kept:
+        log.info(
+            f"The data has no training boxes of {some([names[label] for label in kept])}, which the starting weights "
+            "know. The run keeps what they know of them. With --keep-classes false they are trained as background."
+        )
+    return kept
 
 
-def _restarted(record: RunRecord, given: TrainSettings, folder: RunFolder) -> TrainSettings:
-    """A run with no checkpoint has nothing to lose, so any setting may change."""
-    asked = {key: value for key, value in given if key in given.model_fields_set and value is not None}
-    return parse(TrainSettings, record.settings | asked, str(folder.path))
+def _warn_of_data(dataset: Dataset, recipe: Recipe, stride: int, kept_classes: list[int]) -> None:
+    imgsz = recipe.imgsz_schedule[-1]
+    problems = training_warnings(
+        dataset, imgsz, recipe.flip, stride, flipud=recipe.flipud, rotate90=recipe.rotate90, kept=kept_classes
+    )
+    for problem in problems:
+        log.warning(str(problem))
 
 
-def _check_start(given: TrainSettings, settings: TrainSettings, record: RunRecord, folder: RunFolder) -> None:
-    """Refuse other weights or another network. Files that the run began from need not still exist."""
-    if given.weights is not None:
-        path = locate_weights(given.weights)
-        if not os.path.isfile(path) or file_digest(path) != record.weights:
-            raise folder.refuse_change(f"--weights {given.weights} is not the file that it started from")
-    named = [key for key in ("model", "attention", "scale") if getattr(given, key)]
-    if named:
-        changed = settings.model_copy(update={key: getattr(given, key) for key in named})
-        base = Checkpoint(record.architecture, ModelCard(classes=[], imgsz=(1, 1)), {}) if given.model is None else None
-        asked = choose_architecture(changed, base)
-        if (asked.spec, asked.scale) != (record.architecture.spec, record.architecture.scale):
-            raise folder.refuse_change(f"{' with '.join(f'--{key}' for key in named)} describes another network")
+def _with_choices(settings: TrainSettings, card: ModelCard, dataset: Dataset, from_weights: bool) -> TrainSettings:
+    """With what the weights and the data decide, as if the user had given it."""
+    choices = fitting.changed_flags(card)
+    choices.pop("max_det", None)  # as a flag, it would set the cap of the scores too
+    choices["flip"] = fitting.fit_flip(settings, dataset)
+    if from_weights and settings.progressive is None:
+        choices["progressive"] = False
+    return settings.model_copy(update=choices)
+
+
+def _with_fitted_values(settings: TrainSettings, recipe: Recipe, scale: str) -> TrainSettings:
+    """So that the run's config.yaml shows them, and trains the same run again."""
+    val_every = math.ceil(recipe.epochs / VALIDATIONS) if settings.val_every is None else settings.val_every
+    if settings.patience and not val_every:
+        raise UserError("--patience needs validation, which --val-every 0 turns off. Drop one of them.")
+    fitted = {key: getattr(recipe, key) for key in _SHOWN_AS_FITTED}
+    fitted |= {"imgsz": recipe.imgsz_schedule[-1], "scale": scale, "val_every": val_every}
+    return settings.model_copy(update=fitted)

@@ -1,18 +1,18 @@
-"""`detector train`."""
+"""One run from start to end: hold its folder, train it, and turn what may cut it short into advice."""
 
 import logging
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from detector.config.settings import DEMOS, ExportSettings, TrainSettings
+from detector.config.settings import TrainSettings
 from detector.data.records import Dataset
 from detector.errors import RunError, UserError
 from detector.evaluation.scores import Scores
-from detector.evaluation.validation import score_weights
 from detector.runtime.files import claim_folder, sole_writer
 from detector.runtime.hardware import choose_device
 from detector.runtime.memory import is_out_of_memory
@@ -20,12 +20,12 @@ from detector.stored.runs import RunFolder
 from detector.training.distributed import World, join_world
 from detector.training.loggers import open_loggers, require_loggers
 from detector.training.plots import plot_curves
-from detector.training.prepare import Setup, prepare, prepare_resumed
+from detector.training.prepare import Setup, prepare
+from detector.training.resuming import prepare_resumed
 from detector.training.trainer import Trainer, best_row
+from detector.weights.loading import settle_start
 
 log = logging.getLogger(__name__)
-
-FEW_IMAGES = 10_000
 
 
 @dataclass(frozen=True)
@@ -37,101 +37,137 @@ class Trained:
     best: Path
     epochs: int  # that were run, which early stopping may cut short
     best_epoch: int
-    scores: Scores | None  # of `best`; None without validation
-    onnx: Path | None
+    scores: Scores | None = None  # of `best`; None without validation
+    onnx: Path | None = None
 
 
-def train(settings: TrainSettings, dataset: Dataset | None = None, in_study: bool = False) -> Trained:
-    """`dataset` is `settings.data`, for a caller that has opened it already. A study scores its runs itself."""
+Conclude = Callable[[Trained, Setup, torch.device], Trained]
+
+
+def train(
+    settings: TrainSettings,
+    dataset: Dataset | None = None,
+    in_study: bool = False,
+    check: Callable[[Setup], None] | None = None,
+    conclude: Conclude | None = None,
+) -> Trained:
+    """`dataset` is `settings.data`, for a caller that has opened it already.
+
+    `check` may refuse the run before anything is written. `conclude` adds to its results: one process calls it after
+    the last epoch, while the folder is still held and the loggers are open.
+    """
     require_loggers(settings.logger)
-    if settings.resume and settings.out is None:
-        raise UserError("--resume needs --out, the folder of the run to continue.")
-    named = RunFolder(Path(settings.out).expanduser()) if settings.out is not None else None
-    if named and named.path.exists() and not named.path.is_dir():
-        raise UserError(f"--out {named.path} is a file. Name a folder.")
-    record = named.read_record() if named and settings.resume else None
-    if named and record:
-        if named.holds_results():
-            named.check_settings(record, settings)
-        if not settings.plugin and record.settings["plugin"]:
-            # A run's folder may come from someone else, so it names the files and never runs them by itself.
-            log.info(f"This run was started with --plugin {' '.join(record.settings['plugin'])}.")
-    device = choose_device(record.settings["device"] if record and settings.device == "auto" else settings.device)
+    named = _named_folder(settings)
+    stored = named.read_settings() if named and settings.resume else None
+    if stored and stored["plugin"] and not settings.plugin:
+        # A run's folder may come from someone else, so it names the files and never runs them by itself.
+        log.info(f"This run was started with --plugin {' '.join(stored['plugin'])}.")
+    device = choose_device(stored["device"] if stored and settings.device == "auto" else settings.device)
 
     with join_world(device, settings.device) as world, ExitStack() as held:
         # A new folder is made only once the settings and the data have passed.
-        locked = world.on_main(lambda: bool(named and named.path.exists() and _hold(named, settings.resume, held)))
+        is_held = world.on_main(lambda: _hold_if_there(named, settings.resume, held))
+        if stored is None:
+            settings.require_data()
+            settings = world.on_main(lambda: settle_start(settings))  # once, as a download may fail on one rank only
         if named and settings.resume:
             setup = prepare_resumed(settings, named, world, dataset)
         else:
             setup = prepare(settings, world, dataset)
-            _suggest_a_start(setup)
-        if len(set(world.gather((len(setup.progress.history), setup.record.data)))) > 1:
+        if check:
+            check(setup)
+        if len(set(world.gather((len(setup.progress.history), setup.record.data.reading)))) > 1:
             raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
-        folder = world.on_main(lambda: _begin(setup, named, locked, held))
-        return _run(setup, folder, world, in_study)
+        folder = world.on_main(lambda: _begin(setup, named, is_held, held))
+        again = f"`detector train --resume --out {shlex.quote(str(folder.path))}`"
+        with _advising(setup, world, "the same `detector ablate` command" if in_study else again):
+            return _run(setup, folder, world, conclude)
 
 
-def _run(setup: Setup, folder: RunFolder, world: World, in_study: bool) -> Trained:
-    """The trainer holds the process group, so it must be gone before `join_world` destroys that."""
-    names = setup.settings.logger if world.is_main else ()
-    with (
-        _running(setup, folder, world, in_study),
-        open_loggers(names, folder.path, setup.record.settings, setup.progress.history) as loggers,
-    ):
-        trainer = Trainer(setup, folder, world, loggers)
-        trainer.run()
-        return world.on_main(lambda: _finish(trainer, in_study))
+def _named_folder(settings: TrainSettings) -> RunFolder | None:
+    if settings.out is None:
+        if settings.resume:
+            raise UserError("--resume needs --out, the folder of the run to continue.")
+        return None
+    path = Path(settings.out).expanduser()
+    if path.exists() and not path.is_dir():
+        raise UserError(f"--out {path} is a file. Name a folder.")
+    return RunFolder(path)
 
 
-def _suggest_a_start(setup: Setup) -> None:
-    settings, images = setup.settings, len(setup.dataset.splits["train"])
-    from_scratch = not (setup.progress.lr_scales or settings.teacher)
-    if from_scratch and images < FEW_IMAGES and settings.data not in DEMOS:
-        log.info(
-            f"This run starts from scratch. On {images:,} images, `--weights yolo26n.pt` (AGPL-3.0) or "
-            "`--teacher dinov2` (Apache 2.0) should do far better. Each downloads its weights once."
-        )
-
-
-def _hold(folder: RunFolder, resume: bool, held: ExitStack) -> bool:
-    held.enter_context(sole_writer(folder.path))
-    if folder.holds_results() and not resume:
-        raise UserError(f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out.")
+def _hold_if_there(folder: RunFolder | None, resume: bool, held: ExitStack) -> bool:
+    if folder is None or not folder.path.exists():
+        return False
+    _hold(folder, resume, held)
     return True
 
 
-def _begin(setup: Setup, named: RunFolder | None, locked: bool, held: ExitStack) -> RunFolder:
+def _hold(folder: RunFolder, resume: bool, held: ExitStack) -> None:
+    held.enter_context(sole_writer(folder.path))
+    if folder.holds_results() and not resume:
+        raise UserError(f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out.")
+
+
+def _begin(setup: Setup, named: RunFolder | None, is_held: bool, held: ExitStack) -> RunFolder:
     folder = named or RunFolder(claim_folder(Path("runs/train")))
-    if not locked:
+    if not is_held:
         _hold(folder, False, held)
-    if not setup.progress.history:
-        folder.write_record(setup.record)
+    history = setup.progress.history
+    folder.claim_files(history)
+    folder.write_record(setup.record)
+    if not history:
+        folder.write_config(setup.record)
     return folder
 
 
-@contextmanager
-def _running(setup: Setup, folder: RunFolder, world: World, in_study: bool) -> Iterator[None]:
-    """Set the process up for speed, and turn the ways that a run can be cut short into advice."""
-    recipe, done = setup.record.recipe, len(setup.progress.history)
-    unit = "tiles" if setup.settings.tile else "images"
+def _run(setup: Setup, folder: RunFolder, world: World, conclude: Conclude | None) -> Trained:
+    """The trainer holds the process group, so it must be gone before `join_world` destroys that."""
+    _announce(setup, folder, world)
+    logger_names = setup.settings.logger if world.is_main else ()
+    with (
+        _torch_state_for_training(world.device),
+        open_loggers(logger_names, folder.path, setup.record.settings, setup.progress.history) as loggers,
+    ):
+        trainer = Trainer(setup, folder, world, loggers)
+        trainer.run()
+        return world.on_main(lambda: _finish(trainer, conclude))
+
+
+def _announce(setup: Setup, folder: RunFolder, world: World) -> None:
+    recipe = setup.record.recipe
+    epochs_done = len(setup.progress.history)
+    opening = f"Resuming after epoch {epochs_done}" if epochs_done else "Training"
+    unit = "tiles" if setup.card.preprocess.tile else "images"
     log.info(
-        f"{f'Resuming after epoch {done}' if done else 'Training'} on {len(setup.training):,} {unit} of "
-        f"{len(setup.dataset.classes)} classes, on {world.device}: {recipe.epochs} epochs, batch {recipe.batch}, "
-        f"{recipe.imgsz_schedule[-1]} px. Writing to {folder.path}."
+        f"{opening} on {len(setup.training):,} {unit} of {len(setup.dataset.classes)} classes, on {world.device}: "
+        f"{recipe.epochs} epochs, batch {recipe.batch}, {recipe.imgsz_schedule[-1]} px. Writing to {folder.path}."
     )
-    again = "the same `detector ablate` command" if in_study else f"`detector train --resume --out {folder.path}`"
-    resume = f"Continue with {again}."
-    tuned, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+
+
+@contextmanager
+def _torch_state_for_training(device: torch.device) -> Iterator[None]:
+    """Let cuDNN tune its kernels, and leave the caller's flag and random generators as they were."""
+    was_tuning = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
     try:
-        with torch.random.fork_rng(devices=[world.device] if world.device.type == "cuda" else []):
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
+    finally:
+        torch.backends.cudnn.benchmark = was_tuning
+
+
+@contextmanager
+def _advising(setup: Setup, world: World, again: str) -> Iterator[None]:
+    """Turn the ways that a run can be cut short into advice. `again` is the command that continues it."""
+    recipe = setup.record.recipe
+    try:
+        yield
     except KeyboardInterrupt:
-        log.warning(f"Stopped. {resume}")
+        log.warning(f"Stopped. Continue with {again}.")
         raise
     except OSError as error:
         raise RunError(
-            f"{error}. The last good checkpoint is kept. Fix that, such as by freeing space. {resume}"
+            f"{error}. The last good checkpoint is kept. Fix that, such as by freeing space. Continue with {again}."
         ) from None
     except Exception as error:
         if not is_out_of_memory(error):
@@ -140,22 +176,13 @@ def _running(setup: Setup, folder: RunFolder, world: World, in_study: bool) -> I
             f"Out of memory on {world.device}. Lower --batch (now {recipe.batch}; --accumulate makes up for it), "
             f"--imgsz (now {recipe.imgsz_schedule[-1]}), --scale or --cache, or keep dense attention at stride 32."
         ) from None
-    finally:
-        torch.backends.cudnn.benchmark = tuned
 
 
-def _finish(trainer: Trainer, in_study: bool) -> Trained:
-    folder, dataset, history = trainer.folder, trainer.setup.dataset, trainer.history
-    plot_curves(history, folder.path / "curves.png")
-    scores = onnx = None
-    if trainer.settings.val_every and not in_study:
-        given = {"device": str(trainer.world.device), "out": folder.path, "max_det": trainer.settings.max_det}
-        scores, _ = score_weights(folder.best, dataset.splits["val"], dataset.classes, **given)
-    if trainer.settings.export or (trainer.settings.export is None and scores):
-        from detector.deploy.export import export  # a run that does not export need not import ONNX
-
-        try:
-            onnx = export(ExportSettings(weights=folder.best)).file
-        except (UserError, RunError) as error:
-            log.warning(f"The run is complete, but has no ONNX file: {error}")
-    return Trained(folder.path, folder.last, folder.best, len(history), best_row(history)["epoch"], scores, onnx)
+def _finish(trainer: Trainer, conclude: Conclude | None) -> Trained:
+    folder = trainer.folder
+    history = trainer.history
+    folder.write_beside("curves.png", plot_curves(history))
+    trained = Trained(
+        out=folder.path, last=folder.last, best=folder.best, epochs=len(history), best_epoch=best_row(history)["epoch"]
+    )
+    return conclude(trained, trainer.setup, trainer.world.device) if conclude else trained

@@ -16,51 +16,67 @@ from detector.runtime.hardware import autocast, fast_dtype, memory_format, netwo
 from detector.training.clip_schedule import ClipSchedule
 from detector.training.distributed import World
 from detector.training.ema import EMA
-from detector.training.guards import LossScaler, RunningStatistics
+from detector.training.guards import BufferSnapshot, LossScaler, RunningStatistics
 from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
 
 
 class Step:
-    def __init__(self, objective: Objective, recipe: Recipe, lr_scales: LrScales, world: World, use: Hardware) -> None:
-        self.recipe, self.world, self.device = recipe, world, world.device
-        self.dtype = fast_dtype(self.device) if use.amp else torch.float32
+    def __init__(
+        self, objective: Objective, recipe: Recipe, lr_scales: LrScales, world: World, hardware: Hardware
+    ) -> None:
+        self.recipe = recipe
+        self.world = world
+        self.device = world.device
+        self.dtype = fast_dtype(self.device) if hardware.amp else torch.float32
         if self.device.type == "cpu":
             tune_allocator()
-        self.layout = memory_format(self.device, training=True, channels_last=use.channels_last)
+        self.layout = memory_format(self.device, training=True, channels_last=hardware.channels_last)
         self.objective = objective.train().to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
-        model = self.model = objective.model
-        self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, model.parameters_of(Output), self.dtype)
-        self.statistics = RunningStatistics(model, recipe.bn_momentum, self.device)
-        self.ema = EMA(model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
+        self.model = objective.model
+        outputs = self.model.parameters_of(Output)
+        self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, outputs, self.dtype)
+        self.statistics = RunningStatistics(self.model, recipe.bn_momentum, self.device)
+        self.ema = EMA(self.model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
         self.clip_schedule = ClipSchedule(objective, recipe, lr_scales)
         self.scaler = LossScaler(self.dtype, self.device)
         self.streak = torch.zeros((), device=self.device)  # of skipped steps, up to now
-        self.names: list[str] = []
+        self.loss_names: list[str] = []
         self.totals = torch.zeros((), device=self.device)  # of each named loss, over the epoch's good steps
         self.parallel = world.parallel(objective)
-        self.network: Any = torch.compile(self.parallel, dynamic=False) if use.compile else self.parallel
+        self.network: Any = torch.compile(self.parallel, dynamic=False) if hardware.compile else self.parallel
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
         """Learn from the batches of one step. If anything is not finite, leave all as it was."""
         self.clip_schedule.begin_step(number)
-        before, logged = self.statistics.values.clone(), []
+        statistics_before = self.statistics.values.clone()
+        loss_state = BufferSnapshot(self.objective.criterion)
+        batch_losses = []
         for batch in batches:
-            with self.parallel.no_sync() if self.world.size > 1 and batch is not batches[-1] else nullcontext():
-                losses = self.losses(batch)
-                values = torch.stack([value for value, _ in losses.values()]) / len(batches)
-                weighted = torch._foreach_mul(list(values.unbind()), [float(weight) for _, weight in losses.values()])
-                (torch.stack(weighted).sum() * self.scaler.scale).backward()
-            logged.append(values.detach())
+            only_accumulates = self.world.size > 1 and batch is not batches[-1]
+            with self.parallel.no_sync() if only_accumulates else nullcontext():
+                batch_losses.append(self._backward(batch, len(batches)))
 
         with torch.no_grad():
             finite = self.scaler.unscale_and_clip(self.optimizer.collect(), self.recipe.clip)
             taken = finite.float()
             self.optimizer.step(self.recipe.lr_factor(number), taken)
-            self.statistics.roll_back(before, unless=finite)
+            self.statistics.roll_back(statistics_before, unless=finite)
+            loss_state.roll_back(unless=finite)
             self.ema.update(self.optimizer.count, taken)
             self.streak.add_(1).mul_(1 - taken)
-            self.names, self.totals = list(losses), self.totals + torch.stack(logged).sum(0).nan_to_num(0, 0, 0) * taken
+            step_losses = torch.stack(batch_losses).sum(0).nan_to_num(0, 0, 0)
+            self.totals = self.totals + step_losses * taken
+
+    def _backward(self, batch: Batch, batches_in_step: int) -> Tensor:
+        """Add one batch's gradient, and return its share of each of the step's losses."""
+        losses = self.losses(batch)
+        self.loss_names = list(losses)
+        values = torch.stack([value for value, _ in losses.values()]) / batches_in_step
+        weights = [float(weight) for _, weight in losses.values()]
+        total = torch.stack(torch._foreach_mul(list(values.unbind()), weights)).sum()
+        (total * self.scaler.scale).backward()
+        return values.detach()
 
     def losses(self, batch: Batch) -> dict[str, Loss]:
         images = network_input(batch.images, self.device, self.layout)
@@ -68,16 +84,23 @@ class Step:
             outputs = self.network(images)
         return self.objective.losses(outputs, batch)
 
+    @torch.no_grad()
     def end_epoch(self) -> dict[str, float]:
-        """Bring the ranks' BatchNorm statistics together, and hand over the epoch's summed losses."""
-        totals, self.totals = self.totals, self.totals.new_zeros(())
-        for tensor in (self.statistics.values, self.ema.averages[self.statistics], totals):
+        """Bring the ranks' running statistics together, and hand over the epoch's summed losses."""
+        totals = self.totals
+        self.totals = totals.new_zeros(())
+        loss_statistics = [buffer for buffer in self.objective.criterion.buffers() if buffer.is_floating_point()]
+        for tensor in (self.statistics.values, self.ema.averages[self.statistics], totals, *loss_statistics):
             self.world.average(tensor)
-        return dict(zip(self.names, totals.tolist(), strict=True))
+        return dict(zip(self.loss_names, totals.tolist(), strict=True))
 
     def state(self) -> dict[str, Tensor]:
         """Live views of all that a resumed run needs, by name, so that the stored form is free of our layout."""
-        counters = {"steps": self.optimizer.count, "scale": self.scaler.scale, "streak": self.streak}
-        groups = {"model": self.model.state_dict(), "average": self.ema.state(), "counter": counters}
-        groups |= self.optimizer.state() | {"auxiliary": self.objective.auxiliary.state_dict()}
+        groups = {
+            "model": self.model.state_dict(),
+            "average": self.ema.state(),
+            "counter": {"steps": self.optimizer.count, "scale": self.scaler.scale, "streak": self.streak},
+            **self.optimizer.state(),
+            **self.objective.state(),
+        }
         return {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}

@@ -3,19 +3,21 @@
 import logging
 import time
 import zlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
 import torch
+from torch import Tensor
 
+from detector.data.sampling.loader import Batch
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.runtime.console import progress_bar
-from detector.runtime.files import write
-from detector.stored.checkpoint import Checkpoint, save_checkpoint
+from detector.stored.checkpoint import Checkpoint
 from detector.stored.runs import Metrics, RunFolder
 from detector.training.batches import stream_batches
 from detector.training.distributed import World
@@ -32,43 +34,61 @@ MOST_SKIPPED = 25  # steps in a row
 
 class Trainer:
     def __init__(self, setup: Setup, folder: RunFolder, world: World, loggers: Loggers) -> None:
-        self.setup, self.folder, self.world, self.loggers = setup, folder, world, loggers
-        self.settings, self.recipe = setup.settings, setup.record.recipe
+        self.setup = setup
+        self.folder = folder
+        self.world = world
+        self.loggers = loggers
+        self.settings = setup.settings
+        self.recipe = setup.record.recipe
         self.history = list(setup.progress.history)
         self.step = Step(setup.objective(world), self.recipe, setup.progress.lr_scales, world, setup.settings)
-        if stored := setup.progress.tensors:
-            state = self.step.state()
-            if any(name not in stored or stored[name].shape != tensor.shape for name, tensor in state.items()):
-                raise UserError(f"{folder.path}: the resume state does not fit the network. Restore its plugins.")
-            for name, tensor in state.items():
-                tensor.copy_(stored[name])
+        if setup.progress.tensors:
+            self._restore(setup.progress.tensors)
+
+    def _restore(self, stored: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.step.state().items():
+            if name not in stored or stored[name].shape != tensor.shape:
+                raise UserError(f"{self.folder.path}: the resume state does not fit the network. Restore its plugins.")
+            tensor.copy_(stored[name])
 
     def run(self) -> None:
-        recipe, world, stream = self.recipe, self.world, stream_batches(self.setup, self.world)
-        cost = [side**2 * recipe.steps_per_epoch for side in recipe.imgsz_schedule]  # so that the time left holds
-        with progress_bar("Training", sum(cost), sum(cost[: len(self.history)]), world.is_main) as advance:
+        stream = stream_batches(self.setup, self.world)
+        # The bar counts pixels, so that the time left holds while the images grow.
+        costs = [side**2 * self.recipe.steps_per_epoch for side in self.recipe.imgsz_schedule]
+        with progress_bar("Training", sum(costs), sum(costs[: len(self.history)]), self.world.is_main) as advance:
             while not self._finished():
-                epoch, started = len(self.history), time.perf_counter()
-                torch.manual_seed(zlib.crc32(f"{self.settings.seed}/{epoch}/{world.rank}".encode()))  # for dropout
-                for step in range(epoch * recipe.steps_per_epoch, (epoch + 1) * recipe.steps_per_epoch):
-                    batches = list(islice(stream, recipe.accumulate))
-                    if step == 0 and world.is_main:
-                        draw_batch(batches[0], self.setup.dataset.classes, self.folder.path / "batch.jpg")
-                    self.step(batches, step)
-                    if (step + 1) % LOG_EVERY == 0:
-                        self._refuse_divergence()
-                    advance(recipe.imgsz_schedule[epoch] ** 2, f"Epoch {epoch + 1}/{recipe.epochs}")
+                epoch = len(self.history)
+                started = time.perf_counter()
+                self._train_epoch(epoch, stream, advance)
+                row = self._training_metrics(epoch, started)
+                if self._validates(epoch):
+                    row |= self._validate()
+                log.info(self._describe(row))
+                self.history.append(row)
+                self.world.on_main(self._save)
+
+    def _train_epoch(self, epoch: int, stream: Iterator[Batch], advance: Callable[..., None]) -> None:
+        recipe = self.recipe
+        torch.manual_seed(zlib.crc32(f"{self.settings.seed}/{epoch}/{self.world.rank}".encode()))  # for dropout
+        for step in range(epoch * recipe.steps_per_epoch, (epoch + 1) * recipe.steps_per_epoch):
+            batches = list(islice(stream, recipe.accumulate))
+            if step == 0 and self.world.is_main:
+                self.folder.write_beside("batch.jpg", draw_batch(batches[0], self.setup.dataset.classes))
+            self.step(batches, step)
+            if (step + 1) % LOG_EVERY == 0:
                 self._refuse_divergence()
-                self.history.append(self._measure(epoch, started))
-                world.on_main(self._save)
+            advance(recipe.imgsz_schedule[epoch] ** 2, f"Epoch {epoch + 1}/{recipe.epochs}")
+        self._refuse_divergence()
 
     def _finished(self) -> bool:
-        done, patience = len(self.history), self.settings.patience
-        validated = 0 < done < self.recipe.epochs and "ap" in self.history[-1]
-        if patience and validated and done - (since := self._last_gain()) >= patience:
-            log.info(f"Stopping early: mAP has not risen since epoch {since}.")
+        epochs_done = len(self.history)
+        if epochs_done >= self.recipe.epochs:
             return True
-        return done >= self.recipe.epochs
+        just_validated = epochs_done > 0 and "ap" in self.history[-1]
+        if self.settings.patience and just_validated and epochs_done - self._last_gain() >= self.settings.patience:
+            log.info(f"Stopping early: mAP has not risen since epoch {self._last_gain()}.")
+            return True
+        return False
 
     def _last_gain(self) -> int:
         """Patience counts only once the images have their full size and the rate falls, as mAP rises most then."""
@@ -83,32 +103,45 @@ class Trainer:
                 "data with `detector check`."
             )
 
-    def _measure(self, epoch: int, started: float) -> Metrics:
-        recipe, totals = self.recipe, self.step.end_epoch()
-        seconds = time.perf_counter() - started
-        skipped = (epoch + 1) * recipe.steps_per_epoch - int(self.step.optimizer.count)
-        skipped -= sum(row["skipped_steps"] for row in self.history)
-        row: Metrics = {"epoch": epoch + 1}
-        row |= {name: total / max(recipe.steps_per_epoch - skipped, 1) for name, total in totals.items()}
-        row["lr"] = recipe.lr * recipe.lr_factor((epoch + 1) * recipe.steps_per_epoch - 1)
-        images = recipe.steps_per_epoch * recipe.accumulate * recipe.batch
-        row |= {"imgsz": recipe.imgsz_schedule[epoch], "images": images, "seconds": seconds, "skipped_steps": skipped}
-        line = f"Epoch {epoch + 1}/{recipe.epochs}: box {row['many_box']:.3f}, class {row['many_class']:.3f}"
-        line += f", {images / seconds:.1f} images/s" + (f", {skipped} non-finite steps skipped" if skipped else "")
-        if (every := self.settings.val_every) and ((epoch + 1) % every == 0 or epoch + 1 == recipe.epochs):
-            row |= self._validate()
-            line += f", mAP50-95 {100 * row['ap']:.1f}, mAP50 {100 * row['ap50']:.1f}"
-        log.info(line)
-        return row
+    def _training_metrics(self, epoch: int, started: float) -> Metrics:
+        recipe = self.recipe
+        loss_sums = self.step.end_epoch()
+        steps_so_far = (epoch + 1) * recipe.steps_per_epoch
+        skipped_before = sum(row["skipped_steps"] for row in self.history)
+        skipped = steps_so_far - int(self.step.optimizer.count) - skipped_before
+        taken = max(recipe.steps_per_epoch - skipped, 1)
+        return {
+            "epoch": epoch + 1,
+            **{name: loss_sum / taken for name, loss_sum in loss_sums.items()},
+            "lr": recipe.lr * recipe.lr_factor(steps_so_far - 1),
+            "imgsz": recipe.imgsz_schedule[epoch],
+            "images": recipe.steps_per_epoch * recipe.accumulate * recipe.batch,
+            "seconds": time.perf_counter() - started,
+            "skipped_steps": skipped,
+        }
+
+    def _describe(self, row: Metrics) -> str:
+        parts = [f"box {row['many_box']:.3f}", f"class {row['many_class']:.3f}"]
+        parts.append(f"{row['images'] / row['seconds']:.1f} images/s")
+        if row["skipped_steps"]:
+            parts.append(f"{row['skipped_steps']} non-finite steps skipped")
+        if "ap" in row:
+            parts += [f"mAP50-95 {100 * row['ap']:.1f}", f"mAP50 {100 * row['ap50']:.1f}"]
+        return f"Epoch {row['epoch']}/{self.recipe.epochs}: {', '.join(parts)}"
+
+    def _validates(self, epoch: int) -> bool:
+        every = self.settings.val_every or 0
+        return every > 0 and ((epoch + 1) % every == 0 or epoch + 1 == self.recipe.epochs)
 
     def _validate(self) -> dict[str, float]:
         """Each rank takes every nth image or video, with no padding, so that each counts once."""
-        world, dataset = self.world, self.setup.dataset
-        split = dataset.splits["val"]
+        world = self.world
+        split = self.setup.dataset.splits["val"]
+        classes = self.setup.dataset.classes
         pipeline = Pipeline(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
-        own = detect_split(pipeline, split, dataset.classes, share=slice(world.rank, None, world.size))
-        found = join(world.gather(own))
-        return world.on_main(lambda: score(split, dataset.classes, found, self.settings.max_det).figures())
+        rank_detections = detect_split(pipeline, split, classes, share=slice(world.rank, None, world.size))
+        detections = join(world.gather(rank_detections))
+        return world.on_main(lambda: score(split, classes, detections, self.settings.max_det).figures())
 
     def _checkpoint(self) -> Checkpoint:
         """The EMA, as it is validated and saved."""
@@ -116,11 +149,10 @@ class Trainer:
         return Checkpoint(architecture=model.architecture, card=self.setup.card, tensors=model.state_dict())
 
     def _save(self) -> None:
-        save_checkpoint(self.folder.last, self._checkpoint())
-        if best_row(self.history) is self.history[-1]:
-            write(self.folder.best, self.folder.last.read_bytes())
+        row = self.history[-1]
+        self.folder.write_weights(self._checkpoint(), is_best=best_row(self.history) is row)
         self.folder.write_progress(replace(self.setup.progress, tensors=self.step.state(), history=self.history))
-        self.loggers.log_epoch(self.history[-1])
+        self.loggers.log_epoch(row)
 
 
 def best_row(history: list[Metrics]) -> Metrics:

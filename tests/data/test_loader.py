@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import repeat
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from detector import RunError, UserError
@@ -31,7 +32,7 @@ def stream(data, count, budget=2**24, requests=REQUESTS):
 
 
 def content(batches):
-    return [[tensor.numpy().tobytes() for tensor in batch if tensor is not None] for batch in list(batches)]
+    return [[np.asarray(part).tobytes() for part in (*batch[:4], *batch.placements)] for batch in list(batches)]
 
 
 @pytest.fixture(params=[pytest.param(True, marks=forks), False], ids=["processes", "threads"])

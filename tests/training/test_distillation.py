@@ -10,10 +10,9 @@ import detector
 from detector.config.recipe import Augmentation
 from detector.data.dataset import open_dataset
 from detector.data.demo import generate
-from detector.data.sampling.augment import Sampler
+from detector.data.sampling.augment import Sampler, WithUnlabelled
 from detector.data.sampling.cache import ImageCache
 from detector.data.sampling.loader import Request, make_batch
-from detector.data.unlabelled import WithUnlabelled
 from detector.stored.checkpoint import load_checkpoint
 from detector.training.distillation.features import Features, principal_axes
 from detector.training.distillation.targets import warp_targets
@@ -42,7 +41,7 @@ def test_targets_lie_where_their_images_lie(few, mosaic):
     batch = make_batch(
         WithUnlabelled(Sampler(split, caches[0], 0), split, caches[1]), Request(0, range(8), 96, settings)
     )
-    targets, on_image = warp_targets(Colours(split.images.joined(others.images)), batch.tiles, (96, 96), 1, CPU)
+    targets, on_image = warp_targets(Colours(split.images.joined(others.images)), batch.placements, (96, 96), 1, CPU)
     drawn = targets[:, :3] + 114 * (1 - on_image)
     assert len(drawn) == 16 and batch.batch_idx.max() < 8 and 0 < on_image.mean() < 1
     errors = (drawn - batch.images.permute(0, 3, 1, 2)).abs().mean((1, 2, 3))

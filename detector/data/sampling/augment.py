@@ -1,6 +1,7 @@
 """Make training samples. A sample depends on the seed, the epoch and its index, and on nothing else."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -15,19 +16,28 @@ from detector.preprocess.letterbox import GREY
 
 # Past this many images the cache cannot hold them all. Mosaic partners then come from the sample's neighbours in the
 # epoch's order, which are decoded for their own samples anyway: one decode a sample in place of four.
-POOLED_ABOVE, POOL = 2000, 16
+POOLED_ABOVE = 2000
+POOL = 16
 
+_MOSAIC_PINS = (1, 1), (0, 1), (1, 0), (0, 0)  # the corners that meet
+_OFF_CANVAS = -2.0, -2.0, -1.0, -1.0
 
 Size = tuple[int, int]  # height, width
+
+
+class Placements(NamedTuple):
+    """Where a sample's images lie in it. In a batch, each array has the samples as its first axis."""
+
+    images: np.ndarray  # [4]: each image's position in the split, or -1 where the sample has fewer
+    extents: np.ndarray  # [4, 4]: the xyxy of each whole image, with x0 > x1 or y0 > y1 where it is mirrored
+    transposed: np.ndarray  # whether the sample was transposed after that
 
 
 class Sample(NamedTuple):
     image: np.ndarray  # [height, width, 3], RGB
     boxes: np.ndarray  # [objects, 4], xyxy in pixels
     labels: np.ndarray
-    # [4, 6]: each image's number or -1; its whole extent, with x0 > x1 where it is mirrored; and 1 if the sample was
-    # transposed after that.
-    tiles: np.ndarray
+    placements: Placements
 
 
 class Plan(NamedTuple):
@@ -45,97 +55,152 @@ class Plan(NamedTuple):
 class Sampler:
     def __init__(self, split: Split, cache: ImageCache, seed: int, stride: int = 32) -> None:
         objects = split.objects.take(split.objects.usable)
-        self.boxes = (xywh_to_xyxy(objects.xywh) / np.tile(split.images.sizes[objects.images, ::-1], 2)).clip(0, 1)
+        widths_and_heights = split.images.sizes[objects.images, ::-1]
+        self.boxes = (xywh_to_xyxy(objects.xywh) / np.tile(widths_and_heights, 2)).clip(0, 1)
         self.labels = objects.labels
-        self.starts = np.searchsorted(objects.images, np.arange(len(split) + 1))
-        self.count, self.cache, self.seed = len(split), cache, seed
+        self.starts = np.searchsorted(objects.images, np.arange(len(split) + 1))  # of each image's boxes
+        self.count = len(split)
+        self.cache = cache
+        self.seed = seed
         self.orientations = Orientations(cache.shapes, stride)
-        self._order = (-1, 0), np.arange(0)
+        self._last_order = (-1, 0), np.arange(0)
 
-    def order(self, epoch: int, alike: int = 0) -> np.ndarray:
-        """With `alike`, images of one orientation come that many in a row."""
-        known = self._order  # read once, as another thread may be in another epoch
-        if known[0] != (epoch, alike):
+    def order(self, epoch: int, group_size: int = 0) -> np.ndarray:
+        """With a `group_size`, images of one orientation come that many in a row."""
+        key, order = self._last_order  # read once, as another thread may be in another epoch
+        if key != (epoch, group_size):
             random = np.random.default_rng([self.seed, epoch, 0])
             order = random.permutation(self.count)
-            known = self._order = (epoch, alike), self.orientations.group(order, alike, random) if alike else order
-        return known[1]
+            if group_size:
+                order = self.orientations.group(order, group_size, random)
+            self._last_order = (epoch, group_size), order
+        return order
 
     def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]:
         """One batch, in one shape."""
-        alike = len(indices) if settings.rect and not settings.mosaic else 0
-        size = self.size(epoch, indices, side, alike)
-        return [self.draw(self.plan(epoch, index, size, settings, alike), size) for index in indices]
+        size, group_size = self.batch_shape(epoch, indices, side, settings)
+        return [self.draw(self.plan(epoch, index, size, settings, group_size), size) for index in indices]
 
-    def size(self, epoch: int, indices: range, side: int, alike: int) -> Size:
-        images = self.order(epoch, alike)[np.array(indices) % self.count]
-        return self.orientations.size(images, side) if alike else (side, side)
+    def batch_shape(self, epoch: int, indices: range, side: int, settings: Augmentation) -> tuple[Size, int]:
+        """A batch's size, and the `group_size` of the order that it is drawn from."""
+        if settings.mosaic or not settings.rect:
+            return (side, side), 0
+        group_size = len(indices)
+        images = self.order(epoch, group_size)[np.array(indices) % self.count]
+        return self.orientations.size(images, side), group_size
 
     def sample(self, epoch: int, index: int, side: int, settings: Augmentation) -> Sample:
-        return self.draw(self.plan(epoch, index, (side, side), settings), (side, side))
+        size = side, side
+        return self.draw(self.plan(epoch, index, size, settings), size)
 
-    def plan(self, epoch: int, index: int, size: Size, settings: Augmentation, alike: int = 0) -> Plan:
+    def plan(self, epoch: int, index: int, size: Size, settings: Augmentation, group_size: int = 0) -> Plan:
         """An index past the last image wraps round, with augmentation of its own."""
         random = np.random.default_rng([self.seed, epoch, 1, index])
-        joined, flipped = random.random(2) < (settings.mosaic, settings.flip)
+        width_and_height = np.array(size[::-1])
+        is_mosaic, flipped = random.random(2) < (settings.mosaic, settings.flip)
         zoom = 1 + settings.zoom * random.uniform(-1, 1)
-        centre = np.array(size[::-1]) * (0.5 + settings.shift * random.uniform(-1, 1, 2))
-        colour = _colour_matrix(*(random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.brightness)))
-        positions, pins = np.array([index]), np.array([(0.5, 0.5)])
-        if joined:
-            first, span = (index // POOL * POOL, POOL) if self.count > POOLED_ABOVE else (0, self.count)
-            positions = random.permutation([index, *(first + random.integers(span, size=3))])
-            pins = np.array([(1, 1), (0, 1), (1, 0), (0, 0)])
-            centre += np.array(size[::-1]) * zoom * random.uniform(-0.5, 0.5, 2)
+        centre = width_and_height * (0.5 + settings.shift * random.uniform(-1, 1, 2))
+        colour_changes = random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.brightness)
+        if is_mosaic:
+            positions = random.permutation([index, *self._partners(index, random)])
+            pins = np.array(_MOSAIC_PINS)
+            centre += width_and_height * zoom * random.uniform(-0.5, 0.5, 2)
+        else:
+            positions = np.array([index])
+            pins = np.array([(0.5, 0.5)])
         upended, turned, clockwise = random.random(3) < (settings.flipud, settings.rotate90, 0.5)
         # A quarter turn is a mirroring and then a transposition.
-        mirrored = flipped ^ (turned and not clockwise), upended ^ (turned and clockwise)
+        mirrored_in_x = flipped ^ (turned and not clockwise)
+        mirrored_in_y = upended ^ (turned and clockwise)
         return Plan(
-            self.order(epoch, alike)[positions % self.count], pins, centre.round(), zoom, colour, mirrored, turned
+            images=self.order(epoch, group_size)[positions % self.count],
+            pins=pins,
+            centre=centre.round(),
+            zoom=zoom,
+            colour=_colour_matrix(*colour_changes),
+            mirrored=(mirrored_in_x, mirrored_in_y),
+            transposed=turned,
         )
 
+    def _partners(self, index: int, random: np.random.Generator) -> np.ndarray:
+        """The places in the epoch's order of a mosaic's three other images."""
+        if self.count > POOLED_ABOVE:
+            return index // POOL * POOL + random.integers(POOL, size=3)
+        return random.integers(self.count, size=3)
+
     def draw(self, plan: Plan, size: Size) -> Sample:
-        image, tiles, drawn = np.full((*size, 3), GREY, np.uint8), np.tile([-1.0, -2, -2, -1, -1, 0], (4, 1)), []
-        for tile, index, pin in zip(tiles, plan.images.tolist(), plan.pins, strict=False):
-            shape = self.cache.shapes[index, ::-1]
-            extent = np.maximum(np.round(shape * (plan.zoom * max(size) / shape.max())), 1)
-            origin = np.floor(plan.centre - pin * extent)
-            tile[:] = index, *origin, *(origin + extent), plan.transposed
-            drawn.append(self._warp(image, index, origin, extent, plan.colour))
+        canvas = np.full((*size, 3), GREY, np.uint8)
+        images = np.full(4, -1)
+        extents = np.tile(_OFF_CANVAS, (4, 1))
+        drawn = []
+        for slot, (image, pin) in enumerate(zip(plan.images.tolist(), plan.pins, strict=True)):
+            shape = self.cache.shapes[image, ::-1]
+            scaled = np.maximum(np.round(shape * (plan.zoom * max(size) / shape.max())), 1)
+            origin = np.floor(plan.centre - pin * scaled)
+            images[slot] = image
+            extents[slot] = *origin, *(origin + scaled)
+            drawn.append(self._warp(canvas, image, origin, scaled, plan.colour))
         boxes, labels = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+
         for axis in np.flatnonzero(plan.mirrored).tolist():
-            cv2.flip(image, 1 - axis, image)
-            boxes[:, [axis, axis + 2]] = size[1 - axis] - boxes[:, [axis + 2, axis]]
-            tiles[:, [axis + 1, axis + 3]] = size[1 - axis] - tiles[:, [axis + 1, axis + 3]]
+            length = size[1 - axis]
+            edges = [axis, axis + 2]
+            cv2.flip(canvas, 1 - axis, canvas)
+            boxes[:, edges] = length - boxes[:, edges[::-1]]
+            extents[:, edges] = length - extents[:, edges]
         if plan.transposed:
-            image, boxes = cv2.transpose(image), boxes[:, [1, 0, 3, 2]]  # type: ignore[assignment]
-        return Sample(image, boxes.astype(np.float32), labels, tiles.astype(np.float32))
+            canvas = cv2.transpose(canvas)  # type: ignore[assignment]
+            boxes = boxes[:, [1, 0, 3, 2]]
+        placements = Placements(images=images, extents=extents.astype(np.float32), transposed=np.array(plan.transposed))
+        return Sample(image=canvas, boxes=boxes.astype(np.float32), labels=labels, placements=placements)
 
     def _warp(
-        self, canvas: np.ndarray, index: int, origin: np.ndarray, extent: np.ndarray, colour: np.ndarray
+        self, canvas: np.ndarray, image: int, origin: np.ndarray, scaled: np.ndarray, colour: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Warp only the visible part of one image, straight into the canvas, and return its boxes there."""
+        """Warp only the visible part of one image, straight into the canvas, and return its boxes and labels there."""
         limits = canvas.shape[1::-1]
-        (x0, y0), (x1, y1) = (np.clip(corner, 0, limits).astype(int).tolist() for corner in (origin, origin + extent))
+        x0, y0 = np.clip(origin, 0, limits).astype(int).tolist()
+        x1, y1 = np.clip(origin + scaled, 0, limits).astype(int).tolist()
         if x0 == x1 or y0 == y1:
             return self.boxes[:0], self.labels[:0]
-        gain = extent / self.cache.shapes[index, ::-1]
+        gain = scaled / self.cache.shapes[image, ::-1]
         offset = origin - (x0, y0) + (gain - 1) / 2  # OpenCV counts from pixel centres, and boxes from their edges
         matrix = np.array([[gain[0], 0, offset[0]], [0, gain[1], offset[1]]])
-        part = cv2.warpAffine(self.cache[index], matrix, (x1 - x0, y1 - y0), borderMode=cv2.BORDER_REPLICATE)
-        canvas[y0:y1, x0:x1] = cv2.transform(part, colour)
+        visible = cv2.warpAffine(self.cache[image], matrix, (x1 - x0, y1 - y0), borderMode=cv2.BORDER_REPLICATE)
+        canvas[y0:y1, x0:x1] = cv2.transform(visible, colour)
 
-        rows = slice(self.starts[index], self.starts[index + 1])
-        whole = self.boxes[rows] * np.tile(extent, 2) + np.tile(origin, 2)
-        boxes = whole.clip(0, limits * 2)
-        keep = still_shown(boxes, whole)
-        return boxes[keep], self.labels[rows][keep]
+        rows = slice(self.starts[image], self.starts[image + 1])
+        whole = self.boxes[rows] * np.tile(scaled, 2) + np.tile(origin, 2)
+        cropped = whole.clip(0, limits * 2)
+        shown = still_shown(cropped, whole)
+        return cropped[shown], self.labels[rows][shown]
+
+
+class WithUnlabelled:
+    """Follows a batch's samples with as many again of the unlabelled images, which are numbered after the others."""
+
+    def __init__(self, labelled: Sampler, split: Split, cache: ImageCache) -> None:
+        no_boxes = replace(split, images=cache.images, objects=split.objects.take(slice(0)))
+        self.labelled = labelled
+        self.unlabelled = Sampler(no_boxes, cache, labelled.seed + 2**32)
+
+    def samples(self, epoch: int, indices: range, side: int, settings: Augmentation) -> list[Sample]:
+        samples = self.labelled.samples(epoch, indices, side, settings)
+        size = samples[0].image.shape[:2]
+        for index in indices:
+            sample = self.unlabelled.draw(self.unlabelled.plan(epoch, index, size, settings), size)
+            images = sample.placements.images
+            images[images >= 0] += self.labelled.count
+            samples.append(sample)
+        return samples
 
 
 def still_shown(cropped: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """A sliver that a crop left shows nothing of its object, but an object that is thin in itself stays."""
-    sliver = cropped[:, 2:] - cropped[:, :2] <= np.minimum(2, (whole[:, 2:] - whole[:, :2]) / 2)
-    return ~sliver.any(1) & (area(cropped) > 0.1 * area(whole))
+    cropped_sides = cropped[:, 2:] - cropped[:, :2]
+    whole_sides = whole[:, 2:] - whole[:, :2]
+    is_sliver = (cropped_sides <= np.minimum(2, whole_sides / 2)).any(1)
+    return ~is_sliver & (area(cropped) > 0.1 * area(whole))
 
 
 def _colour_matrix(hue: float, saturation: float, brightness: float) -> np.ndarray:

@@ -3,17 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from detector.config.recipe import Augmentation
-from detector.data.sampling.augment import Sample
+from detector.data.sampling.augment import Placements, Sample
 from detector.data.sampling.workers import can_fork, forked_workers
 
 AHEAD = 2  # batches a worker
@@ -37,15 +37,52 @@ class Batch(NamedTuple):
     boxes: Tensor  # [objects, 4], xyxy in pixels
     labels: Tensor  # [objects]
     batch_idx: Tensor  # [objects]: which image
-    tiles: Tensor = torch.empty(0)  # [batch, 4, 6]: where each sample's images lie, as in `Sample`
+    placements: Placements | None = None  # which stay on the host
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.images.shape[1], self.images.shape[2]
+
+
+class _Arrays(NamedTuple):
+    """A batch as a worker hands it over. Pickling a tensor would copy it several times."""
+
+    images: np.ndarray
+    boxes: np.ndarray
+    labels: np.ndarray
+    batch_idx: np.ndarray
+    placements: Placements
 
 
 def make_batch(sampler: Samples, request: Request) -> Batch:
+    return _as_batch(_make_arrays(sampler, request), pin=False)
+
+
+def _make_arrays(sampler: Samples, request: Request) -> _Arrays:
     samples = sampler.samples(request.epoch, request.indices, request.side, request.augmentation)
-    images, boxes, labels, tiles = zip(*samples, strict=True)
-    batch_idx = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
-    arrays = np.stack(images), np.concatenate(boxes), np.concatenate(labels), batch_idx, np.stack(tiles)
-    return Batch(*map(torch.from_numpy, arrays))
+    images, boxes, labels, placements = zip(*samples, strict=True)
+    object_counts = [len(sample.labels) for sample in samples]
+    return _Arrays(
+        images=np.stack(images),
+        boxes=np.concatenate(boxes),
+        labels=np.concatenate(labels),
+        batch_idx=np.repeat(np.arange(len(samples)), object_counts),
+        placements=Placements(*map(np.stack, zip(*placements, strict=True))),
+    )
+
+
+def _as_batch(arrays: _Arrays, pin: bool) -> Batch:
+    def as_tensor(array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory() if pin else tensor
+
+    return Batch(
+        images=as_tensor(arrays.images),
+        boxes=as_tensor(arrays.boxes),
+        labels=as_tensor(arrays.labels),
+        batch_idx=as_tensor(arrays.batch_idx),
+        placements=arrays.placements,
+    )
 
 
 def load_batches(sampler: Samples, requests: Iterable[Request], workers: int, pin: bool) -> Iterator[Batch]:
@@ -55,27 +92,27 @@ def load_batches(sampler: Samples, requests: Iterable[Request], workers: int, pi
     free for the training loop. Elsewhere it does the work itself, mostly in Pillow and OpenCV, which release that
     lock: a spawned process would run the user's script again, and could not share the cache.
     """
+    make_arrays = partial(_make_arrays, sampler)
     if not workers:
         for request in requests:
-            batch = make_batch(sampler, request)
-            yield _pinned(batch) if pin else batch
+            yield _as_batch(make_arrays(request), pin)
         return
     gpu = torch.cuda.current_device() if pin else -1
     with ExitStack() as stack:
-        idle: SimpleQueue[Callable[[Request], Batch]] = SimpleQueue()
-        for worker in _start_workers(sampler, workers, stack):
+        idle: SimpleQueue[Callable[[Request], _Arrays]] = SimpleQueue()
+        started = stack.enter_context(forked_workers(make_arrays, workers)) if can_fork() else [make_arrays] * workers
+        for worker in started:
             idle.put(worker)
 
         def fetch(request: Request) -> Batch:
             worker = idle.get()
             try:
-                batch = worker(request)
+                arrays = worker(request)
             finally:
                 idle.put(worker)
-            if not pin:
-                return batch
-            with torch.cuda.device(gpu):  # a new thread would otherwise open a context on the first GPU
-                return _pinned(batch)
+            # To pin memory, a new thread would otherwise open a context on the first GPU.
+            with torch.cuda.device(gpu) if pin else nullcontext():
+                return _as_batch(arrays, pin)
 
         threads = ThreadPoolExecutor(workers, "loader")
         stack.callback(threads.shutdown, cancel_futures=True)
@@ -86,21 +123,3 @@ def load_batches(sampler: Samples, requests: Iterable[Request], workers: int, pi
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-
-
-def _start_workers(sampler: Samples, count: int, stack: ExitStack) -> list[Callable[[Request], Batch]]:
-    if not can_fork():
-        return [partial(make_batch, sampler)] * count
-
-    def as_arrays(request: Request) -> list[np.ndarray]:
-        """Pickling a tensor would copy it several times."""
-        return [tensor.numpy() for tensor in make_batch(sampler, request)]
-
-    def as_batch(worker: Callable[[Request], list[Any]], request: Request) -> Batch:
-        return Batch(*map(torch.from_numpy, worker(request)))
-
-    return [partial(as_batch, worker) for worker in stack.enter_context(forked_workers(as_arrays, count))]
-
-
-def _pinned(batch: Batch) -> Batch:
-    return Batch(*(tensor.pin_memory() for tensor in batch))

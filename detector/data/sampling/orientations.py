@@ -4,23 +4,31 @@ import math
 
 import numpy as np
 
+WIDE, SQUARE, TALL = range(3)
+_NEARLY_SQUARE = 0.9  # the shorter side's share of the longer
+
 
 class Orientations:
     def __init__(self, sizes: np.ndarray, stride: int) -> None:
-        aspects = sizes[:, 0] / sizes[:, 1]
-        self.kinds, self.stride = np.digitize(aspects, [0.9, 1 / 0.9]), stride  # wide, square, tall
+        aspects = sizes[:, 0] / sizes[:, 1]  # height over width
+        self.kinds = np.digitize(aspects, [_NEARLY_SQUARE, 1 / _NEARLY_SQUARE])
+        self.stride = stride
         # Each kind's shorter side, as a share of the longer. The few squarer images are cropped, as a zoom crops them.
         shares = np.minimum(aspects, 1 / aspects)
         self.shares = {kind: np.quantile(shares[self.kinds == kind], 0.75) for kind in set(self.kinds.tolist())}
 
-    def group(self, order: np.ndarray, batch: int, random: np.random.Generator) -> np.ndarray:
-        """The same images, in shuffled batches that are each of one kind as far as can be."""
-        by_kind, whole = order[np.argsort(self.kinds[order], kind="stable")], len(order) // batch * batch
-        return np.concatenate([random.permutation(by_kind[:whole].reshape(-1, batch)).ravel(), by_kind[whole:]])
+    def group(self, order: np.ndarray, group_size: int, random: np.random.Generator) -> np.ndarray:
+        """The same images, in shuffled groups that are each of one kind as far as can be."""
+        by_kind = order[np.argsort(self.kinds[order], kind="stable")]
+        in_full_groups = len(order) // group_size * group_size
+        groups = by_kind[:in_full_groups].reshape(-1, group_size)
+        return np.concatenate([random.permutation(groups).ravel(), by_kind[in_full_groups:]])
 
     def size(self, images: np.ndarray, side: int) -> tuple[int, int]:
-        kind, *others = set(self.kinds[images].tolist())
-        if others or kind == 1:
+        """The height and width of a batch of these images."""
+        kind, *other_kinds = set(self.kinds[images].tolist())
+        if other_kinds or kind == SQUARE:
             return side, side
-        shorter = min(math.ceil(self.shares[kind] * side / self.stride - 1e-6) * self.stride, side)
-        return (shorter, side) if kind == 0 else (side, shorter)
+        cells = math.ceil(self.shares[kind] * side / self.stride - 1e-6)
+        shorter = min(cells * self.stride, side)
+        return (shorter, side) if kind == WIDE else (side, shorter)

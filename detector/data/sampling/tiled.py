@@ -4,36 +4,51 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.data.records import Images, Objects, Split, texts
+from detector.data.records import Images, Split, texts
 from detector.data.sampling.augment import still_shown
 from detector.ops.boxes import xywh_to_xyxy
 from detector.preprocess.tiles import tile_windows
 
+LARGE_SHARE = 0.75  # of a tile's side: an object that is longer may lie whole in no tile
+
 
 def cut_images(images: Images, tile: int, also_whole: np.ndarray | None = None) -> tuple[Images, np.ndarray]:
     """The tiles, and the image that each is from. A tile of a video's frames is a video of its own."""
-    windows = [tile_windows(size, tile) for size in images.sizes.tolist()]
-    for position in np.flatnonzero(also_whole) if also_whole is not None else ():
-        windows[position] = np.vstack([windows[position], [0, 0, *images.sizes[position, ::-1]]])
-    sources, xyxy = np.repeat(np.arange(len(windows)), [len(own) for own in windows]), np.concatenate(windows)
+    windows_by_image = []
+    for position, (height, width) in enumerate(images.sizes.tolist()):
+        windows = tile_windows((height, width), tile)
+        if also_whole is not None and also_whole[position]:
+            windows = np.vstack([windows, [0, 0, width, height]])
+        windows_by_image.append(windows)
+    sources = np.repeat(np.arange(len(windows_by_image)), [len(windows) for windows in windows_by_image])
+    xyxy = np.concatenate(windows_by_image)
     tiles = images.take(sources)
-    videos = texts([video and f"{video} {window}" for video, window in zip(tiles.videos, xyxy.tolist(), strict=True)])
-    return replace(tiles, windows=xyxy, sizes=(xyxy[:, 2:] - xyxy[:, :2])[:, ::-1], videos=videos), sources
+    videos = [video and f"{video} {window}" for video, window in zip(tiles.videos, xyxy.tolist(), strict=True)]
+    sizes = (xyxy[:, 2:] - xyxy[:, :2])[:, ::-1]
+    return replace(tiles, windows=xyxy, sizes=sizes, videos=texts(videos)), sources
 
 
 def cut_split(split: Split, tile: int) -> Split:
     """Prediction finds objects larger than a tile on the whole image, so images that have one are also kept whole."""
     usable = split.objects.take(split.objects.usable)
-    has_large = np.isin(np.arange(len(split)), usable.images[usable.xywh[:, 2:].max(1) > 0.75 * tile])
-    images, sources = cut_images(split.images, tile, has_large & (split.images.sizes.max(1) > tile))
-    parts = []
-    for position, (source, window) in enumerate(zip(sources.tolist(), images.windows, strict=True)):
-        objects = usable.of(source)
-        whole = xywh_to_xyxy(objects.xywh).clip(0, np.tile(split.images.sizes[source, ::-1], 2))
-        cropped = whole.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
+    is_large = usable.xywh[:, 2:].max(1) > LARGE_SHARE * tile
+    has_large = np.isin(np.arange(len(split)), usable.images[is_large])
+    tiles, sources = cut_images(split.images, tile, also_whole=has_large & (split.images.sizes.max(1) > tile))
+
+    whole = xywh_to_xyxy(usable.xywh).clip(0, np.tile(split.images.sizes[usable.images, ::-1], 2))
+    starts = np.searchsorted(usable.images, np.arange(len(split) + 1))
+    rows_by_tile = []
+    boxes_by_tile = []
+    for source, window in zip(sources.tolist(), tiles.windows, strict=True):
+        rows = np.arange(starts[source], starts[source + 1])
+        cropped = whole[rows].clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
         xywh = np.hstack([cropped[:, :2] - window[:2], cropped[:, 2:] - cropped[:, :2]])
-        parts.append(
-            replace(objects, images=objects.images * 0 + position, xywh=xywh).take(still_shown(cropped, whole))
-        )
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    return replace(split, images=images, objects=Objects(*map(np.concatenate, columns)))
+        shown = still_shown(cropped, whole[rows])
+        rows_by_tile.append(rows[shown])
+        boxes_by_tile.append(xywh[shown])
+    objects = replace(
+        usable.take(np.concatenate(rows_by_tile)),
+        images=np.repeat(np.arange(len(sources)), [len(rows) for rows in rows_by_tile]),
+        xywh=np.concatenate(boxes_by_tile),
+    )
+    return replace(split, images=tiles, objects=objects)
