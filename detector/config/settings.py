@@ -95,7 +95,9 @@ class Hardware(Schema):
     compile: bool = Field(default=False, description="compile the network with torch.compile")
     channels_last: bool | None = Field(default=None, description="the layout of the maps (default: by platform)")
     workers: NonNegativeInt | None = Field(default=None, description="loader workers (default: 0 on CPU, up to 16)")
-    cache: float = Field(default=2.0, ge=0, description="GiB of memory for decoded images")
+    cache: float | None = Field(
+        default=None, ge=0, description="GiB for decoded images (default: 2, or what tiles need)"
+    )
 
 
 class RunSettings(CardFlags, Hardware, Hyperparameters, Settings):

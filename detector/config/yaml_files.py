@@ -4,6 +4,7 @@ PyYAML follows YAML 1.1, where `1e-3` is text, `off` is false and `010` is 8, an
 ruamel.yaml follows 1.2, but would turn classes named `007`, `1_2` or `2024-01-01` into numbers and dates.
 """
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -65,8 +66,11 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     return value or {}
 
 
-def dump_yaml(value: object) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def dump_yaml(value: object, one_line: bool = False) -> str:
+    width = math.inf if one_line else None
+    return yaml.dump(
+        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=one_line, width=width
+    )
 
 
 def _check_extent(content: str, path: Path) -> None:

@@ -8,6 +8,11 @@ from detector.model.attention.se import excitation
 from detector.model.layers import Count, Site
 
 
+def spatial_gates(conv: nn.Module, x: Tensor) -> Tensor:
+    pooled = torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)
+    return conv(pooled).sigmoid()
+
+
 class CBAM(Attention):
     def __init__(self, site: Site, *, reduction: Count = 16, kernel: Count = 7) -> None:
         super().__init__()
@@ -21,7 +26,7 @@ class CBAM(Attention):
         return (from_means + from_peaks).sigmoid()
 
     def places(self, x: Tensor) -> Tensor:
-        return self.spatial(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], dim=1)).sigmoid()
+        return spatial_gates(self.spatial, x)
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:
         x = x * self.gates(x)
