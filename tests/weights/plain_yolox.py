@@ -27,7 +27,7 @@ class PlainYolox:
         )
         y = functional.conv2d(x, weight, None, stride, kernel // 2, groups=groups)
         gain = self.tensor(f"{name}.bn.weight", lambda: 0.3 + 0.3 * torch.rand(outputs))
-        bias = self.tensor(f"{name}.bn.bias", lambda: 0.5 * torch.rand(outputs))
+        bias = self.tensor(f"{name}.bn.bias", lambda: 0.5 + 0.5 * torch.rand(outputs))  # or it magnifies rounding
         mean = self.tensor(f"{name}.bn.running_mean", lambda: y.mean((0, 2, 3)))
         variance = self.tensor(f"{name}.bn.running_var", lambda: y.var((0, 2, 3)))
         self.tensor(f"{name}.bn.num_batches_tracked", lambda: torch.tensor(1))
