@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
 def open_weights(path: str | Path) -> Checkpoint:
     path = existing(locate_weights(path), "The weights file")
-    if not (path.is_file() and _names_weights(path)):
+    if not (path.is_file() and names_weights(path)):
         hint = " An ONNX file serves only val and predict." if path.suffix.lower() == ".onnx" else ""
         raise UserError(
             f"{path} is not a weights file. Pass a run's best.safetensors, an Ultralytics .pt or a YOLOX .pth.{hint}"
@@ -55,7 +55,7 @@ def _read_foreign(path: Path) -> Checkpoint:
     raise UserError(f"{path} holds no detection model of a family that can be read: {' or '.join(FAMILIES)}.")
 
 
-def _names_weights(name: str | Path) -> bool:
+def names_weights(name: str | Path) -> bool:
     return str(name).lower().endswith((".safetensors", *_PICKLE_SUFFIXES))
 
 
@@ -68,7 +68,7 @@ def weights_file(weights: str | Path | None) -> Path | None:
 
 def as_weights(settings: S) -> S:
     """Take a weights file that was given as `--model`, as Ultralytics' users do, for `--weights`."""
-    if settings.model is None or not _names_weights(settings.model):
+    if settings.model is None or not names_weights(settings.model):
         return settings
     if settings.weights is not None and str(settings.weights) != str(settings.model):
         raise UserError(
