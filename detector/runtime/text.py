@@ -1,7 +1,7 @@
 """Turn the bytes of a user's text file into text. This is the only place that does."""
 
 import logging
-from contextlib import suppress
+import math
 from functools import cache
 from pathlib import Path
 
@@ -11,29 +11,31 @@ from detector.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# What Windows saves text in. Among all the hundred encodings, a short list of names often fits an exotic one best.
-_WESTERN = "cp1252"
-_CODE_PAGES = [_WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "cp950", "gb18030", "gbk"]
+# With "ascii" among these, the library would stop at the first Asian code page that fits, as one fits "Fußgänger".
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# What Windows saves text in. Among all the hundred encodings, a short list of names often fits an exotic one best.
+_CODE_PAGES = ["cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "cp950", "gb18030"]
 
 
-def decode(content: bytes, path: Path) -> str:
-    """Without any byte-order mark. `path` is for messages."""
-    # Valid UTF-8 is not left to statistics, which misread short files. UTF-16 is valid UTF-8 too, but for its NULs.
-    if b"\0" not in content:
-        with suppress(UnicodeDecodeError):
-            return content.decode("utf-8-sig")
-    match = min(from_bytes(content, cp_isolation=_UNICODE + _CODE_PAGES), key=_misfit, default=None)
-    if match is None:
+def decode(content: bytes, path: Path, declared: str | None = None) -> str:
+    """Without any byte-order mark. `path` is for messages, and `declared` is the encoding that the file states."""
+    encodings = [declared] if declared else _UNICODE + _CODE_PAGES
+    matches = from_bytes(content, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False)
+    if not matches:
         raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if not match.bom and b"\0" not in content:
-        _report_guess(path.parent, path.suffix, match.encoding)
-    return str(match)
+    best = min(matches, key=_rank)
+    if best.encoding in _CODE_PAGES and not declared:
+        _report_guess(path.parent, path.suffix, best.encoding)
+    return str(best)
 
 
-def _misfit(match: CharsetMatch) -> tuple[float, bool]:
-    """A few accents fit several code pages equally well, and then the most common one is the best guess."""
-    return match.chaos, _WESTERN not in match.could_be_from_charset
+def _rank(match: CharsetMatch) -> tuple[bool, bool, float, bool]:
+    """The library's own ranking goes by statistics alone, and misreads even valid UTF-8 if it is short."""
+    encodings = match.could_be_from_charset
+    has_nuls = b"\0" in match.raw  # as text in UTF-16 has, and no other
+    is_utf_8 = "utf_8" in encodings and not has_nuls
+    is_false_utf_16 = match.encoding.startswith("utf_16") and not has_nuls
+    return not is_utf_8, is_false_utf_16, match.chaos, "cp1252" not in encodings
 
 
 @cache  # a folder may hold a file for each image
