@@ -1,6 +1,8 @@
 """Hold a split's images and boxes against each other. What cannot be used is counted and reported."""
 
 import os
+import re
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -8,15 +10,19 @@ import numpy as np
 
 from detector.data.formats.box_formats import outside
 from detector.data.formats.sources import AbsentSplitError
-from detector.data.records import Findings, Split
+from detector.data.records import Findings, Images, Objects, Split
 from detector.data.splitting import appearance
 from detector.errors import UserError
 from detector.media.images import OversizedImageError, Probe, UnreadableImageError, probe_image
 from detector.ops.boxes import area, xywh_to_xyxy
+from detector.ops.categories import Category
 from detector.preprocess.pixel_range import describe, greys_kept
 from detector.runtime.cores import usable_cores
 
-FLAT = 8  # grey levels
+FLAT = 8  # shades of grey
+# A stated size may be off by the larger of these, as rounding and a codec's padding (1088 for 1080) make it.
+SLACK_PIXELS = 2
+SLACK_SHARE = 0.01
 
 
 def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: bool) -> Split:
@@ -24,95 +30,149 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
 
     `viewer_frame` says that the format puts its boxes on the image as a viewer shows it.
     """
+    attempts, appearances = _probe_all(split.images, decode)
+    readable = np.array([probe is not None for probe in attempts], bool)
+    _report_unreadable(split, readable, findings)
+    split = replace(split, images=replace(split.images, appearances=appearances)).subset(readable)
+    probes = [probe for probe in attempts if probe]
 
-    appearances = split.images.appearances.copy()
+    images = _with_real_sizes(split, probes, findings, viewer_frame)
+    paged = np.array([probe.pages > 1 for probe in probes], bool)
+    message = "images with several pages or frames, of which only the first is read"
+    findings.add("extra_pages", message, images.files[paged], advice="Save each page as a file of its own.")
+    extents = np.array([probe.extent or (np.nan, np.nan) for probe in probes], np.float64).reshape(-1, 2)
+    digests = np.array([probe.digest for probe in probes], np.uint64)
+    return replace(split, images=replace(images, digests=digests, extents=extents))
 
-    def probe(row: int, path: str) -> Probe | None:
+
+def _probe_all(images: Images, decode: bool) -> tuple[list[Probe | None], np.ndarray]:
+    """Each file's probe, or None if it cannot be read, and the perceptual hashes."""
+    appearances = images.appearances.copy()
+
+    def probe_file(row: int, path: str) -> Probe | None:
         try:
-            probed = probe_image(path, decode)
-            if probed.thumbnail is not None:
-                appearances[row] = appearance.describe(probed.thumbnail)
-            return probed._replace(thumbnail=None)
+            probe = probe_image(path, decode)
         except OversizedImageError:
             raise
         except UnreadableImageError:
             return None
+        if probe.thumbnail is not None:
+            appearances[row] = appearance.describe(probe.thumbnail)
+        return probe._replace(thumbnail=None)
 
-    files = split.images.files.tolist()
+    files = images.files.tolist()
     pool = ThreadPoolExecutor(min(usable_cores(), 16))
     try:
-        probes = list(pool.map(probe, range(len(files)), files))
+        return list(pool.map(probe_file, range(len(files)), files)), appearances
     finally:
         pool.shutdown(cancel_futures=True)
-    failed = [file for file, found in zip(files, probes, strict=True) if found is None]
-    missing = {file for file in failed if not os.path.exists(file)}
-    if files and len(failed) == len(files):
-        refusal = AbsentSplitError if len(missing) == len(set(files)) else UserError
-        raise refusal(f"{split.source}: none of its images can be read, such as {failed[0]}. Restore them.")
-    boxes = np.bincount(split.objects.images, minlength=len(files))
-    for cause, names in (("missing", missing), ("unreadable", set(failed) - missing)):
-        rows = np.array([file in names for file in files], bool)
-        message = f"{cause} images, left out with their boxes"
-        findings.add(f"{cause}_image", message, split.images.files[rows], boxes=int(boxes[rows].sum()))
 
-    split = replace(split, images=replace(split.images, appearances=appearances))
-    split = split.subset(np.array([found is not None for found in probes], bool))
-    read = [found for found in probes if found]
-    stored = np.array([found.size for found in read], np.int64).reshape(-1, 2)
-    orientation = np.array([found.orientation for found in read], np.int64)
-    shown = np.where(orientation[:, None] >= 5, stored[:, ::-1], stored)
+
+def _report_unreadable(split: Split, readable: np.ndarray, findings: Findings) -> None:
+    files = split.images.files
+    missing = np.zeros(len(split), bool)
+    missing[~readable] = [not os.path.exists(file) for file in files[~readable]]
+    if len(split) and missing.all():
+        raise AbsentSplitError(
+            f"{split.source}: its images are missing, such as {files[0]}. Restore them. To check the labels alone, use "
+            "`detector check --labels-only`."
+        )
+    if len(split) and not readable.any():
+        raise UserError(f"{split.source}: none of its images can be read, such as {files[0]}. Restore them.")
+    for cause, rows in (("missing", missing), ("unreadable", ~readable & ~missing)):
+        boxes = int(rows[split.objects.images].sum())
+        findings.add(f"{cause}_image", f"{cause} images, left out with their boxes", files[rows], boxes=boxes)
+
+
+def _with_real_sizes(split: Split, probes: list[Probe], findings: Findings, viewer_frame: bool) -> Images:
+    """An EXIF rotation applies unless the stated size is nearer to that of the image as it is stored."""
+    files = split.images.files
     stated = split.images.sizes
-    as_shown, as_stored = (((stated == size) | (stated == 0)).all(1) for size in (shown, stored))
-    if len(wrong := np.flatnonzero(~as_shown & ~as_stored)):
-        (height, width), (real_height, real_width) = stated[wrong[0]], shown[wrong[0]]
+    orientations = np.array([probe.orientation for probe in probes], np.int64)
+    stored = np.array([probe.size for probe in probes], np.int64).reshape(-1, 2)
+    shown = np.where(orientations[:, None] >= 5, stored[:, ::-1], stored)
+
+    def difference(sizes: np.ndarray) -> np.ndarray:
+        return np.where(stated > 0, np.abs(stated - sizes), 0)
+
+    off_shown = difference(shown).sum(1)
+    off_stored = difference(stored).sum(1)
+    apply_exif = off_shown <= off_stored
+    sizes = np.where(apply_exif[:, None], shown, stored)
+
+    too_far = (difference(sizes) > np.maximum(SLACK_PIXELS, SLACK_SHARE * sizes)).any(1)
+    if too_far.any():
+        row = too_far.argmax()
+        height, width = stated[row]
+        real_height, real_width = shown[row]
         raise UserError(
-            f"{split.source}: it states the size {width}x{height} for {split.images.files[wrong[0]]}, but that image "
-            f"is {real_width}x{real_height} ({len(wrong):,} images differ), so its boxes would be misplaced. Use the "
+            f"{split.source}: it states the size {width}x{height} for {files[row]}, but that image is "
+            f"{real_width}x{real_height} ({too_far.sum():,} images differ), so its boxes would be misplaced. Use the "
             "images that were labelled, or correct 'width' and 'height' and scale the boxes."
         )
+    message = "images whose stated size is slightly off, read at their real size with their boxes as written"
+    findings.add("size_mismatch", message, files[difference(sizes).any(1)])
     if not viewer_frame:
-        findings.add(
-            "ambiguous_rotation",
-            "images with an EXIF rotation that their stated size cannot confirm, turned as viewers show them",
-            split.images.files[(orientation > 1) & as_shown & as_stored],
-        )
-    paged = np.array([found.pages > 1 for found in read], bool)
-    message = "images with several pages or frames, of which only the first is read"
-    findings.add("extra_pages", message, split.images.files[paged], advice="Save each page as a file of its own.")
-    extents = np.array([found.extent or (np.nan, np.nan) for found in read], np.float64).reshape(-1, 2)
-    digests = np.array([found.digest for found in read], np.uint64)
-    sizes = np.where(as_shown[:, None], shown, stored)
-    images = replace(split.images, sizes=sizes, apply_exif=as_shown, digests=digests, extents=extents)
-    return replace(split, images=images)
+        message = "images with an EXIF rotation that their stated size cannot confirm, turned as viewers show them"
+        findings.add("ambiguous_rotation", message, files[(orientations > 1) & (off_shown == off_stored)])
+    return replace(split.images, sizes=sizes, apply_exif=apply_exif)
 
 
 def audit_contrast(split: Split, findings: Findings) -> None:
     """One rule serves the whole data set, so an image with an unusual range may still lose its contrast."""
     extents = split.images.extents
-    flattened = (extents[:, 1] > extents[:, 0]) & (greys_kept(extents, split.images.pixel_range) < FLAT)
+    has_contrast = extents[:, 1] > extents[:, 0]
+    flattened = has_contrast & (greys_kept(extents, split.images.pixel_range) < FLAT)
     message = f"images of more than 8 bits that keep under {FLAT} grey levels, kept"
     findings.add("flat_image", message, split.images.files[flattened], advice=describe(split.images.pixel_range))
+
+
+def audit_repeated_files(split: Split, findings: Findings, leave_out: bool) -> Split:
+    """Two records that give one file different boxes were often two pictures, of which one overwrote the other."""
+    files = split.images.files.tolist()
+    uses = Counter(files)
+    box_sets = defaultdict(set)
+    for position, file in enumerate(files):
+        if uses[file] > 1:
+            objects = split.objects.of(position)
+            box_sets[file].add(frozenset(zip(objects.labels.tolist(), map(tuple, objects.xywh.tolist()), strict=True)))
+    disputed = [file for file, sets in box_sets.items() if len(sets) > 1]
+    if not disputed:
+        return split
+
+    advice = "Give each picture a name of its own, or each file one record."
+    if not leave_out:
+        findings.add("conflicting_labels", "file names that have two sets of boxes", disputed, advice=advice)
+        return split
+    keep = np.array([len(box_sets.get(file, ())) < 2 for file in files], bool)
+    if not keep.any():
+        raise UserError(
+            f"{split.source}: one file, {disputed[0]}, has two sets of boxes, and no image is left. {advice}"
+        )
+    message = "image files that have two sets of boxes, left out with both"
+    findings.add("conflicting_labels", message, disputed, boxes=int((~keep)[split.objects.images].sum()), advice=advice)
+    return split.subset(keep)
 
 
 def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     """Mark the boxes to train on, and settle every area."""
     objects = split.objects
-    sizes, sides = split.images.sizes[objects.images], objects.xywh[:, 2:]
+    sizes = split.images.sizes[objects.images]
+    sides = objects.xywh[:, 2:]
 
     def report(kind: str, message: str, rows: np.ndarray, dropped: bool = False) -> None:
         boxes = int((rows & ~objects.crowd).sum()) if dropped else 0  # crowd regions are counted apart
         findings.add(kind, message, split.images.files[objects.images[rows]], boxes)
 
     empty = sides.min(1) <= 0
-    visible = xywh_to_xyxy(objects.xywh).clip(0, np.tile(np.where(sizes > 0, sizes, np.inf)[:, ::-1], 2))
+    far_corners = np.where(sizes > 0, sizes, np.inf)[:, ::-1]
+    visible = xywh_to_xyxy(objects.xywh).clip(0, np.tile(far_corners, 2))
     gone = ~empty & (area(visible) <= 0)
-    keys = np.column_stack([objects.images, objects.labels, objects.crowd, objects.xywh + 0.0])
-    repeated = np.ones(len(keys), bool)
-    repeated[np.unique(np.ascontiguousarray(keys).view("V56").ravel(), return_index=True)[1]] = False
-    repeated &= ~empty & ~gone
+    present = ~empty & ~gone
+    repeated = present & _repeats(objects)
     report("empty_box", "empty boxes, not trained on", empty, dropped=True)
     report("outside_box", "boxes wholly outside their image, not trained on", gone, dropped=True)
-    report("clipped_box", "boxes partly outside their image, clipped", outside(objects.xywh, sizes) & ~gone & ~empty)
+    report("clipped_box", "boxes partly outside their image, clipped", present & outside(objects.xywh, sizes))
     report("duplicate_box", "duplicate boxes, trained on once", repeated, dropped=True)
 
     # A mask's area may pass its box's by a pixel on each side, from rounding alone.
@@ -121,23 +181,60 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
         message = "areas that are missing, zero or larger than their box, replaced by the box's area"
         report("area_replaced", message, ~credible & ~empty)
     areas = np.where(credible, objects.areas, sides.clip(0).prod(1))
-    return replace(split, objects=replace(objects, areas=areas, usable=~(objects.crowd | empty | gone | repeated)))
+    return replace(split, objects=replace(objects, areas=areas, usable=present & ~objects.crowd & ~repeated))
+
+
+def _repeats(objects: Objects) -> np.ndarray:
+    """Which objects equal an earlier one."""
+    xywh = objects.xywh + 0.0  # turns -0.0 into 0.0
+    keys = np.ascontiguousarray(np.column_stack([objects.images, objects.labels, objects.crowd, xywh]))
+    key_bytes = keys.view(f"V{keys.itemsize * keys.shape[1]}").ravel()  # which sort much faster than rows
+    _, first_rows = np.unique(key_bytes, return_index=True)
+    repeats = np.ones(len(keys), bool)
+    repeats[first_rows] = False
+    return repeats
 
 
 def audit_overlap(split: Split, earlier: list[Split], findings: Findings) -> None:
     """Report images that occur twice: by their bytes, or by name and size where no file was read."""
     opened = bool(split.images.digests.any())
 
-    def keys(other: Split) -> list[object]:
-        images = other.images
-        return images.digests.tolist() if opened else list(zip(images.files, map(tuple, images.sizes), strict=True))
+    def keys_of(images: Images) -> list[object]:
+        if opened:
+            return images.digests.tolist()
+        return list(zip(images.files, map(tuple, images.sizes), strict=True))
 
-    own = keys(split)
+    keys = keys_of(split.images)
     for other in earlier:
-        seen = set(keys(other))
+        other_keys = set(keys_of(other.images))
+        shared = np.array([key in other_keys for key in keys], bool)
         same = "that are also" if opened else "with the name and size of one"
         message = f"images {same} in '{other.name}' (one image in two splits flatters the scores)"
-        findings.add("shared_image", message, split.images.files[np.array([key in seen for key in own], bool)])
-    first = {key: position for position, key in reversed(list(enumerate(own)))}
-    again = np.array([first[key] != position for position, key in enumerate(own)], bool)
+        findings.add("shared_image", message, split.images.files[shared])
+    first_positions: dict[object, int] = {}
+    again = np.array([first_positions.setdefault(key, position) != position for position, key in enumerate(keys)], bool)
     findings.add("duplicate_image", "duplicate images within the split, kept", split.images.files[again])
+
+
+def audit_classes(split: Split, earlier: list[Split], findings: Findings) -> None:
+    uses = Counter(category.name for category in split.categories)
+    repeated = [name for name, count in uses.items() if count > 1]
+    findings.add("merged_class", "names that several ids have, each taken as one class", repeated)
+    if earlier:
+        known = {category.name for category in earlier[0].categories}
+        strangers = [name for name in uses if name not in known]
+        findings.add("unmatched_class", f"classes with no namesake in '{earlier[0].name}'", strangers)
+
+
+def audit_spelling(classes: list[Category], findings: Findings) -> None:
+    """Such classes stay apart, since `a` and `A` are two letters, and `Bishop` and `bishop` two sides in chess."""
+    spellings = defaultdict(list)
+    for category in classes:
+        letters = re.sub(r"(?<=\w)[-_ ]+(?=[^\W\d])", "", category.name.casefold())
+        spellings[letters].append(category.name)
+    findings.add(
+        "similar_classes",
+        "names that differ only in capitals or separators, kept as classes of their own",
+        [" / ".join(names) for names in spellings.values() if len(names) > 1],
+        advice="If they are one class, give them one spelling.",
+    )

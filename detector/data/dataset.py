@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -12,16 +11,12 @@ import numpy as np
 
 from detector.data import audit
 from detector.data.formats import box_formats
-from detector.data.formats.coco import read_coco
-from detector.data.formats.layouts import find_splits
-from detector.data.formats.leftovers import report_unused_images
-from detector.data.formats.locate import locate_images
-from detector.data.formats.shapes import read_shapes
-from detector.data.formats.sources import WHOLE, AbsentSource, AbsentSplitError, CocoSource, Layout, Source, YoloSource
+from detector.data.formats.readers import find_splits
+from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels, Layout
 from detector.data.formats.split_names import split_name
-from detector.data.formats.walk import files_in
-from detector.data.formats.yolo import read_yolo
-from detector.data.records import Dataset, Findings, Split, id_key, texts
+from detector.data.formats.walk import files_in, report_unused_images
+from detector.data.formats.yolo_labels import ASSUMED_SIZE
+from detector.data.records import Dataset, Findings, Split, id_key
 from detector.data.videos import audit_videos
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
@@ -35,7 +30,8 @@ def open_dataset(
 ) -> Dataset:
     """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded."""
     path, layout = find_splits(data)
-    return read_dataset(path, layout, list(choose(list(layout.sources))) if choose else None, labels_only)
+    needed = list(choose(list(layout.sources))) if choose else None
+    return read_dataset(path, layout, needed, labels_only)
 
 
 def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_only: bool = False) -> Dataset:
@@ -49,19 +45,23 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
             raise UserError(f"{path}: {unknown('split', name, layout.sources)}")
         findings = Findings(name, problems)
         try:
-            split = _read(layout.sources[name], findings, labels_only, listed)
+            labels = layout.sources[name].read(findings, labels_only)
+            split = _audited(labels, findings, decode=not labels_only)
         except AbsentSplitError as error:
             if needed or not splits:
                 raise
             findings.add("absent_split", "splits that are absent, not checked", [name], advice=str(error))
             continue
+        listed.update(map(os.path.abspath, labels.listed))
         audit.audit_overlap(split, splits, findings)
         audit_videos(split, splits, findings)
-        _audit_classes(split, splits, findings)
+        audit.audit_classes(split, splits, findings)
         splits.append(split)
+
     classes = _classes(splits)
     if not classes:
         raise UserError(f"{path} has no categories. Export the labels again, with their classes.")
+    audit.audit_spelling(classes, Findings(WHOLE, problems))
     # Splits may share a folder, so an image is known to be in none only once all are read.
     if len(splits) == len(layout.sources):
         nearby = files_in(map(Path, {os.path.dirname(file) for file in listed}))
@@ -71,7 +71,13 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
     splits = [_relabel(split, classes).with_pixel_range(pixel_range) for split in splits]
     for split in splits:
         audit.audit_contrast(split, Findings(split.name, problems))
-    return Dataset(path, classes, {split.name: split for split in splits}, problems)
+    return Dataset(
+        source=path,
+        classes=classes,
+        splits={split.name: split for split in splits},
+        problems=problems,
+        annotation_files=[file for split in splits for file in layout.sources[split.name].label_files()],
+    )
 
 
 def open_split(data: str | Path, name: str | None = None, labels_only: bool = False) -> tuple[Split, list[Category]]:
@@ -84,8 +90,11 @@ def open_split(data: str | Path, name: str | None = None, labels_only: bool = Fa
             raise UserError(f"{data} has no validation split. Choose one with --split: {some(names)}.")
         return ["val" if "val" in names else names[0]]
 
-    dataset = reported(open_dataset(data, labels_only, choose))
+    dataset = open_dataset(data, labels_only, choose)
     (split,) = dataset.splits.values()
+    if any(problem.kind == ASSUMED_SIZE for problem in dataset.problems):
+        raise UserError(f"{split.source}: its images are missing, and its boxes are fractions of them. Restore them.")
+    reported(dataset)
     if not len(split):
         raise UserError(f"{split.source} lists no images. Export the labels again.")
     return split, dataset.classes
@@ -93,11 +102,9 @@ def open_split(data: str | Path, name: str | None = None, labels_only: bool = Fa
 
 def with_located_images(split: Split, data: str | Path) -> Split:
     """A split that was opened for its labels alone, with the paths of its images if they are to be found."""
-    source = find_splits(data)[1].sources[split.name]
-    if isinstance(source, CocoSource):
-        with suppress(UserError):
-            files = texts(locate_images(split.images.files.tolist(), source))
-            return replace(split, images=replace(split.images, files=files))
+    _, layout = find_splits(data)
+    with suppress(UserError):
+        return replace(split, images=layout.sources[split.name].locate(split.images))
     return split
 
 
@@ -107,46 +114,46 @@ def reported(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _read(source: Source, findings: Findings, labels_only: bool, listed: set[str]) -> Split:
-    """Adds the paths of a COCO file's images to `listed`, readable or not."""
-    if isinstance(source, AbsentSource):
-        raise AbsentSplitError(source.reason)
-    if isinstance(source, CocoSource):
-        split, box_format = read_coco(source.annotations, findings), source.box_format
-        if not labels_only:
-            files = locate_images(split.images.files.tolist(), source)
-            listed.update(map(os.path.abspath, files))
-            split = replace(split, images=replace(split.images, files=texts(files)))
-            split = audit.audit_images(split, findings, decode=True, viewer_frame=False)
-    else:
-        unlabelled = [item.image.name for item in source.items if item.labels is None and item.image.exists()]
-        findings.add("no_label_file", "images with no label file, taken as background", unlabelled)
-        if isinstance(source, YoloSource):
-            split, box_format, viewer_frame = read_yolo(source, findings), "cxcywh_fraction", True
-        else:
-            split, box_format, viewer_frame = read_shapes(source, findings), "xyxy", source.viewer_frame
-        # These formats need not state a size, so even the labels alone need each image's header.
-        split = audit.audit_images(split, findings, decode=not labels_only, viewer_frame=viewer_frame)
+def _audited(labels: Labels, findings: Findings, decode: bool) -> Split:
+    split = labels.split
+    if labels.has_images:
+        split = audit.audit_images(split, findings, decode=decode, viewer_frame=labels.viewer_frame)
+    split = _in_pixels(split, labels.box_format)
+    split = _upright(split, labels, findings)
+    split = audit.audit_repeated_files(split, findings, leave_out=labels.has_images)
+    return audit.audit_boxes(split, findings, has_areas=labels.has_areas)
 
-    objects, sizes = split.objects, split.images.sizes[split.objects.images]
+
+def _in_pixels(split: Split, box_format: str | None) -> Split:
+    """With its boxes as COCO's x, y, width and height."""
+    objects = split.objects
+    sizes = split.images.sizes[objects.images]
     if box_format is None:
         box_formats.refuse_other_formats(objects.xywh, sizes, objects.areas, split.source)
-    elif box_format.endswith("_fraction"):
+        return split
+    areas = objects.areas
+    if box_format.endswith("_fraction"):
         if not sizes.all():
             raise UserError(f"{split.source}: fractions need each image's size. State it, or let the images be read.")
-        objects = replace(objects, areas=np.where(objects.areas <= 1, objects.areas * sizes.prod(1), objects.areas))
-    objects = replace(objects, xywh=box_formats.to_xywh(objects.xywh, sizes, box_format or "xywh"))
-    return audit.audit_boxes(replace(split, objects=objects), findings, has_areas=isinstance(source, CocoSource))
+        areas = np.where(areas <= 1, areas * sizes.prod(1), areas)
+    xywh = box_formats.to_xywh(objects.xywh, sizes, box_format)
+    return replace(split, objects=replace(objects, xywh=xywh, areas=areas))
 
 
-def _audit_classes(split: Split, earlier: list[Split], findings: Findings) -> None:
-    names = Counter(category.name for category in split.categories)
-    repeated = [name for name, count in names.items() if count > 1]
-    findings.add("merged_class", "names that several ids have, each taken as one class", repeated)
-    if earlier:
-        known = {category.name for category in earlier[0].categories}
-        strangers = [name for name in names if name not in known]
-        findings.add("unmatched_class", f"classes with no namesake in '{earlier[0].name}'", strangers)
+def _upright(split: Split, labels: Labels, findings: Findings) -> Split:
+    """With the box around each rotated one. `split` is that of `labels`, less the images that could not be read."""
+    if labels.degrees is None or not labels.degrees.any():
+        return split
+    read_files = set(split.images.files.tolist())
+    was_read = np.array([file in read_files for file in labels.split.images.files.tolist()], bool)
+    degrees = labels.degrees[was_read[labels.split.objects.images]]
+
+    xywh = split.objects.xywh.copy()
+    rotated = (degrees % 180 != 0) & (xywh[:, 2:] > 0).all(1)
+    xywh[rotated] = box_formats.around_turned(xywh[rotated], degrees[rotated])
+    message = "rotated boxes, each replaced by the upright box around it"
+    findings.add("rotated_box", message, split.images.files[split.objects.images[rotated]])
+    return replace(split, objects=replace(split.objects, xywh=xywh))
 
 
 def _classes(splits: list[Split]) -> list[Category]:
@@ -154,13 +161,13 @@ def _classes(splits: list[Split]) -> list[Category]:
     classes: dict[str, Category] = {}
     taken: set[Id | None] = set()
     for split in splits:
-        for category in split.categories:
-            if category.name not in classes:
-                key = category.id
-                if id_key(key) in taken:
-                    key = max((other for other in taken if isinstance(other, int)), default=0) + 1
-                classes[category.name] = Category(key, category.name)
-                taken.add(id_key(key))
+        for class_id, name in split.categories:
+            if name in classes:
+                continue
+            if id_key(class_id) in taken:
+                class_id = max((key for key in taken if isinstance(key, int)), default=0) + 1
+            classes[name] = Category(class_id, name)
+            taken.add(id_key(class_id))
     return list(classes.values())
 
 

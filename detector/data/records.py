@@ -43,9 +43,20 @@ class Findings:
     def add(
         self, kind: str, message: str, places: Sequence[object] | np.ndarray, boxes: int = 0, advice: str = ""
     ) -> None:
-        if len(places):
-            examples = list(dict.fromkeys(str(place) for place in places[:50]))[:3]
-            self.problems.append(Problem(kind, self.split, len(places), message, examples, boxes, advice))
+        """Nothing is added where there are no `places`."""
+        if not len(places):
+            return
+        examples = list(dict.fromkeys(str(place) for place in places[:50]))[:3]
+        problem = Problem(
+            kind=kind,
+            split=self.split,
+            count=len(places),
+            message=message,
+            examples=examples,
+            boxes=boxes,
+            advice=advice,
+        )
+        self.problems.append(problem)
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Images:
     sizes: np.ndarray  # [images, 2]: height, width; 0 where not yet known
     apply_exif: np.ndarray  # whether the EXIF orientation applies
     digests: np.ndarray  # of each file's bytes; 0 where not read
-    extents: np.ndarray  # [images, 2]: the darkest and brightest level; NaN for 8 bits, and where not read
+    extents: np.ndarray  # [images, 2]: the darkest and brightest value; NaN for 8 bits, and where not read
     videos: np.ndarray  # of text: each frame's video; empty for a still
     frames: np.ndarray  # its number there
     windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
@@ -66,42 +77,47 @@ class Images:
     def listed(cls, ids: Sequence[Id], files: Sequence[str], sizes: Sequence[Sequence[int]]) -> Self:
         count = len(ids)
         return cls(
-            np.array(ids, object),
-            texts(files),
-            np.array(sizes, np.int64).reshape(count, 2),
-            np.ones(count, bool),
-            np.zeros(count, np.uint64),
-            np.full((count, 2), np.nan),
-            texts([""] * count),
-            np.zeros(count, np.int64),
-            np.zeros((count, 4), np.int64),
-            np.zeros((count, HASHES), np.uint64),
+            ids=np.array(ids, object),
+            files=texts(files),
+            sizes=np.array(sizes, np.int64).reshape(count, 2),
+            apply_exif=np.ones(count, bool),
+            digests=np.zeros(count, np.uint64),
+            extents=np.full((count, 2), np.nan),
+            videos=texts([""] * count),
+            frames=np.zeros(count, np.int64),
+            windows=np.zeros((count, 4), np.int64),
+            appearances=np.zeros((count, HASHES), np.uint64),
         )
 
     @classmethod
     def of_files(cls, files: Sequence[Path], sizes: Sequence[Sequence[int]] | None = None) -> Self:
         """For formats without ids. The stems serve if they all differ, as they do in Ultralytics' results."""
         ids: list[Id] = [int(file.stem) if file.stem.isdecimal() else file.stem for file in files]
-        ids = ids if len(set(ids)) == len(ids) else list(range(1, len(ids) + 1))
+        if len(set(ids)) < len(ids):
+            ids = list(range(1, len(ids) + 1))
         return cls.listed(ids, [str(file) for file in files], sizes or [(0, 0)] * len(files))
 
     def take(self, rows: np.ndarray) -> Self:
-        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        columns = {name: column[rows] for name, column in self._columns().items()}
         return replace(self, **columns)
 
     def joined(self, other: Self) -> Self:
-        names = [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
-        columns: dict[str, Any] = {name: np.concatenate([vars(self)[name], vars(other)[name]]) for name in names}
+        columns: dict[str, Any] = {}
+        for name, column in self._columns().items():
+            columns[name] = np.concatenate([column, getattr(other, name)])
         return replace(self, **columns)
 
-    def read(self, position: int, least: int = 0) -> np.ndarray:
-        """One image's pixels, the way up that its boxes describe. `least` is as in `read_picture`."""
+    def _columns(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def read(self, position: int, min_side: int = 0) -> np.ndarray:
+        """One image's pixels, the way up that its boxes describe. `min_side` is as in `read_picture`."""
         if self.windows[position].any():
             return self.crop(self.read_file(position), position)
-        return self.read_file(position, least)
+        return self.read_file(position, min_side)
 
-    def read_file(self, position: int, least: int = 0) -> np.ndarray:
-        return read_picture(self.files[position], self.apply_exif[position], self.pixel_range, least).pixels
+    def read_file(self, position: int, min_side: int = 0) -> np.ndarray:
+        return read_picture(self.files[position], self.apply_exif[position], self.pixel_range, min_side).pixels
 
     def crop(self, pixels: np.ndarray, position: int) -> np.ndarray:
         x0, y0, x1, y1 = self.windows[position]
@@ -118,12 +134,24 @@ class Objects:
     areas: np.ndarray
     crowd: np.ndarray
     usable: np.ndarray  # whether it is trained on
+    # The crowd regions that are one object, and so excuse only a detection that matches them. By default, none is.
+    distractor: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+
+    def __post_init__(self) -> None:
+        if not len(self.distractor):
+            object.__setattr__(self, "distractor", np.zeros(len(self.crowd), bool))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Their `images` must already be positions in one `Images`."""
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
     def of(self, image: int) -> Self:
-        return self.take(slice(*np.searchsorted(self.images, [image, image + 1])))
+        start, stop = np.searchsorted(self.images, [image, image + 1])
+        return self.take(slice(start, stop))
 
 
 @dataclass(frozen=True)
@@ -140,7 +168,8 @@ class Split:
     def subset(self, keep: np.ndarray, name: str | None = None) -> Self:
         """The images where `keep` is true, with their objects."""
         objects = self.objects.take(keep[self.objects.images])
-        objects = replace(objects, images=(np.cumsum(keep) - 1)[objects.images])
+        new_positions = np.cumsum(keep) - 1
+        objects = replace(objects, images=new_positions[objects.images])
         return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
 
     def with_pixel_range(self, pixel_range: PixelRange) -> Self:
@@ -154,6 +183,7 @@ class Dataset:
     classes: list[Category]
     splits: dict[str, Split]
     problems: list[Problem]
+    annotation_files: Sequence[Path] = ()  # that its splits were read from
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
@@ -172,11 +202,13 @@ class Dataset:
         return replace(self, splits=self.splits | {"train": split})
 
     def fingerprint(self) -> str:
-        """Changes with any image, label or class, and not with where the data lies."""
+        """Changes with any image, label or class, and not with where the data lies. Stored runs resume by it."""
         digest = hashlib.sha256(repr([tuple(category) for category in self.classes]).encode())
         for split in self.splits.values():
-            for column in (split.images.digests, split.images.apply_exif, *vars(split.objects).values()):
-                digest.update(column.tobytes())
+            digest.update(split.images.digests.tobytes())
+            digest.update(split.images.apply_exif.tobytes())
+            for column in ("images", "xywh", "labels", "areas", "crowd", "usable"):
+                digest.update(getattr(split.objects, column).tobytes())
         if self.pixel_range is not None:
             digest.update(repr(self.pixel_range).encode())
         return digest.hexdigest()

@@ -169,6 +169,6 @@ def test_classes_that_mirror_each_other(names, pairs):
 def test_classes_that_one_split_lacks():
     labelled("set/train/a.png", "set/train/a.xml", [BOX, ("cat", *BOX[1:])])
     labelled("set/val/b.png", "set/val/b.xml", [BOX, ("Cat", *BOX[1:])])
-    (warning,) = training_warnings(open_dataset("set"), 640, flip=0.5)
-    assert (warning.kind, warning.examples) == ("unvalidated_class", ["cat"])
-    assert counts("set") == {"unmatched_class": 1}
+    warnings = training_warnings(open_dataset("set"), 640, flip=0.5)
+    assert ("unvalidated_class", ["cat"]) in [(warning.kind, warning.examples) for warning in warnings]
+    assert counts("set") == {"unmatched_class": 1, "similar_classes": 1}

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from detector import UserError
 from detector.config.yaml_files import dump_yaml, read_yaml
 from detector.data.dataset import open_dataset
+from detector.data.demo import generate
 from detector.model.builder import build
 from detector.model.spec import Architecture, read_spec
 from detector.runtime import limits
@@ -71,7 +73,8 @@ def test_what_cannot_be_used_is_counted(cli, data):
     shutil.copy(data / "train/0004.png", data / "valid/0005.png")
     found = cli("check", "--data", data, "--json").json
     kinds = "missing_image unreadable_image empty_box outside_box clipped_box duplicate_box area_replaced shared_image"
-    assert {problem["kind"]: problem["count"] for problem in found["problems"]} == dict.fromkeys(kinds.split(), 1)
+    counted = {problem["kind"]: problem["count"] for problem in found["problems"]}
+    assert counted == dict.fromkeys(kinds.split(), 1) | {"untrained_class": 3}
     train = found["splits"][0]
     assert (train["images"], train["boxes"], train["crowds"], train["backgrounds"]) == (10, 3, 1, 9)
     assert [category["name"] for category in found["classes"]] == ["circle", "square", "triangle", "unseen"]
@@ -138,8 +141,20 @@ def fuzz(original, path, use, rounds):
     return refused / rounds
 
 
-def test_fuzzed_annotations(data):
-    path = data / "valid" / ANNOTATIONS
+@pytest.fixture
+def two_dots(tmp_path):
+    """Fuzzing opens a data set hundreds of times, so its images are few and tiny."""
+    generate(tmp_path / "dots", {"valid": 2})
+    folder = tmp_path / "dots/valid"
+    for number, file in enumerate(folder.glob("*.png")):
+        Image.new("RGB", (8, 8), number).save(file)
+    edit_json(folder / ANNOTATIONS, lambda coco: [image.update(width=8, height=8) for image in coco["images"]])
+    edit_json(folder / ANNOTATIONS, lambda coco: coco["annotations"][0].update(attributes={"rotation": 30}, ignore=0))
+    return folder.parent
+
+
+def test_fuzzed_annotations(two_dots):
+    path = two_dots / "valid" / ANNOTATIONS
     assert 0.3 < fuzz(json.loads(path.read_text()), path, open_dataset, 900) < 1
 
 
@@ -150,9 +165,16 @@ def test_fuzzed_annotations(data):
         {"path": ".", "val": ["valid"], "nc": 2, "names": {"0": "a", "1": "b"}},
     ],
 )
-def test_fuzzed_data_yaml(data, spec):
-    (data / "valid/0001.txt").write_text("0 0.5 0.5 0.2 0.2")
-    assert 0.3 < fuzz(spec, data / "data.yaml", open_dataset, 400) < 1
+def test_fuzzed_data_yaml(two_dots, spec):
+    (two_dots / "valid/0001.txt").write_text("0 0.5 0.5 0.2 0.2")
+    assert 0.3 < fuzz(spec, two_dots / "data.yaml", open_dataset, 400) < 1
+
+
+def test_fuzzed_labelme(two_dots):
+    shape = {"label": "a", "shape_type": "rectangle", "points": [[1, 1], [5, 5]], "group_id": 1, "flags": {"ignore": 1}}
+    content = {"shapes": [shape | {"attributes": {"rotation": 5}}], "imagePath": "0001.png", "imageWidth": 8}
+    (two_dots / "valid" / ANNOTATIONS).unlink()
+    assert 0.2 < fuzz(content, two_dots / "valid/0001.json", lambda path: open_dataset(path.parent, True), 200) < 1
 
 
 def test_fuzzed_model_yaml(tmp_path):

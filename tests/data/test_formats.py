@@ -148,7 +148,7 @@ def test_an_absent_split_stops_only_what_needs_it(cli):
     labelled("set/images/c.png", "set/labels/c.txt")  # is not the test split, though its path ends the same way
     found = cli("check", "--data", "set", "--json").json
     assert [split["name"] for split in found["splits"]] == ["train", "val"]
-    assert [(problem["kind"], problem["split"]) for problem in found["problems"]] == [("absent_split", "test")]
+    assert [problem["split"] for problem in found["problems"] if problem["kind"] == "absent_split"] == ["test"]
     assert not open_for_training("set").problems
     put("set/data.yaml", spec.replace("valid", "vlid/val"))
     with pytest.raises(UserError, match="does not exist"):

@@ -1,11 +1,14 @@
 """The class names of YOLO labels, which hold only numbers."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from detector.data.formats.paths import relocate
+from detector.data.formats.sources import AbsentSplitError
 from detector.data.formats.text import clean_text, read_lines
+from detector.data.formats.walk import files_in
 from detector.data.records import id_key
 from detector.errors import UserError, brief
 from detector.ops.categories import Category, class_name
@@ -25,30 +28,41 @@ def numbered(numbers: Iterable[int]) -> list[Category]:
 
 def names_in_files(files: Iterable[Path]) -> list[Category]:
     """Tools leave a copy in each folder. None at all gives an empty list."""
-    found = {file: _names_in_file(file) for file in files if is_names_file(file)}
-    longest = max(found, key=lambda file: len(found[file]), default=None)
-    if longest is None:
+    by_file = {file: _names_in_file(file) for file in files if is_names_file(file)}
+    if not by_file:
         return []
-    for file, names in found.items():
-        if not set(names) <= set(found[longest]):
+    longest = max(by_file, key=lambda file: len(by_file[file]))
+    for file, names in by_file.items():
+        if not set(names) <= set(by_file[longest]):
             raise UserError(f"{longest} and {file} number the classes differently. Keep one, or write a data YAML.")
-    return found[longest]
+    return by_file[longest]
 
 
 def names_in_spec(spec: dict[Any, Any], path: Path) -> list[Category]:
     """From `names` and `nc`, of which one is enough. Neither gives an empty list."""
-    names, count = spec.get("names"), id_key(spec.get("nc"))
+    names = spec.get("names")
+    count = id_key(spec.get("nc"))
     if spec.get("nc") is not None and not (isinstance(count, int) and 0 < count <= MOST_CLASSES):
         raise UserError(f"{path}: 'nc' is {brief(spec['nc'])}. Make it the number of classes.")
     if names is None:
         return numbered(range(int(count or 0)))
     if isinstance(names, str) and clean_text(names) and Path(names).suffix:
-        categories = _names_in_file(relocate(names, path.parent))
+        categories = _names_in_named_file(names, path)
     else:
         categories = _listed_names(names, path)
     if count not in (None, len(categories)):
         raise UserError(f"{path} states {count} classes ('nc'), but 'names' has {len(categories)}. Make them agree.")
     return categories
+
+
+def _names_in_named_file(written: str, path: Path) -> list[Category]:
+    """The file that `path` names, or else the one that has taken its place."""
+    file = relocate(written, path.parent)
+    if os.path.exists(file):
+        return _names_in_file(file)
+    if categories := names_in_files(files_in([path.parent])):
+        return categories
+    raise AbsentSplitError(f"{path}: its class names are in {file}, which does not exist. Check the path.")
 
 
 def _names_in_file(file: Path) -> list[Category]:

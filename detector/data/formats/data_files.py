@@ -1,24 +1,37 @@
 """Files that describe a data set: our data YAML, Ultralytics', and Darknet's .data."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detector.config.schema import Schema, parse
 from detector.config.yaml_files import read_yaml
+from detector.data.formats import yolo
 from detector.data.formats.box_formats import BoxFormat
 from detector.data.formats.class_names import names_in_files, names_in_spec
-from detector.data.formats.folders import from_label_files
-from detector.data.formats.image_lists import add_yolo_splits
-from detector.data.formats.keypoints import parse_kpt_shape
+from detector.data.formats.coco import CocoSource
+from detector.data.formats.image_lists import listed_splits
+from detector.data.formats.keypoints import KeypointShape, parse_kpt_shape
 from detector.data.formats.paths import relocate
-from detector.data.formats.sources import AbsentSource, CocoSource, Layout
+from detector.data.formats.sources import AbsentSource, AbsentSplitError, Folder, Layout, SetReader, unclear_splits
 from detector.data.formats.split_names import ALIASES
-from detector.data.formats.text import clean_text, read_lines
-from detector.data.formats.walk import files_in
+from detector.data.formats.text import clean_text, contains, read_lines
+from detector.data.formats.walk import files_in, walk
+from detector.data.formats.yolo_labels import is_label_file
 from detector.errors import UserError
+from detector.ops.categories import Category
 from detector.runtime.files import existing
 
-_YOLO_KEYS = "path", "names", "nc", "kpt_shape"
+Spec = dict[Any, Any]
+
+_YOLO_KEYS = ("path", "names", "nc", "kpt_shape")
+_YAML_SUFFIXES = (".yaml", ".yml")
+_YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
+# A training run's settings have `val: true`.
+_YAML_KEY = rb'(?m)(^|")(train|val|valid|validation|test|names|nc)"?\s*:(?![ \t]*(?i:true|false)\b)'
 
 
 class _SplitEntry(Schema):
@@ -34,23 +47,69 @@ class _DataFile(Schema):
     box_format: BoxFormat | None = None
 
 
-def from_yaml(path: Path) -> Layout:
-    spec = read_yaml(path)
-    keys = _split_keys(spec, path)
-    if any(isinstance(spec[key], dict) or str(spec[key]).lower().endswith(".json") for key in keys.values()):
-        return _coco_splits(spec, keys, path)
-    return _yolo_splits(spec, keys, path)
+def _is_coco_yaml(file: Path) -> bool:
+    return file.name == "data.yaml" and any(isinstance(read_yaml(file).get(key), dict) for key in ("train", "val"))
 
 
-def from_darknet(path: Path) -> Layout:
+def _is_data_yaml(file: Path) -> bool:
+    return file.name in _YAML_NAMES or (file.suffix.lower() in _YAML_SUFFIXES and contains(file, _YAML_KEY))
+
+
+def _is_darknet(file: Path) -> bool:
+    return file.suffix.lower() == ".data" and contains(file, rb"(?m)^\s*(train|valid)\s*=")
+
+
+def _read_darknet(path: Path) -> Spec:
     """Its `key = value` lines say what a data YAML does."""
-    pairs = [line.partition("=") for line in read_lines(path) if not line.lstrip().startswith(("#", ";"))]
-    spec = {key.strip(): value.strip() for key, equals, value in pairs if equals}
-    spec["nc"] = spec.pop("classes", "") or None  # type: ignore[assignment]
-    return _yolo_splits(spec, _split_keys(spec, path), path)
+    spec: Spec = {}
+    for line in read_lines(path):
+        key, equals, value = line.partition("=")
+        if equals and not line.lstrip().startswith(("#", ";")):
+            spec[key.strip()] = value.strip()
+    spec["nc"] = spec.pop("classes", "") or None
+    return spec
 
 
-def _split_keys(spec: dict[Any, Any], path: Path) -> dict[str, str]:
+def _open(data: Path, files: list[Path], read_spec: Callable[[Path], Spec]) -> Layout:
+    if len(files) > 1:
+        return _only_current(data, files, read_spec)
+    spec = read_spec(files[0])
+    layout = _described(spec, files[0])
+    if data.is_dir() and layout.is_absent() and not _names_coco_files(spec, files[0]):
+        return _without_its_paths(spec, files[0], data, layout)
+    return layout
+
+
+def _only_current(folder: Path, files: list[Path], read_spec: Callable[[Path], Spec]) -> Layout:
+    """Of several files, the one that leads to images."""
+    layouts = []
+    for file in files:
+        with suppress(UserError):
+            layouts.append(_described(read_spec(file), file))
+    current = [layout for layout in layouts if not layout.is_absent()]
+    if len(current) == 1:
+        return current[0]
+    refusal = UserError if current else AbsentSplitError
+    raise refusal(unclear_splits(folder, files))
+
+
+def _without_its_paths(spec: Spec, path: Path, folder: Path, described: Layout) -> Layout:
+    """A file whose paths lead nowhere may still be all that names the classes of the labels in its folder."""
+    kpt_shape = parse_kpt_shape(spec.get("kpt_shape"), path)
+    layout = _labels_under(folder, lambda files: names_in_files(files) or names_in_spec(spec, path), kpt_shape)
+    if layout is None or (layout.is_absent() and described.label_files()):
+        return described
+    layout.report_stale([path])
+    return layout
+
+
+def _described(spec: Spec, path: Path) -> Layout:
+    layout = _coco_splits(spec, path) if _names_coco_files(spec, path) else _yolo_splits(spec, path)
+    layout.described_by.append(path)
+    return layout
+
+
+def _split_keys(spec: Spec, path: Path) -> dict[str, str]:
     """The key that gives each split."""
     keys: dict[str, str] = {}
     for key, value in spec.items():
@@ -63,9 +122,15 @@ def _split_keys(spec: dict[Any, Any], path: Path) -> dict[str, str]:
     return keys
 
 
-def _coco_splits(spec: dict[Any, Any], keys: dict[str, str], path: Path) -> Layout:
-    others = {key: value for key, value in spec.items() if key not in keys.values()}
-    box_format = parse(_DataFile, others, str(path)).box_format
+def _names_coco_files(spec: Spec, path: Path) -> bool:
+    entries = [spec[key] for key in _split_keys(spec, path).values()]
+    return any(isinstance(entry, dict) or str(entry).lower().endswith(".json") for entry in entries)
+
+
+def _coco_splits(spec: Spec, path: Path) -> Layout:
+    keys = _split_keys(spec, path)
+    other_entries = {key: value for key, value in spec.items() if key not in keys.values()}
+    box_format = parse(_DataFile, other_entries, str(path)).box_format
     layout = Layout()
     for name, key in keys.items():
         written = {"annotations": spec[key]} if isinstance(spec[key], str) else spec[key]
@@ -74,42 +139,79 @@ def _coco_splits(spec: dict[Any, Any], keys: dict[str, str], path: Path) -> Layo
         images = _place(entry.images, key, path) if entry.images else None
         try:
             existing(annotations, "The annotation file")
-            layout.sources[name] = CocoSource(annotations, images, entry.box_format or box_format)
         except UserError as error:
             layout.sources[name] = AbsentSource(str(error))
+        else:
+            layout.sources[name] = CocoSource(annotations, images=images, box_format=entry.box_format or box_format)
     return layout
 
 
-def _yolo_splits(spec: dict[Any, Any], keys: dict[str, str], path: Path) -> Layout:
+def _yolo_splits(spec: Spec, path: Path) -> Layout:
+    keys = _split_keys(spec, path)
     categories = names_in_spec(spec, path) or names_in_files(files_in([path.parent]))
     kpt_shape = parse_kpt_shape(spec.get("kpt_shape"), path)
     if not categories and not keys:
         raise UserError(f"{path} names no split. Add `train: {{annotations: FILE, images: FOLDER}}`.")
-    if not categories:
-        key = next(iter(keys.values()))
-        raise UserError(
-            f"{path}: write `{key}: {{annotations: FILE, images: FOLDER}}`, or add 'names' for .txt labels."
-        )
+
     if keys:
-        layout, entries = Layout(), {}
+        places = {}
         for name, key in keys.items():
-            written = spec[key] if isinstance(spec[key], list) else [spec[key]]
-            entries[name] = [_place(entry, key, path, spec.get("path")) for entry in written]
-        add_yolo_splits(layout, path, entries, categories, kpt_shape)
-    elif found := from_label_files(path.parent, categories, kpt_shape):
-        layout = found
+            entries = spec[key] if isinstance(spec[key], list) else [spec[key]]
+            places[name] = [_place(entry, key, path, spec.get("path")) for entry in entries]
+        layout = listed_splits(path, places, categories, kpt_shape)
+    elif beside := _labels_under(path.parent, lambda _: categories, kpt_shape):
+        layout = beside
     else:
-        raise UserError(f"{path} names no split, and no labels lie beside it. Add `train: images/train`.")
+        raise AbsentSplitError(f"{path} names no split, and no labels lie beside it. Add `train: images/train`.")
+    if not categories:
+        refusal = AbsentSplitError if layout.is_absent() else UserError
+        key = next(iter(keys.values()))
+        raise refusal(f"{path}: write `{key}: {{annotations: FILE, images: FOLDER}}`, or add 'names' for .txt labels.")
+
     # `download` is among these: it holds code, which is never run.
-    repeats = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
-    unused = [key for key, value in spec.items() if key not in (*_YOLO_KEYS, *repeats) and value is not None]
+    split_keys = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
+    unused = [key for key, value in spec.items() if key not in (*_YOLO_KEYS, *split_keys) and value is not None]
     advice = "Those that are: path, train, val, test, names, nc and kpt_shape."
     layout.findings().add("unused_key", f"keys of {path.name} that are not used", unused, advice=advice)
     return layout
 
 
+def _labels_under(
+    root: Path, choose_names: Callable[[list[Path]], list[Category]], kpt_shape: KeypointShape | None
+) -> Layout | None:
+    """The YOLO labels in a folder. `choose_names` is given all its files."""
+    findings = Layout().findings()
+    files = walk(root, findings)
+    label_files = list(filter(is_label_file, files))
+    if not label_files:
+        return None
+    layout = yolo.open_folder(Folder(root=root, files=files, label_files=label_files), choose_names(files), kpt_shape)
+    return replace(layout, problems=findings.problems + layout.problems)
+
+
 def _place(written: object, key: str, path: Path, root: object = None) -> Path:
-    entry, base = clean_text(written), clean_text(root or ".")
+    entry = clean_text(written)
+    base = clean_text(root or ".")
     if entry is None or base is None:
         raise UserError(f"{path}: '{key}' and 'path' must be paths, as in `{key}: images/{key}`.")
     return relocate(entry, path.parent, base)
+
+
+COCO_YAML_READER = SetReader(
+    recognises=_is_coco_yaml,
+    open=partial(_open, read_spec=read_yaml),
+    suffixes=_YAML_SUFFIXES,
+    usual_names=(("data.yaml",),),
+)
+YAML_READER = SetReader(
+    recognises=_is_data_yaml,
+    open=partial(_open, read_spec=read_yaml),
+    usual_names=(_YAML_NAMES,),
+    other_names=(("*.yaml", "*.yml"),),
+)
+DARKNET_READER = SetReader(
+    recognises=_is_darknet,
+    open=partial(_open, read_spec=_read_darknet),
+    suffixes=(".data",),
+    other_names=(("*.data", "*/*.data"),),
+)

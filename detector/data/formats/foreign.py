@@ -60,5 +60,5 @@ def refuse_foreign(files: Iterable[Path]) -> None:
             continue
         start = head(file, 2**13)
         for known in candidates:
-            if re.search(known.pattern, start):
+            if re.search(known.pattern.encode(), start):
                 raise UserError(f"{file} is {known.name}, which is not read. {known.conversion}.")

@@ -1,88 +1,122 @@
 """YOLO splits that are given as folders of images, or as text files that list them."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from detector.data.formats import yolo
-from detector.data.formats.leftovers import report_orphans, report_unused_images
+from detector.data.formats.folders import missing_image
+from detector.data.formats.keypoints import KeypointShape
 from detector.data.formats.paths import Finder, parts_of, tails
-from detector.data.formats.sources import WHOLE, AbsentSource, AbsentSplitError, Item, Layout, YoloSource
+from detector.data.formats.sources import WHOLE, AbsentSource, AbsentSplitError, Item, Layout
 from detector.data.formats.text import head, read_lines
-from detector.data.formats.walk import files_in, is_image, walk
+from detector.data.formats.walk import files_in, is_image, report_orphans, report_unused_images, walk
+from detector.data.formats.yolo_labels import YoloSource, count_boxes, is_label_file
 from detector.data.records import Findings
 from detector.errors import UserError
 from detector.ops.categories import Category
 from detector.runtime.files import existing
 
-_IMAGE_FOLDERS = "images", "jpegimages"  # Darknet takes either
+_IMAGE_FOLDERS = ("images", "jpegimages")  # Darknet takes either
+
+
+class _Contents(NamedTuple):
+    images: list[Path]
+    nearby: list[Path]  # all the files that lie among the images and their labels
 
 
 def is_image_list(file: Path) -> bool:
-    first_line = head(file).strip().partition("\n")[0].strip()
-    return file.suffix.lower() == ".txt" and is_image(Path(first_line))
+    if file.suffix.lower() != ".txt" or not re.search(rb"\.[A-Za-z]\w+\s*([\r\n]|\Z)", head(file)):
+        return False
+    first_line = next(filter(None, map(str.strip, read_lines(file))), "")
+    return is_image(Path(first_line))
 
 
-def add_yolo_splits(
-    layout: Layout,
+def listed_splits(
     origin: Path,
-    entries: Mapping[str, Sequence[Path]],
+    places: Mapping[str, Sequence[Path]],
     categories: list[Category],
-    kpt_shape: tuple[int, int] | None = None,
+    kpt_shape: KeypointShape | None = None,
     supplied: Sequence[Path] = (),
-) -> None:
-    """`entries` has each split's folders and lists. `supplied` are further files to report if no split has them."""
+) -> Layout:
+    """`places` has each split's folders and lists. `supplied` are further files to report if no split has them."""
+    layout = Layout()
     finder = Finder()
-    nearby: dict[str, list[Path]] = {}
+    nearby: dict[str, Sequence[Path]] = {}
     used: set[str] = set()
-    for name, places in entries.items():
+    for name, split_places in places.items():
         try:
-            images, nearby[name] = _split_files(places, origin, layout.findings(name), finder)
+            images, nearby[name] = _split_contents(split_places, origin, layout.findings(name), finder)
         except AbsentSplitError as error:
             layout.sources[name] = AbsentSource(str(error))
             continue
-        label_folders = {folder: _label_folders(folder) for folder in {image.parent for image in images}}
-        items = [Item(image, _label_file(image, label_folders[image.parent], finder)) for image in images]
+        items = _with_label_files(images, finder)
         used.update(os.path.abspath(file) for item in items for file in item if file)
-        layout.sources[name] = YoloSource(origin, items, categories, kpt_shape)
         if items and not any(item.labels for item in items):
-            expected = label_folders[images[0].parent][0] / f"{images[0].stem}.txt"
-            layout.sources[name] = AbsentSource(f"{origin}: no image of '{name}' has labels. Expected {expected}.")
+            layout.sources[name] = AbsentSource(f"{origin}: {_why_unlabelled(name, images)}")
+        else:
+            layout.sources[name] = YoloSource(origin=origin, items=items, categories=categories, kpt_shape=kpt_shape)
 
     # Splits may share their folders, so what is left over is known only now.
-    for name, files in (*nearby.items(), (WHOLE, list(supplied))):
-        unused = [Path(file) for file in sorted(set(map(os.path.abspath, files)) - used)]
-        used.update(map(str, unused))
-        report_unused_images(unused, layout.findings(name))
-        report_orphans(list(filter(yolo.is_label_file, unused)), yolo.count_boxes, layout.findings(name))
+    nearby[WHOLE] = supplied
+    for name, files in nearby.items():
+        unused = sorted(set(map(os.path.abspath, files)) - used)
+        used.update(unused)
+        leftovers = list(map(Path, unused))
+        report_unused_images(leftovers, layout.findings(name))
+        report_orphans(list(filter(is_label_file, leftovers)), count_boxes, layout.findings(name))
+    return layout
 
 
-def _split_files(
-    places: Sequence[Path], origin: Path, findings: Findings, finder: Finder
-) -> tuple[list[Path], list[Path]]:
-    """A split's images, and all the files that lie among them and their labels."""
+def _why_unlabelled(split: str, images: list[Path]) -> str:
+    first = images[0]
+    if not any(map(os.path.exists, images)):
+        return f"the images of '{split}' are missing, such as {first}, and so are their labels. Restore them."
+    expected = _label_folders(first.parent)[0] / f"{first.stem}.txt"
+    return f"no image of '{split}' has labels. Expected {expected}."
+
+
+def _split_contents(places: Sequence[Path], origin: Path, findings: Findings, finder: Finder) -> _Contents:
     images: list[Path] = []
     nearby: list[Path] = []
     for place in places:
-        try:
-            existing(place, f"{origin}: '{findings.split}'")
-        except UserError as error:
-            raise AbsentSplitError(str(error)) from None
-        if place.is_dir():
-            files = walk(place, findings)
-            images += filter(is_image, files)
-            nearby += files + _labels_under(place)
-        else:
-            listed = _read_list(place, origin.parent, finder)
-            images += listed
-            for folder in {image.parent for image in listed}:
-                nearby += files_in([folder]) + _labels_under(folder)
-    return images, nearby
+        contents = _list_contents(place, origin, finder) if os.path.isfile(place) else _folder_contents(place, findings)
+        if not contents.images:
+            try:
+                existing(place, f"{origin}: '{findings.split}'")
+            except UserError as error:
+                raise AbsentSplitError(str(error)) from None
+        images += contents.images
+        nearby += contents.nearby
+    return _Contents(images, nearby)
 
 
-def _labels_under(images: Path) -> list[Path]:
-    return [file for own in _label_folders(images)[:-1] if own.is_dir() for file in walk(own, Findings(WHOLE))]
+def _folder_contents(folder: Path, findings: Findings) -> _Contents:
+    files = walk(folder, findings) if os.path.isdir(folder) else []
+    label_files = _labels_under(folder)
+    images = list(filter(is_image, files))
+    if not images:  # they are reported as missing when they are needed
+        label_folder = _label_folders(folder)[0]
+        for file in filter(is_label_file, label_files or files):
+            images.append(folder / missing_image(file).relative_to(label_folder if label_files else folder))
+    return _Contents(images, files + label_files)
+
+
+def _list_contents(file: Path, origin: Path, finder: Finder) -> _Contents:
+    images = _read_list(file, origin.parent, finder)
+    nearby = []
+    for folder in {image.parent for image in images}:
+        nearby += files_in([folder]) + _labels_under(folder)
+    return _Contents(images, nearby)
+
+
+def _labels_under(image_folder: Path) -> list[Path]:
+    label_folder = _label_folders(image_folder)[0]
+    if label_folder == image_folder or not os.path.isdir(label_folder):
+        return []
+    return walk(label_folder, Findings(WHOLE))
 
 
 def _read_list(file: Path, root: Path, finder: Finder) -> list[Path]:
@@ -93,23 +127,46 @@ def _read_list(file: Path, root: Path, finder: Finder) -> list[Path]:
     names_by_folder = defaultdict(list)
     for folder, name in map(os.path.split, lines):
         names_by_folder[folder].append(name)
-    homes = {folder: _home(folder, names, file, root, finder) for folder, names in names_by_folder.items()}
-    images = [Path(finder.find(homes[folder], [name])) for folder, name in map(os.path.split, lines)]
+
+    def has_images(folder: Path, names: list[str]) -> bool:
+        return os.path.isdir(folder) and any(os.path.isfile(finder.find(folder, [name])) for name in names)
+
+    def has_labels(folder: Path, names: list[str]) -> bool:
+        label_folders = list(filter(os.path.isdir, _label_folders(folder)))
+        return any(_label_file(Path(name), label_folders, finder) for name in names)
+
+    def find_homes(holds: Callable[[Path, list[str]], bool]) -> dict[str, Path]:
+        homes = {}
+        for written, names in names_by_folder.items():
+            candidates = _possible_homes(written, file, root, finder)
+            if home := next((folder for folder in candidates if holds(folder, names)), None):
+                homes[written] = home
+        return homes
+
+    homes = find_homes(has_images) or find_homes(has_labels)
+    images = []
+    for folder, name in map(os.path.split, lines):
+        home = homes.get(folder) or file.parent / folder
+        images.append(Path(finder.find(home, [name])))
     if len(set(images)) < len({os.path.abspath(file.parent / line) for line in lines}):
         raise UserError(f"{file}: different paths lead to one image. Restore the images' own folders.")
     return images
 
 
-def _home(written: str, names: list[str], file: Path, root: Path, finder: Finder) -> Path:
-    """The folder that now holds the images which a list puts in the folder `written`."""
-    as_written = file.parent / written
-    bases = file.parent, root, Path(os.path.abspath(file)).parent.parent
-    moved = [Path(finder.find(base, tail)) for tail in tails(parts_of(written)) for base in bases]
-    usual = [base / folder for base in bases[:2] for folder in (f"images/{file.stem}", "images", file.stem)]
-    for folder in (as_written, *moved, Path(written), *(usual if not parts_of(written) else ())):
-        if os.path.isdir(folder) and any(os.path.isfile(finder.find(folder, [name])) for name in names):
-            return folder
-    return as_written
+def _possible_homes(written: str, file: Path, root: Path, finder: Finder) -> list[Path]:
+    """The folders that may now hold the images which a list puts in the folder `written`."""
+    bases = [file.parent, root, Path(os.path.abspath(file)).parent.parent]
+    homes = [file.parent / written]
+    homes += [Path(finder.find(base, tail)) for tail in tails(parts_of(written)) for base in bases]
+    homes.append(Path(written))
+    if not parts_of(written):
+        homes += [base / folder for base in bases[:2] for folder in (f"images/{file.stem}", "images", file.stem)]
+    return homes
+
+
+def _with_label_files(images: list[Path], finder: Finder) -> list[Item]:
+    label_folders = {folder: _label_folders(folder) for folder in {image.parent for image in images}}
+    return [Item(image, _label_file(image, label_folders[image.parent], finder)) for image in images]
 
 
 def _label_folders(folder: Path) -> list[Path]:
@@ -118,7 +175,8 @@ def _label_folders(folder: Path) -> list[Path]:
     holds_images = [position for position, part in enumerate(parts) if part.lower() in _IMAGE_FOLDERS]
     if not holds_images:
         return [folder]
-    before, after = parts[: holds_images[-1]], parts[holds_images[-1] + 1 :]
+    before = parts[: holds_images[-1]]
+    after = parts[holds_images[-1] + 1 :]
     return [Path(Finder().find(Path(*before), ["labels", *after])), folder]
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from detector.data.records import Findings
 from detector.errors import UserError, brief
 
-NO_KEYPOINTS = 0, 2
+KeypointShape = tuple[int, int]  # how many keypoints, and how many numbers each has
+NO_KEYPOINTS = (0, 2)
 
 
-def parse_kpt_shape(value: object, path: Path) -> tuple[int, int] | None:
+def parse_kpt_shape(value: object, path: Path) -> KeypointShape | None:
     match value:
         case None:
             return None
@@ -25,17 +26,19 @@ def parse_kpt_shape(value: object, path: Path) -> tuple[int, int] | None:
     )
 
 
-def infer_kpt_shape(rows: Sequence[Sequence[float]], origin: Path, findings: Findings) -> tuple[int, int]:
+def infer_kpt_shape(rows: Sequence[Sequence[float]], origin: Path, findings: Findings) -> KeypointShape:
     """For labels with no `kpt_shape`. `rows` are the numbers after the class, from lines that are longer than a box."""
     if len({len(row) for row in rows}) != 1:  # every pose has the same length
         return NO_KEYPOINTS
     table = np.array(rows)
-    boxes, rest = table[:, :4], table[:, 4:]
+    boxes = table[:, :4]
+    rest = table[:, 4:]
     if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all():
-        shape = rest.shape[1] // 3, 3
+        shape = (rest.shape[1] // 3, 3)
+        keypoints = rest.reshape(len(rest), -1, 3)[..., :2]
         # A polygon may touch the image's edge, at 0 or 1, but it has no 2, and no odd number of values.
         certain = rest.shape[1] % 2 == 1 or (rest[:, 2::3] == 2).any()
-        if certain or (_fit(boxes, rest.reshape(len(rest), -1, 3)[..., :2]) and not _convex(table)):
+        if certain or (_fit(boxes, keypoints) and not _convex(table)):
             message = "lines read as a box and keypoints, as every third number is a visibility flag"
             advice = f"State it with `kpt_shape: {list(shape)}` in a data YAML."
             findings.add("inferred_keypoints", message, [origin] * len(rows), advice=advice)
@@ -44,7 +47,8 @@ def infer_kpt_shape(rows: Sequence[Sequence[float]], origin: Path, findings: Fin
         return NO_KEYPOINTS
     advice = f"Put `kpt_shape: [{rest.shape[1] // 2}, 2]` in the data YAML for poses, or `kpt_shape: []` for polygons."
     # Small polygons fit the box that their first two points make, but then their second point lies in it too.
-    if not _inside(boxes[:, None, 2:], boxes).all() and not _convex(table, least_points=4):
+    second_points = boxes[:, None, 2:]
+    if not _inside(second_points, boxes).all() and not _convex(table, min_points=4):
         raise UserError(f"{origin}: the labels of '{findings.split}' look like boxes with keypoints. {advice}")
     if not _convex(table):
         message = "lines read as polygons, which could also be boxes with keypoints"
@@ -65,7 +69,7 @@ def _fit(cxcywh: np.ndarray, points: np.ndarray) -> bool:
     return bool(in_image.mean() >= 0.9 and in_box.sum() >= 0.9 * len(in_box))
 
 
-def _convex(table: np.ndarray, least_points: int = 3) -> bool:
+def _convex(table: np.ndarray, min_points: int = 3) -> bool:
     """Whether every row is a convex outline, as rotated boxes are."""
     outlines = table.reshape(len(table), -1, 2).astype(np.float32)
-    return outlines.shape[1] >= least_points and all(map(cv2.isContourConvex, outlines))
+    return outlines.shape[1] >= min_points and all(map(cv2.isContourConvex, outlines))

@@ -1,63 +1,91 @@
-"""Find the files that an annotation file names."""
+"""Find the image files that a COCO annotation file names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from detector.data.formats.paths import Finder
-from detector.data.formats.sources import AbsentSplitError, CocoSource
+from detector.data.formats.sources import AbsentSplitError
 from detector.data.formats.split_names import ROLES, file_split, folder_split
 from detector.errors import UserError, some
 
-_IMAGE_FOLDERS = "Images", "JPEGImages", "imgs", "img"
+_IMAGE_FOLDERS = ("Images", "JPEGImages", "imgs", "img")
+_SAMPLED_NAMES = 100
 
 
-def locate_images(names: Sequence[str], source: CocoSource) -> list[str]:
-    """Choose one folder, and one number of leading folders to drop from every name, that finds the most files.
+class _Rule(NamedTuple):
+    names: Sequence[str]
+    folder: Path
+    kept: slice  # of each name's parts
+    hits: int  # how many of the sampled names lead to a file
+
+
+def locate_images(namings: Sequence[Sequence[str]], annotations: Path, folder: Path | None = None) -> list[str]:
+    """Choose one naming, one folder, and one way to shorten every name, that find the most files.
 
     One rule for the whole file means that a missing image is never replaced by its namesake from elsewhere.
     """
-    folders = [source.images] if source.images else _usual_folders(source.annotations)
+    if not namings[0]:
+        return []
+    folders = [folder] if folder else _usual_folders(annotations)
     finder = Finder()
-    parts = [name.split("/") for name in names]
-    sample = parts[:: max(len(parts) // 100, 1)]
-    best: tuple[int, Path, int] = (0, folders[0], 0)
-    for keep in range(max(map(len, sample), default=0), 0, -1):
-        if len({tuple(name[-keep:]) for name in sample}) < len({tuple(name) for name in sample}):
-            break
-        for folder in folders:
-            found = sum(os.path.isfile(finder.find(folder, name[-keep:])) for name in sample)
-            if found > best[0]:
-                best = found, folder, keep
-    found, folder, keep = best
-    if names and not found:
+    rules = (rule for names in namings for rule in _rules(names, folders, finder))
+    best = max(rules, key=lambda rule: rule.hits)
+    if not best.hits:
         raise AbsentSplitError(
-            f"{source.annotations}: none of its images, such as {names[0]}, is in {some(folders, 4)}. Name their "
-            "folder in a data YAML: `train: {annotations: FILE, images: FOLDER}`. To check the labels alone, use "
-            "`detector check --labels-only`."
+            f"{annotations}: its images are missing: none of them, such as {namings[0][0]}, is in {some(folders, 4)}. "
+            "Name their folder in a data YAML: `train: {annotations: FILE, images: FOLDER}`. To check the labels "
+            "alone, use `detector check --labels-only`."
         )
-    if keep == max(map(len, sample), default=0):  # nothing is dropped, also from longer names than the sample has
-        keep = 0
-    paths = [finder.find(folder, name[-keep:]) for name in parts]
-    if len(set(paths)) < len(set(names)):
+    paths = [finder.find(best.folder, name.split("/")[best.kept]) for name in best.names]
+    if len(set(paths)) < len(set(best.names)):
         raise UserError(
-            f"{source.annotations}: different file names lead to one file in {folder}. Restore the images' own "
+            f"{annotations}: different file names lead to one file in {best.folder}. Restore the images' own "
             "folders, or give each image its own name."
         )
     return paths
+
+
+def _rules(names: Sequence[str], folders: list[Path], finder: Finder) -> Iterator[_Rule]:
+    step = max(len(names) // _SAMPLED_NAMES, 1)
+    sample = {tuple(name.split("/")) for name in names[::step]}
+    for kept in _shortenings({len(parts) for parts in sample}):
+        shortened = {parts[kept] for parts in sample}
+        if len(shortened) < len(sample):
+            continue
+        for folder in folders:
+            hits = sum(os.path.isfile(finder.find(folder, parts)) for parts in shortened)
+            yield _Rule(names=names, folder=folder, kept=kept, hits=hits)
+
+
+def _shortenings(depths: set[int]) -> list[slice]:
+    """The whole name, then ever less of its end. Names of several depths may instead share a start that is gone."""
+    ends = [slice(-length, None) for length in range(max(depths) - 1, 0, -1)]
+    without_start = [slice(length, None) for length in range(1, min(depths))] if len(depths) > 1 else []
+    return [slice(None), *ends, *without_start]
 
 
 def _usual_folders(annotations: Path) -> list[Path]:
     folder = Path(os.path.abspath(annotations)).parent
     subset = annotations.stem.removeprefix("instances_").removesuffix("_annotations")
     roots = [folder.parent, folder] if folder.name.lower() == "annotations" else [folder]
+    above = [folder.parent] if folder.name.lower() in ROLES else []  # `labels/train.json`, beside `images`
+
     places = [root / name for root in roots for name in (subset, f"images/{subset}", ".", "images", "data")]
     # YOLOX, for one, wants `train2017` whatever the annotation file is called.
     split = file_split(annotations).replace("trainval", "train")
-    above = [folder.parent] if folder.name.lower() in ROLES else []  # `labels/train.json`, beside `images`
-    parents = [parent for root in roots + above for parent in (root, root / "images") if parent.is_dir()]
-    namesakes = [place for parent in parents for place in sorted(parent.iterdir()) if folder_split(place.name) == split]
-    places += [place / inner for place in namesakes for inner in (".", "images")]
+    for root in roots + above:
+        for split_folder in _split_folders(root, split) + _split_folders(root / "images", split):
+            places += [split_folder, split_folder / "images"]
     places += [root / name for root in roots for name in _IMAGE_FOLDERS]
     places += [root / name for root in above for name in (f"images/{subset}", subset, "images")]
     return [place for place in dict.fromkeys(places) if place.is_dir()]
+
+
+def _split_folders(parent: Path, split: str) -> list[Path]:
+    if not parent.is_dir():
+        return []
+    return sorted(
+        parent / entry.name for entry in os.scandir(parent) if entry.is_dir() and folder_split(entry.name) == split
+    )

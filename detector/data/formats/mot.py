@@ -1,69 +1,170 @@
 """MOTChallenge folders: a video is `NAME/img1/000001.jpg` and so on, with its boxes in `NAME/gt/gt.txt`."""
 
+import os
+import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
-from detector.data.formats.sources import Annotation, Item, Layout, Shape, ShapeSource
+from detector.data.formats.shapes import Annotation, Shape, ShapeSource, categories_of
+from detector.data.formats.sources import Item, Layout, SetReader
 from detector.data.formats.split_names import path_split, settle
 from detector.data.formats.text import read_lines
 from detector.data.formats.walk import files_in, is_image
+from detector.data.records import Findings
 from detector.errors import UserError, brief
-from detector.ops.categories import Category, class_name
+from detector.ops.categories import class_name
 
-_PATTERNS = "gt/gt.txt", "*/gt/gt.txt", "*/*/gt/gt.txt"
+# MOTChallenge's own classes (Milan et al. 2016). It scores pedestrians alone.
+_PEDESTRIAN = 1
+_RIDER = 2
+_PRAM = 6  # any vehicle without a motor, which only MOT20 takes as a distractor
+_LOOKALIKES = frozenset({7, 8, 12})  # static person, distractor, reflection
+_LAST_CLASS = 13
 
 
-def from_mot(root: Path) -> Layout | None:
-    files = sorted(file for pattern in _PATTERNS for file in root.glob(pattern))
-    if not files:
-        return None
-    layout, annotations = Layout(), dict[Path, Annotation]()
+class _Row(NamedTuple):
+    frame: int
+    xyxy: tuple[float, ...]
+    considered: bool  # the flag is 0 for a box to ignore
+    label: int
+    visible: bool
+
+
+class _Video(NamedTuple):
+    labels: Path  # its gt.txt
+    folder: Path
+    name: str
+    rows: list[_Row]
+    class_names: list[str]  # from labels.txt, as CVAT writes it
+
+
+def _is_mot(file: Path) -> bool:
+    return file.name == "gt.txt" and file.absolute().parent.name == "gt"
+
+
+def _open(data: Path, files: list[Path]) -> Layout:
+    layout = Layout()
+    videos = [_read_video(file) for file in files]
+    challenge_classes = _has_challenge_classes(videos)
     by_split: dict[str, list[Item]] = defaultdict(list)
-    for file in files:
-        video = file.parent.parent
-        frames = {int(image.stem): image for image in _frames(video, layout)}
-        shapes = _read_boxes(file)
-        lost = [f"frame {number} of {video.name}" for number in shapes if number not in frames]
-        boxes = sum(len(own) for number, own in shapes.items() if number not in frames)
-        layout.findings().add("missing_image", "frames with boxes and no image, left out", lost, boxes)
-        for number, image in sorted(frames.items()):
-            annotations[image] = Annotation("", (0, 0), shapes.get(number, []), [], (video.resolve().name, number))
-            by_split[path_split(video.relative_to(root).parts[:-1])].append(Item(image, image))
-    unlabelled = [own.parent for pattern in ("*/img1", "*/*/img1") for own in root.glob(pattern)]
-    unlabelled = [video for video in sorted(unlabelled) if video / "gt/gt.txt" not in files]
+    annotations: dict[Path, Annotation] = {}
+    for video in videos:
+        split = path_split(Path(os.path.relpath(video.folder, data)).parts[:-1])
+        for image, annotation in _annotate_frames(video, challenge_classes, layout.findings()).items():
+            annotations[image] = annotation
+            by_split[split].append(Item(image, video.labels))
+
+    frame_folders = sorted([*data.glob("*/img1"), *data.glob("*/*/img1")])
+    unlabelled = [folder.parent for folder in frame_folders if folder.parent / "gt/gt.txt" not in files]
     layout.findings().add("unlisted_image", "videos with no gt/gt.txt, left out", unlabelled)
 
-    shapes_of_all = [shape for annotation in annotations.values() for shape in annotation.shapes]
-    names = sorted({shape.name for shape in shapes_of_all})
-    categories = [Category(number, name) for number, name in enumerate(names, 1)]
-    for own, name in settle(by_split).items():
-        layout.sources[name] = ShapeSource(root, by_split[own], categories, annotations, viewer_frame=False)
+    categories = categories_of(annotations.values())
+    for split, name in settle(by_split).items():
+        items = by_split[split]
+        layout.sources[name] = ShapeSource(
+            origin=data, items=items, categories=categories, annotations=[annotations[item.image] for item in items]
+        )
     return layout
 
 
-def _frames(video: Path, layout: Layout) -> list[Path]:
-    images = list(filter(is_image, files_in([video / "img1"])))
-    if not (numbered := [image for image in images if image.stem.isdecimal()]):
-        raise UserError(f"{video} has MOT labels, but no frames named by their number, such as img1/000001.jpg.")
-    layout.findings().add("unlisted_image", "images with no frame number, left out", sorted({*images} - {*numbered}))
-    return numbered
-
-
-def _read_boxes(file: Path) -> dict[int, list[Shape]]:
-    """A line is frame, track, x, y, width, height, then 0 for a box to ignore, then any class and visibility."""
-    labels = file.with_name("labels.txt")  # as CVAT writes it
-    names = [class_name(line) for line in read_lines(labels)] if labels.exists() else []
-    shapes = defaultdict(list)
+def _read_video(file: Path) -> _Video:
+    names_file = file.with_name("labels.txt")
+    class_names = [class_name(line) for line in read_lines(names_file)] if names_file.exists() else []
+    rows = []
     for number, line in enumerate(read_lines(file), 1):
         if not line.strip():
             continue
-        try:
-            frame, _, x, y, width, height, *rest = map(float, line.replace(",", " ").split())
-            # MOT15's ten columns end in world coordinates, and have no class.
-            label = int(rest[1]) if 2 <= len(rest) <= 3 and rest[1] > 0 else 1
-            name = names[label - 1] if names else "pedestrian" if label == 1 else f"class_{label}"
-            shapes[int(frame)].append(Shape(name, (x, y, x + width, y + height), ignored=rest[:1] == [0]))
-        except (ValueError, IndexError, OverflowError):
-            wanted = "`frame, id, x, y, width, height, flag, class, visibility`, with a class that exists"
-            raise UserError(f"{file}, line {number}: {brief(line)} is not {wanted}.") from None
-    return shapes
+        row = _parse_row(line)
+        if row is None or (class_names and row.label > len(class_names)):
+            columns = "`frame, id, x, y, width, height, flag, class, visibility`, with a class that exists"
+            raise UserError(f"{file}, line {number}: {brief(line)} is not {columns}.")
+        rows.append(row)
+    if not any(row.visible for row in rows):  # then the tool that wrote them left that column unfilled
+        rows = [row._replace(visible=True) for row in rows]
+    folder = Path(os.path.normpath(file / "../.."))
+    return _Video(labels=file, folder=folder, name=folder.resolve().name, rows=rows, class_names=class_names)
+
+
+def _parse_row(line: str) -> _Row | None:
+    try:
+        frame, _track, x, y, width, height, *rest = map(float, re.sub("[,;]", " ", line).split())
+        if not all(abs(number) < 1e12 for number in (x, y, width, height)):
+            return None
+        has_class = len(rest) in (2, 3)  # MOT15's ten columns end in world coordinates instead
+        return _Row(
+            frame=int(frame),
+            xyxy=(x, y, x + width, y + height),
+            considered=not rest or rest[0] != 0,
+            label=max(int(rest[1]), _PEDESTRIAN) if has_class else _PEDESTRIAN,
+            visible=len(rest) != 3 or rest[2] != 0,
+        )
+    except (ValueError, OverflowError):
+        return None
+
+
+def _has_challenge_classes(videos: list[_Video]) -> bool:
+    """Other data sets borrow the format, and number classes of their own from 1."""
+    rows = [row for video in videos for row in video.rows]
+    if any(video.class_names for video in videos) or any(row.label > _LAST_CLASS for row in rows):
+        return False
+    if all(re.match(r"MOT(16|17|20)-", video.name) for video in videos):
+        return True
+    considered = {row.label for row in rows if row.considered}
+    return considered - _LOOKALIKES == {_PEDESTRIAN}
+
+
+def _annotate_frames(video: _Video, challenge_classes: bool, findings: Findings) -> dict[Path, Annotation]:
+    rows_by_frame = defaultdict(list)
+    for row in video.rows:
+        rows_by_frame[row.frame].append(row)
+    images = _frame_images(video, findings)
+    lost = [frame for frame in rows_by_frame if frame not in images]
+    findings.add(
+        "missing_image",
+        "frames with boxes and no image, left out",
+        [f"frame {frame} of {video.name}" for frame in lost],
+        boxes=sum(len(rows_by_frame[frame]) for frame in lost),
+    )
+    annotations = {}
+    for frame, image in sorted(images.items()):
+        shapes = [_shape(row, video, challenge_classes) for row in rows_by_frame[frame]]
+        annotations[image] = Annotation(
+            shapes=[shape for shape in shapes if shape],
+            left_out=["unscored_class"] * shapes.count(None),
+            video=video.name,
+            frame=frame,
+        )
+    return annotations
+
+
+def _frame_images(video: _Video, findings: Findings) -> dict[int, Path]:
+    folder = video.folder / "img1"
+    images = list(filter(is_image, files_in([folder])))
+    if not images and video.rows:  # they are reported as missing when they are needed
+        return {row.frame: folder / f"{row.frame:06}.jpg" for row in video.rows}
+    numbered = {int(image.stem): image for image in images if image.stem.isdecimal()}
+    if not numbered:
+        raise UserError(f"{video.folder} has MOT labels, but no frames named by their number, such as img1/000001.jpg.")
+    unnumbered = [image for image in images if not image.stem.isdecimal()]
+    findings.add("unlisted_image", "images with no frame number, left out", unnumbered)
+    return numbered
+
+
+def _shape(row: _Row, video: _Video, challenge_classes: bool) -> Shape | None:
+    if challenge_classes and row.label != _PEDESTRIAN:
+        is_pram = row.label == _PRAM and video.name.startswith("MOT20")
+        if row.label == _RIDER or row.label in _LOOKALIKES or is_pram:
+            return Shape(name="pedestrian", xyxy=row.xyxy, ignored_as="distractor")
+        return None
+
+    if video.class_names:
+        name = video.class_names[row.label - 1]
+    else:
+        name = "pedestrian" if row.label == _PEDESTRIAN else f"class_{row.label}"
+    if not row.considered:
+        return Shape(name=name, xyxy=row.xyxy, ignored_as="difficult_box")
+    return Shape(name=name, xyxy=row.xyxy, ignored_as="" if row.visible else "invisible_box")
+
+
+READER = SetReader(recognises=_is_mot, open=_open, other_names=(("gt/gt.txt", "*/gt/gt.txt", "*/*/gt/gt.txt"),))

@@ -8,49 +8,66 @@ from pathlib import Path
 from detector.data.formats.paths import folded, parts_of
 from detector.data.formats.split_names import ROLES, folder_split, path_split
 
+Scope = Mapping[Path, Hashable]  # files can be paired if this gives their folders the same value
+Key = Callable[[Path], str]
 
-def pair(root: Path, images: Sequence[Path], stated: Mapping[Path, str]) -> dict[Path, Path]:
-    """Each labelled image's label file. `stated` has every label file, with the image that it names, if any.
+
+def pair(root: Path, images: Sequence[Path], stated_images: Mapping[Path, str]) -> dict[Path, Path]:
+    """Each labelled image's label file. `stated_images` has every label file, with the image that it names, if any.
 
     The stem counts for more than the stated name, which goes stale when files are renamed.
     """
-    named = {file: Path((parts_of(name) or [""])[-1]) for file, name in stated.items()}
-    folders = {file.parent for file in (*images, *stated)}
-    places = {folder: _place(folder.relative_to(root).parts) for folder in folders}
-    splits = {folder: path_split(folder.relative_to(root).parts) for folder in folders}
+    stated = {file: Path(*parts_of(image)[-2:]) for file, image in stated_images.items()}
     pairs: dict[Path, Path] = {}
 
-    def match(scope: Mapping[Path, Hashable], name_of: Callable[[Path], str], wanted: Callable[[Path], str]) -> None:
-        """Among the files still free, pair those that are alone in having a name within a scope."""
-        free: dict[Hashable, list[Path]] = defaultdict(list)
-        seeking: dict[Hashable, list[Path]] = defaultdict(list)
-        for image in images:
-            if image not in pairs:
-                free[scope[image.parent], folded(name_of(image))].append(image)
-        for file in stated.keys() - pairs.values():
-            seeking[scope[file.parent], folded(wanted(file))].append(file)
-        for key, files in seeking.items():
-            if len(files) == 1 and len(free[key]) == 1:
-                pairs[free[key][0]] = files[0]
+    def match(scope: Scope, image_key: Key, label_key: Key) -> None:
+        """Among the files still free, pair those that are alone in having a key within a scope."""
+        free_images = _grouped([image for image in images if image not in pairs], scope, image_key)
+        free_labels = _grouped(list(stated.keys() - pairs.values()), scope, label_key)
+        for key, label_files in free_labels.items():
+            if len(label_files) == 1 and len(free_images[key]) == 1:
+                pairs[free_images[key][0]] = label_files[0]
 
-    def name(file: Path) -> str:
-        return file.name
-
-    def stem(file: Path) -> str:
-        return file.stem
-
-    scopes: list[Mapping[Path, Hashable]] = [{folder: folder for folder in folders}, places, splits]
-    scopes.append(dict.fromkeys(folders))
+    scopes = _scopes(root, {file.parent for file in (*images, *stated)})
     for scope in scopes:
-        match(scope, name, lambda file: file.stem + named[file].suffix)  # tells a.jpg from a.png
-        match(scope, stem, stem)
-        match(scope, name, stem)  # a.jpg.xml
+        match(scope, _name, lambda file: file.stem + stated[file].suffix)  # tells a.jpg from a.png
+        match(scope, _stem, _stem)
+        match(scope, _name, _stem)  # a.jpg.xml
     for scope in scopes:
-        match(scope, name, lambda file: named[file].name)
+        match(scope, _name, lambda file: stated[file].name)
+    match(scopes[-1], _folder_and_name, lambda file: _folder_and_name(stated[file]))  # tells namesakes apart
     return pairs
+
+
+def _grouped(files: list[Path], scope: Scope, key: Key) -> dict[Hashable, list[Path]]:
+    groups: dict[Hashable, list[Path]] = defaultdict(list)
+    for file in files:
+        groups[scope[file.parent], folded(key(file))].append(file)
+    return groups
+
+
+def _scopes(root: Path, folders: set[Path]) -> list[Scope]:
+    """From the narrowest to the widest."""
+    same_folder = {folder: folder for folder in folders}
+    same_place = {folder: _place(folder.relative_to(root).parts) for folder in folders}
+    same_split = {folder: path_split(folder.relative_to(root).parts) for folder in folders}
+    anywhere = dict.fromkeys(folders)
+    return [same_folder, same_place, same_split, anywhere]
 
 
 def _place(folders: Sequence[str]) -> tuple[str, ...]:
     """The same for `images/train/a`, `labels/train/a` and `train_labels/a`."""
     kept = [name for name in folders if not set(re.split(r"[-_ ]", name.lower())) <= ROLES]
     return tuple(folder_split(name) or folded(name) for name in kept)
+
+
+def _name(file: Path) -> str:
+    return file.name
+
+
+def _stem(file: Path) -> str:
+    return file.stem
+
+
+def _folder_and_name(file: Path) -> str:
+    return f"{file.parent.name}/{file.name}"

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from detector.data.formats.split_names import folder_split
@@ -57,20 +58,23 @@ def relocate(written: str, near: Path, root: str = "") -> Path:
 
     If it leads nowhere, this is the path as written.
     """
-    entry, base = written.replace("\\", "/"), os.path.expanduser(root.replace("\\", "/"))
+    entry = written.replace("\\", "/")
+    base = os.path.expanduser(root.replace("\\", "/"))
     # A root is often where the data once lay, or is relative to Ultralytics' own folder of data sets.
     roots = [near / base, near.parent / base, near]
-    names = os.path.expanduser(entry), entry.removeprefix("../")  # Roboflow adds ../
+    names = [os.path.expanduser(entry), entry.removeprefix("../")]  # Roboflow adds ../
     as_written = [folder / name for name in names for folder in roots]
-    if found := next(filter(os.path.exists, as_written), None):
-        return found
-    finder, parts = Finder(), parts_of(base) + parts_of(entry)
-    if os.path.exists(from_here := Path(base, entry)):
-        return from_here
-    is_file = bool(Path(entry).suffix)
-    folders, file = (parts[:-1], parts[-1:]) if is_file else (parts, [])
+    from_here = Path(base, entry)
+    candidates = chain(as_written, [from_here], _moved(entry, base, near))
+    return next(filter(os.path.exists, candidates), as_written[0])
+
+
+def _moved(entry: str, base: str, near: Path) -> Iterator[Path]:
+    """The ends of a path, under `near` and then under its parent."""
+    folders = parts_of(base) + parts_of(entry)
+    file = [folders.pop()] if Path(entry).suffix else []
+    finder = Finder()
     for folder in (near, Path(os.path.abspath(near)).parent):
         for tail in tails(folders):
-            if tail + file and os.path.exists(moved := finder.find(folder, tail + file)):
-                return Path(moved)
-    return as_written[0]
+            if tail + file:
+                yield Path(finder.find(folder, tail + file))

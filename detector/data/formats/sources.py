@@ -1,11 +1,16 @@
-"""What finding a data set's splits hands to the readers."""
+"""What a format's reader provides: a `Layout` of splits, each with a `Source` that gives its `Labels`."""
 
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from detector.data.records import Findings, Problem
-from detector.errors import UserError
+import numpy as np
+
+from detector.data.records import Findings, Images, Problem, Split
+from detector.errors import UserError, some
 from detector.ops.categories import Category
 
 WHOLE = "data set"  # stands for the split in problems that belong to none
@@ -15,24 +20,49 @@ class AbsentSplitError(UserError):
     """A split whose images or labels are not there. It stops only the commands that need that split."""
 
 
-class Shape(NamedTuple):
-    name: str
-    xyxy: tuple[float, ...]  # in pixels
-    ignored: bool = False  # treated as a crowd region
+@dataclass(frozen=True)
+class Labels:
+    """A split as its files state it, before it is held against its images."""
+
+    split: Split  # its boxes are the files' own four numbers, and its labels are positions in its `categories`
+    box_format: str | None  # None: COCO's, unless the numbers say otherwise
+    has_images: bool  # whether its images are to be opened
+    viewer_frame: bool = False  # whether the boxes are known to lie on the image as a viewer shows it
+    has_areas: bool = False
+    degrees: np.ndarray | None = None  # by which each box is turned about its centre
+    listed: Sequence[str] = ()  # image files whose neighbours are reported, if no split lists those
 
 
-class Annotation(NamedTuple):
-    """One image's label file, in a format that names its classes."""
+class Source(ABC):
+    """One split, found but not yet read."""
 
-    image: str  # the file that it says it is for
-    size: tuple[int, int]  # height, width; 0 where not stated
-    shapes: list[Shape]
-    left_out: list[str]  # the kind of problem, for each object that gives no box
-    frame: tuple[str, int] = "", 0  # its video, and its number there
+    @abstractmethod
+    def read(self, findings: Findings, labels_only: bool) -> Labels: ...
 
-    @property
-    def objects(self) -> int:
-        return len(self.shapes) + len(self.left_out)
+    @abstractmethod
+    def label_files(self) -> list[Path]: ...
+
+    @abstractmethod
+    def is_absent(self) -> bool:
+        """Whether none of its images is to be found. This must be quick."""
+
+    def locate(self, images: Images) -> Images:
+        """With their full paths, for images that were read with `labels_only`."""
+        return images
+
+
+@dataclass(frozen=True)
+class AbsentSource(Source):
+    reason: str
+
+    def read(self, findings: Findings, labels_only: bool) -> Labels:
+        raise AbsentSplitError(self.reason)
+
+    def label_files(self) -> list[Path]:
+        return []
+
+    def is_absent(self) -> bool:
+        return True
 
 
 class Item(NamedTuple):
@@ -41,43 +71,83 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CocoSource:
-    annotations: Path
-    images: Path | None = None  # None: look in the usual places
-    box_format: str | None = None  # None: COCO's, unless the numbers say otherwise
-
-
-@dataclass(frozen=True)
-class YoloSource:
-    origin: Path
-    items: list[Item]
-    categories: list[Category]
-    kpt_shape: tuple[int, int] | None = None  # None: not stated
-
-
-@dataclass(frozen=True)
-class ShapeSource:
-    """Pascal VOC or labelme. Their files are parsed early, as they name the images and the classes."""
+class ItemSource(Source):
+    """A split whose images have already been matched to their label files."""
 
     origin: Path
     items: list[Item]
     categories: list[Category]
-    annotations: dict[Path, Annotation]
-    viewer_frame: bool  # whether boxes lie on the image as a viewer shows it
 
+    def label_files(self) -> list[Path]:
+        return list(dict.fromkeys(item.labels for item in self.items if item.labels))
 
-@dataclass(frozen=True)
-class AbsentSource:
-    reason: str
+    def is_absent(self) -> bool:
+        return not any(os.path.exists(item.image) for item in self.items)
 
+    def has_images(self, labels_only: bool) -> bool:
+        """These formats need not state a size, so even the labels alone use the images' headers, if there are any."""
+        return not (labels_only and self.is_absent())
 
-Source = CocoSource | YoloSource | ShapeSource | AbsentSource
+    def report_backgrounds(self, findings: Findings) -> None:
+        names = [item.image.name for item in self.items if item.labels is None and item.image.exists()]
+        findings.add("no_label_file", "images with no label file, taken as background", names)
 
 
 @dataclass
 class Layout:
+    """A data set's splits, and the problems that finding them showed."""
+
     sources: dict[str, Source] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    described_by: list[Path] = field(default_factory=list)  # a data YAML, say, whether it is followed or is stale
 
     def findings(self, split: str = WHOLE) -> Findings:
         return Findings(split, self.problems)
+
+    def is_absent(self) -> bool:
+        return all(source.is_absent() for source in self.sources.values())
+
+    def label_files(self) -> list[Path]:
+        return [file for source in self.sources.values() for file in source.label_files()]
+
+    def report_stale(self, files: Sequence[Path]) -> None:
+        message = "files that lead to no labelled image, passed over for the labels that are there"
+        self.findings().add("stale_file", message, files)
+        self.described_by += files
+
+
+class Folder(NamedTuple):
+    """A folder that has been searched for one label file an image."""
+
+    root: Path
+    files: list[Path]  # all that lie under it
+    label_files: list[Path]  # those in the format that is read
+
+
+@dataclass(frozen=True)
+class SetReader:
+    """A format in which a few files describe the whole data set."""
+
+    recognises: Callable[[Path], bool]
+    open: Callable[[Path, list[Path]], Layout]  # takes the folder or file that the user gave, and the format's files
+    suffixes: tuple[str, ...] = ()  # a file that the user names is taken to be in this format, whatever it holds
+    usual_names: tuple[tuple[str, ...], ...] = ()  # the patterns that each tool's files match, in a folder
+    other_names: tuple[tuple[str, ...], ...] = ()  # tried after every reader's usual names
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    """A format with one label file an image."""
+
+    name: str
+    recognises: Callable[[Path], bool]
+    open: Callable[[Folder], Layout]
+
+
+def unclear_splits(folder: Path, files: Sequence[Path]) -> str:
+    names = [file.relative_to(folder) for file in files]
+    return (
+        f"{folder} holds {some(names, 6)}, and their names do not tell which split each is. Pass one of them as "
+        "--data, or name the splits in a data YAML: `train: {annotations: FILE, images: FOLDER}`, and the same for "
+        "`val`."
+    )

@@ -44,7 +44,9 @@ def file_split(file: Path) -> str:
     if (name := split_name(file.stem)) in ALIASES:
         return name
     folder = file.absolute().parent
-    return path_split([(folder.parent if folder.name.lower() == "annotations" else folder).name])
+    if folder.name.lower() == "annotations":
+        folder = folder.parent
+    return path_split([folder.name])
 
 
 def settle(names: Iterable[str]) -> dict[str, str]:
@@ -52,9 +54,11 @@ def settle(names: Iterable[str]) -> dict[str, str]:
 
     `trainval`, or what lies in no split, is the training split only where there is no `train`.
     """
-    found = set(names)
-    if found == {UNSPLIT}:
+    present = set(names)
+    if present == {UNSPLIT}:
         return {UNSPLIT: UNSPLIT}
-    used: dict[str, str] = {name: name for name in ("val", "test") if name in found}
-    train = next((name for name in ("train", "trainval", UNSPLIT) if name in found), None)
-    return {train: "train"} | used if train else used
+    used: dict[str, str] = {name: name for name in ("val", "test") if name in present}
+    train = next((name for name in ("train", "trainval", UNSPLIT) if name in present), None)
+    if train is None:
+        return used
+    return {train: "train"} | used

@@ -1,27 +1,31 @@
-"""Read the small text files of data sets, and peek into files to tell their format."""
+"""Read the text files of data sets, and peek into files to tell their format."""
 
+import math
 import os
 import re
 from pathlib import Path
 
-from detector.errors import UserError
 from detector.runtime import limits
 from detector.runtime.files import read_bounded
+from detector.runtime.text import decode
+
+_BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xff\xfe"
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bounded(path, limits.ANNOTATION_BYTES, "The file"), path)
 
 
 def read_lines(path: Path) -> list[str]:
-    try:
-        return read_bounded(path, limits.ANNOTATION_BYTES, "The file").decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return read_text(path).splitlines()
 
 
-def head(path: Path, size: int = 4096) -> str:
-    """The start of any file, as text."""
+def head(path: Path, size: int = 4096) -> bytes:
+    """The start of any file, for a pattern of ASCII to be searched in."""
     if not os.path.isfile(path):
-        return ""
+        return b""
     with path.open("rb") as file:
-        return file.read(size).decode("utf-8-sig", errors="replace")
+        return _searchable(file.read(size))
 
 
 def contains(path: Path, pattern: bytes) -> bool:
@@ -31,13 +35,36 @@ def contains(path: Path, pattern: bytes) -> bool:
     with path.open("rb") as file:
         overlap = b""
         while chunk := file.read(2**20):
-            if re.search(pattern, overlap + chunk):
+            if re.search(pattern, _searchable(overlap + chunk)):
                 return True
             overlap = chunk[-256:]
     return False
 
 
+def _searchable(content: bytes) -> bytes:
+    """Every encoding spells ASCII alike, but for UTF-16's NULs. So a format is told without decoding anything."""
+    return content.replace(b"\0", b"").lstrip(_BYTE_ORDER_MARKS)
+
+
 def clean_text(value: object) -> str | None:
     """Text without the lone surrogates and NULs that JSON allows and no file name or terminal takes."""
     text = str(value) if type(value) in (str, int) else ""
-    return text if text.strip() and "\0" not in text and text.encode(errors="ignore").decode() == text else None
+    if not text.strip() or re.search("[\0\ud800-\udfff]", text):
+        return None
+    return text
+
+
+def to_number(value: object) -> float:
+    """NaN for what is no number. Tools on a European Windows write a decimal comma."""
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (ValueError, TypeError, OverflowError):
+        return math.nan
+
+
+def stated_size(height: object, width: object) -> tuple[int, int]:
+    """An image's size as a label file gives it, or zeros where it gives none."""
+    sides = [to_number(height), to_number(width)]
+    if not all(0 < side < 2**31 for side in sides):
+        return 0, 0
+    return round(sides[0]), round(sides[1])

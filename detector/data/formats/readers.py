@@ -1,0 +1,165 @@
+"""The table of data formats, and the search for a data set's splits in a folder or a file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from detector.config.settings import DEMOS
+from detector.data.demo import demo_folder
+from detector.data.formats import coco, data_files, labelme, mot, voc, yolo
+from detector.data.formats.foreign import refuse_foreign
+from detector.data.formats.sources import AbsentSplitError, Folder, ImageReader, Layout, SetReader
+from detector.data.formats.split_names import folder_split
+from detector.data.formats.walk import is_image, is_visible, walk
+from detector.errors import UserError
+from detector.runtime.files import existing
+
+# Where a folder holds several formats, the first `SetReader` that leads to images is used. If none does, the
+# `ImageReader` with the most files is.
+READERS: tuple[SetReader | ImageReader, ...] = (
+    data_files.COCO_YAML_READER,  # it may state a box format, so it comes before the files that it names
+    coco.READER,
+    data_files.YAML_READER,
+    data_files.DARKNET_READER,
+    mot.READER,
+    yolo.LIST_READER,
+    voc.READER,
+    labelme.READER,
+    yolo.READER,
+)
+
+
+class _Candidate(NamedTuple):
+    """Files that may describe a folder."""
+
+    reader: SetReader
+    files: list[Path]
+
+
+def find_splits(data: str | Path) -> tuple[Path, Layout]:
+    """The data set's path, and its splits with `train` first."""
+    path = demo_folder(str(data)) if str(data) in DEMOS else existing(data, "The data set")
+    layout = _from_folder(path) if path.is_dir() else _from_file(path)
+    order = sorted(layout.sources, key=lambda name: (name != "train", name != "val", name))
+    return path, replace(layout, sources={name: layout.sources[name] for name in order})
+
+
+def _set_readers() -> list[SetReader]:
+    return [reader for reader in READERS if isinstance(reader, SetReader)]
+
+
+def _image_readers() -> list[ImageReader]:
+    return [reader for reader in READERS if isinstance(reader, ImageReader)]
+
+
+def _from_file(path: Path) -> Layout:
+    for reader in _set_readers():
+        if path.suffix.lower() in reader.suffixes or reader.recognises(path):
+            return reader.open(path, [path])
+    if is_image(path) or any(reader.recognises(path) for reader in _image_readers()):
+        raise UserError(f"{path} is for one image only. Pass the folder that holds all the images and labels.")
+    return coco.READER.open(path, [path])  # reading it says what is wrong with it
+
+
+def _from_folder(folder: Path) -> Layout:
+    """Files that an earlier export or another tool left behind must not hide the labels that are there."""
+    stale: list[_Candidate] = []
+    unrecognised: list[_Candidate] = []
+    for candidate in _candidates(folder):
+        if not any(map(candidate.reader.recognises, candidate.files)):
+            unrecognised.append(candidate)
+            continue
+        # A mistake in the first choice is the user's to fix, and no reason to read something else.
+        with suppress(UserError if stale else AbsentSplitError):
+            layout = candidate.reader.open(folder, candidate.files)
+            if not layout.is_absent():
+                _report_passed_over(layout, stale + unrecognised)
+                _report_further_files(layout, folder)
+                return layout
+        stale.append(candidate)
+    passed_over = stale + unrecognised
+    if not passed_over:
+        return _from_contents(folder)
+
+    with suppress(UserError):
+        layout = _from_contents(folder)
+        if not layout.is_absent():
+            _report_passed_over(layout, passed_over)
+            return layout
+    first = passed_over[0]  # reading it says what is missing or wrong, and its labels alone may be all that is needed
+    layout = first.reader.open(folder, first.files)
+    _report_further_files(layout, folder)
+    return layout
+
+
+def _candidates(folder: Path) -> Iterator[_Candidate]:
+    for reader in _set_readers():
+        for patterns in reader.usual_names:
+            if files := _matching(folder, patterns):
+                yield _Candidate(reader, files)
+    yield from _under_other_names(folder)
+
+
+def _under_other_names(folder: Path) -> Iterator[_Candidate]:
+    for reader in _set_readers():
+        for patterns in reader.other_names:
+            if files := list(filter(reader.recognises, _matching(folder, patterns))):
+                yield _Candidate(reader, files)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted({file for pattern in patterns for file in folder.glob(pattern) if is_visible(file.name)})
+
+
+def _from_contents(folder: Path) -> Layout:
+    """For a folder that no file describes."""
+    entries = [entry for entry in folder.iterdir() if is_visible(entry.name)]
+    wraps = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
+    if wraps and not folder_split(entries[0].name):  # as unpacking an archive leaves it
+        return _from_folder(entries[0])
+    if layout := _from_label_files(folder):
+        return layout
+    json_files = _matching(folder, coco.OTHER_NAMES)
+    if len(json_files) == 1:  # it is damaged, and reading it says how
+        return _from_file(json_files[0])
+    raise UserError(
+        f"{folder} holds no annotations in COCO's, YOLO's, Pascal VOC's, labelme's or MOT's format. Masks, and folders "
+        "named by class, give no boxes. Pass the annotation file or a data YAML as --data."
+    )
+
+
+def _from_label_files(root: Path) -> Layout | None:
+    findings = Layout().findings()
+    files = walk(root, findings)
+    by_reader = {reader: list(filter(reader.recognises, files)) for reader in _image_readers()}
+    chosen = max(by_reader, key=lambda reader: len(by_reader[reader]))
+    label_files = by_reader.pop(chosen)
+    if not any(file.stat().st_size for file in label_files):
+        refuse_foreign(files)
+    if not label_files:
+        return None
+    unread = [file for other_files in by_reader.values() for file in other_files]
+    findings.add("unused_label_file", f"label files in another format than {chosen.name}, not read", unread)
+    layout = chosen.open(Folder(root=root, files=files, label_files=label_files))
+    return replace(layout, problems=findings.problems + layout.problems)
+
+
+def _report_passed_over(layout: Layout, candidates: list[_Candidate]) -> None:
+    layout.report_stale(_unused(candidates, layout))
+
+
+def _report_further_files(layout: Layout, folder: Path) -> None:
+    layout.findings().add(
+        "unused_label_file",
+        "further annotation files, not read",
+        _unused(list(_under_other_names(folder)), layout),
+        advice="Pass one as --data, or name the splits in a data YAML.",
+    )
+
+
+def _unused(candidates: list[_Candidate], layout: Layout) -> list[Path]:
+    files = {file for candidate in candidates for file in candidate.files}
+    files.difference_update(layout.described_by)
+    return sorted(files.difference(layout.label_files())) if files else []
