@@ -26,6 +26,11 @@ class ModelSpec(Schema):
     head_options: HeadOptions = HeadOptions()
     activation: Activation = "silu"
 
+    @property
+    def usual_scale(self) -> str:
+        """The one to build where nothing names one."""
+        return "n" if "n" in self.scales else next(iter(self.scales), "n")
+
     def stack(self, node: str) -> dict[str, Entry]:
         """A node's attention in order, by keys such as `p5/cbam` that stay the same when other blocks come or go."""
         entries = self.attention.get(node, [])

@@ -1,5 +1,7 @@
-"""Read a model YAML, and lay it over its `base`."""
+"""Find a model YAML, ours or Ultralytics', read it and lay it over its `base`, or write one."""
 
+import importlib.util
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,12 +10,16 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from detector.config.schema import Schema, parse
-from detector.config.yaml_files import read_yaml
+from detector.config.yaml_files import dump_yaml, read_yaml
 from detector.errors import UserError, brief, unknown
-from detector.model.architecture import Architecture as Architecture, BackboneSpec, Entry, ModelSpec
+from detector.model.architecture import Architecture, BackboneSpec, Entry, ModelSpec
 from detector.model.head import HeadOptions
 from detector.model.layers import Activation, Scale
+from detector.model.ultralytics_yaml import convert_yaml, is_ultralytics_yaml
 from detector.runtime.files import CONFIGS, find_config
+
+_SCALE_IN_NAME = re.compile(r"(yolov?\d+)([nslmx])")  # as in yolo11s.yaml and my-yolov8n-p2.yaml
+_WEIGHTS_SUFFIXES = ".pt", ".pth", ".safetensors", ".onnx"
 
 
 class NamedModel(NamedTuple):
@@ -46,15 +52,73 @@ def read_model(name: str | Path, near: Path = Path(), children: tuple[Path, ...]
         backbone = BackboneSpec(timm=str(name).removeprefix("timm/"), pretrained=True)
         neck = read_spec(CONFIGS / "parts" / "timm.yaml")
         return NamedModel(spec=neck.model_copy(update={"backbone": backbone}), scale=None)
-    path = find_config(name, "models", near)
+    path = _find_file(name, near)
     if path.resolve() in children:
         chain = " -> ".join(file.name for file in (*children, path))
         raise UserError(f"{path}: 'base' makes a cycle: {chain}. Base it on another model, such as default.")
-    file = parse(_File, read_yaml(path), str(path))
+    values = read_yaml(path)
+    scale_in_name = _SCALE_IN_NAME.search(Path(name).name)
+    scale = scale_in_name[2] if scale_in_name else None
+    if is_ultralytics_yaml(values):
+        architecture = convert_yaml(values, scale, str(path))
+        return NamedModel(spec=architecture.spec, scale=architecture.scale)
+    if path.stem == Path(name).stem:  # a file of ours says its scale inside, whatever its name
+        scale = None
+    file = parse(_File, values, str(path))
     base = NamedModel(spec=ModelSpec(), scale=None)
     if file.base:
         base = read_model(file.base, path.parent, (*children, path.resolve()))
-    return NamedModel(spec=_lay_over(base.spec, file, path), scale=file.scale or base.scale)
+    return NamedModel(spec=_lay_over(base.spec, file, path), scale=scale or file.scale or base.scale)
+
+
+def find_model(name: str | Path, near: Path = Path()) -> str:
+    """A name for the same model, at the same scale, that `read_model` finds from any folder."""
+    if _is_timm(name, near):
+        return str(name)
+    path = _find_file(name, near)
+    return str(path.with_stem(Path(name).stem).absolute())
+
+
+def _find_file(name: str | Path, near: Path) -> Path:
+    """As in Ultralytics, `yolo11s.yaml` is `yolo11.yaml` at scale s, unless there is a file of that very name."""
+    path = near / Path(name).expanduser()
+    if path.suffix.lower() in _WEIGHTS_SUFFIXES:
+        raise UserError(f"{path} is a weights file, and no YAML. `detector convert` writes its network as one.")
+    if not os.path.isfile(path) and path.suffix in ("", ".yaml", ".yml") and "yolo" in path.name:
+        unscaled = _SCALE_IN_NAME.sub(r"\1", path.stem, count=1)
+        candidates = [path.with_stem(unscaled)] if path.suffix else []
+        if Path(name).name == str(name):
+            candidates += [folder / f"{unscaled}.yaml" for folder in _model_folders()]
+        for candidate in filter(os.path.isfile, candidates):
+            return candidate
+    return find_config(name, "models", near)
+
+
+def _model_folders() -> list[Path]:
+    """Ours, and then Ultralytics' if it is installed. Finding a package does not import it."""
+    package = importlib.util.find_spec("ultralytics")
+    theirs = Path(package.origin).parent.glob("cfg/models/*") if package and package.origin else []
+    return [CONFIGS / "models", *sorted(theirs)]
+
+
+def dump_model(architecture: Architecture) -> str:
+    """A YAML file that needs no base, with a line for each node."""
+    spec = architecture.spec
+    head = {"from": spec.head} | architecture.inherited | spec.head_options.model_dump(exclude_defaults=True)
+    lines = [_line("scale", architecture.scale)]
+    if spec.activation != "silu":
+        lines.append(_line("activation", spec.activation))
+    if spec.backbone:
+        lines.append(_line("backbone", spec.backbone.model_dump()))
+    scales = {name: scale.model_dump() for name, scale in spec.scales.items()}
+    for section, entries in {"scales": scales, "nodes": spec.nodes, "attention": spec.attention}.items():
+        if entries:
+            lines += ["", f"{section}:", *(f"  {_line(name, entry)}" for name, entry in entries.items())]
+    return "\n".join([*lines, "", _line("head", head), ""])
+
+
+def _line(key: str, value: object) -> str:
+    return dump_yaml({key: value}, one_line=True).strip()[1:-1]
 
 
 def _is_timm(name: str | Path, near: Path) -> bool:

@@ -169,7 +169,7 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
     for note in swapped_out(model.spec, spec):
         log.warning(note)
     if start is None:
-        return Architecture(spec=spec, scale=scale or _usual_scale(spec), gated=_pretrained_taps(spec))
+        return Architecture(spec=spec, scale=scale or spec.usual_scale, gated=_pretrained_taps(spec))
 
     stored = start.architecture
     if spec.activation != stored.spec.activation:
@@ -181,10 +181,6 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
     already_gated = [key for key in spec.all_attention() if stored.is_gated(key)]
     architecture = architecture.with_gates([*changed, *already_gated])
     return architecture.model_copy(update={"inherited": inherited_widths(architecture, start)})
-
-
-def _usual_scale(spec: ModelSpec) -> str:
-    return "n" if "n" in spec.scales else next(iter(spec.scales), "n")
 
 
 def _pretrained_taps(spec: ModelSpec) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from detector.errors import UserError, unknown
+from detector.model.attention.a2 import A2
 from detector.model.attention.area import Area
 from detector.model.attention.base import Attention
 from detector.model.attention.c2psa import C2PSA
@@ -19,6 +20,7 @@ from detector.model.attention.psa import PSA
 from detector.model.attention.se import SE
 from detector.model.attention.simam import SimAM
 from detector.model.attention.temporal import Temporal
+from detector.model.attention.ultralytics_cbam import UltralyticsCBAM
 from detector.model.attention.window import Window
 from detector.runtime.plugins import check_name, enter
 
@@ -38,6 +40,8 @@ KINDS: dict[str, type[Attention]] = {
     "simam": SimAM,
     "ema": MultiScale,
     "temporal": Temporal,
+    "a2": A2,
+    "ultralytics_cbam": UltralyticsCBAM,
 }
 _BUILT_IN = frozenset(KINDS)
 
@@ -49,8 +53,7 @@ _PAPER_NAMES = {
     "gcnet": "context",
     "mhsa": "psa",
     "senet": "se",
-    "aattn": "area",
-    "a2": "area",
+    "aattn": "a2",
 }
 
 

@@ -19,12 +19,12 @@ class Family(NamedTuple):
 
 _ULTRALYTICS_RELEASE = Release(
     url="https://github.com/ultralytics/assets/releases/download/v8.4.0",
-    files={f"yolo{version}{scale}.pt": None for version in ("26", "11", "v8") for scale in "nsmlx"},
+    files={f"yolo{version}{scale}.pt": None for version in ("26", "12", "11", "v8") for scale in "nsmlx"},
     licence="AGPL-3.0, which Ultralytics applies to fine-tunes too",
     cache_folder="ultralytics",
 )
 
 FAMILIES = {
     "YOLOX": Family(yolox.is_yolox, yolox.read_yolox, yolox.RELEASE),
-    "Ultralytics": Family(lambda _: True, lambda _, path: ultralytics.load_ultralytics(path), _ULTRALYTICS_RELEASE),
+    "Ultralytics": Family(ultralytics.is_ultralytics, ultralytics.read_ultralytics, _ULTRALYTICS_RELEASE),
 }

@@ -1,119 +1,226 @@
-"""Turn the numbered layers of YOLO26, YOLO11 and YOLOv8 into our named nodes."""
+"""An Ultralytics checkpoint: the network of the YAML inside it, with its tensors under our names."""
 
-import re
+import logging
+import math
 from collections import Counter
-from collections.abc import Container, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from detector.config.card import ModelCard, Postprocess
-from detector.errors import some
-from detector.model.builder import build
-from detector.model.spec import Architecture, ModelSpec, read_spec
+from detector.errors import UserError, brief, some
+from detector.model.builder import build, errors_at
+from detector.model.detector import Detector
+from detector.model.ultralytics_rows import MODULES, Part, Row, registered
+from detector.model.ultralytics_yaml import (
+    ACTIVATIONS,
+    Conversion,
+    Parts,
+    TheirModel,
+    assemble,
+    at_every_scale,
+    read_rows,
+    unused_rows,
+    without_values,
+)
+from detector.model.user_blocks import is_plugin
 from detector.ops.categories import Category, class_name
+from detector.runtime import limits
 from detector.stored.checkpoint import Checkpoint
-from detector.weights.families.ultralytics_layers import first_difference
-from detector.weights.unpickle import Inert, layers_of, read_pickle, tensors_of, unreadable
+from detector.weights.families.ultralytics_layers import (
+    Match,
+    changed_network,
+    check_inputs,
+    is_rows_module,
+    match_head,
+    match_row,
+)
+from detector.weights.families.ultralytics_modules import Layer, plain, read_layers
+from detector.weights.families.ultralytics_stand_ins import stand_ins
+from detector.weights.unpickle import Inert
 
-_FAMILIES = {"yolo26": "YOLO26", "yolo11": "YOLO11", "yolov8": "YOLOv8"}
-# By YOLO26's and YOLO11's numbers. YOLOv8 has no C2PSA at 10, so its later layers come one earlier.
-_NODES = {
-    0: "stem", 1: "down2", 2: "p2", 3: "down3", 4: "p3", 5: "down4", 6: "p4", 7: "down5", 8: "stage5", 9: "p5",
-    13: "mid4", 16: "out3", 17: "out3_down", 19: "out4", 20: "out4_down", 22: "out5",
-}  # fmt: skip
-# Applied in order, to a name such as `6.m.0.cv1.bn.weight`.
-_RULES = (
-    (r"^23\.(one2one_)?cv3\.(\d)\.([01])\.([01])\.",  # a separable tower has pairs of layers where we have a list
-     lambda m: f"23.{m[1] or ''}classes.{m[2]}.{2 * int(m[3]) + int(m[4])}."),
-    (r"^23\.(one2one_)?cv3\.", r"23.\1classes."),
-    (r"^23\.(one2one_)?cv2\.", r"23.\1boxes."),
-    (r"^23\.one2one_", "head.one2one."),
-    (r"^23\.", "head.one2many."),
-    (r"^10\.", "nodes.p5.attention.0.as_c2psa."),
-    (r"^22\.m\.(\d+)\.1\.", r"nodes.out5.attention.\1.as_psa."),
-    (r"^22\.m\.(\d+)\.0\.", r"22.m.\1."),
-    (r"^(\d+)\.(conv|bn)\.", r"\1.layer.\2."),
-    (r"^(\d+)\.", lambda m: f"nodes.{_NODES.get(int(m[1]), m[1])}.block."),
-    (r"(\.(?:block|as_c2psa))\.cv1\.", r"\1.enter."),
-    (r"(\.(?:block|as_c2psa))\.cv2\.|()\.cv3\.", r"\1.leave."),
-    (r"\.attn\.qkv\.", ".qkv."),
-    (r"\.attn\.proj\.", ".project."),
-    (r"\.attn\.pe\.", ".position."),
-    (r"\.ffn\.", ".feed."),
-    (r"\.bn\.", ".norm."),
-)  # fmt: skip
+log = logging.getLogger(__name__)
 
-
-def rename(name: str, family: str, all_names: Container[str]) -> str:
-    """From a name in Ultralytics' `state_dict` to ours."""
-    # Inside a unit, cv1 and cv2 are a bottleneck's two layers, or the two ways into a C3k, which also has a cv3.
-    if unit := re.match(r"(.*\.m\.\d+(?:\.0)?)\.cv([12])\.(.*)", name):
-        ours = ("enter", "bypass") if f"{unit[1]}.cv3.conv.weight" in all_names else ("first", "second")
-        name = f"{unit[1]}.{ours[int(unit[2]) - 1]}.{unit[3]}"
-    name = re.sub(r"^model\.(\d+)", lambda m: str(int(m[1]) + (family == "yolov8" and int(m[1]) >= 10)), name)
-    if family != "yolov8":
-        name = re.sub(r"^(23\.(?:one2one_)?cv3\.\d)\.2\.", r"\1.4.", name)
-    for pattern, replacement in _RULES:
-        name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-    return name.replace(".m.", ".units.")
+_USUAL_IMGSZ = 640
+_OTHER_MODELS = {
+    "SegmentationModel": "a segmentation model",
+    "PoseModel": "a pose model",
+    "OBBModel": "an oriented-box (OBB) model",
+    "ClassificationModel": "a classification model",
+    "RTDETRDetectionModel": "an RT-DETR model",
+    "WorldModel": "a YOLO-World model",
+    "YOLOEModel": "a YOLOE model",
+    "YOLOESegModel": "a YOLOE model",
+    "YOLOv10DetectionModel": "a YOLOv10 model",
+}
+# A network that has all the modules of a line is of another family, and too little of it would load.
+_OTHER_FAMILIES = {
+    "YOLOv5": {"C3", "SPPF"},
+    "YOLOv9": {"RepNCSPELAN4", "SPPELAN"},
+    "YOLOv10": {"SCDown", "v10Detect"},
+}
+_OUR_FAMILIES_BLOCKS = {"C2f", "C3k2", "C3Ghost", "A2C2f"}
 
 
-def load_ultralytics(path: Path) -> Checkpoint:
-    stored = read_pickle(path)
-    model = (stored.get("ema") or stored.get("model")) if isinstance(stored, dict) else None
-    if not isinstance(model, Inert) or type(model).__name__ != "DetectionModel":
-        raise unreadable(path, "not an Ultralytics checkpoint: it holds no detection model")
-    try:
-        theirs, layers, names = dict(tensors_of(model)), dict(layers_of(model)), vars(model)["names"]
-        names = [class_name(str(names[number])) for number in range(len(names))]
-        sizes = (stored.get("train_args") or {}).get("imgsz") or 640
-        imgsz = -(-int(max(sizes) if isinstance(sizes, list | tuple) else sizes) // 32) * 32
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        raise unreadable(path, "damaged: its model lacks its layers or its class names") from None
-    if not any(name.endswith("running_mean") for name in theirs):
-        raise unreadable(path, "a fused model, whose BatchNorm layers are gone")
+def is_ultralytics(stored: Any) -> bool:
+    return _model_of(stored) is not None
 
-    repeated = Counter(names)  # classes are matched by name, so each needs its own
-    classes = [Category(i, name if repeated[name] == 1 else f"{name} ({i})") for i, name in enumerate(names)]
-    has_c2f = any(type(layer).__name__ == "C2f" for layer in layers.values())
-    family = "yolov8" if has_c2f else "yolo26" if any("one2one" in name for name in theirs) else "yolo11"
-    # The DFL layer's weights are the numbers of its bins.
-    tensors = {rename(name, family, theirs): tensor for name, tensor in theirs.items() if ".dfl." not in name}
-    tensors = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()}
 
-    architecture, difference = _fit(_spec_of(family, layers), len(classes), tensors)
-    if not difference:
-        with torch.device("meta"):
-            ours = build(architecture, max(len(classes), 1))
-        difference = first_difference(layers, ours, lambda name: rename(name, family, theirs))
-    if difference:
-        raise unreadable(path, f"a changed network: it differs from {_FAMILIES[family]} in {difference}")
+def _model_of(stored: Any) -> Inert | None:
+    """The averaged weights, where the file has both."""
+    candidates = [stored.get("ema"), stored.get("model")] if isinstance(stored, dict) else [stored]
+    return next((model for model in candidates if isinstance(model, Inert) and "_modules" in vars(model)), None)
+
+
+def read_ultralytics(stored: Any, path: Path) -> Checkpoint:
+    module = _model_of(stored)
+    assert module is not None
+    with errors_at(str(path)):
+        layers = _read_rows_layers(module)
+        classes = _read_classes(vars(module).get("names"))
+        model = _read_yaml(module, layers)
+        parts, unknown = _translate(model, layers)
+        conversion = assemble(model, parts)
+        with without_values(conversion.architecture.spec):
+            network = build(conversion.architecture, len(classes), name="its network")
+        tensors, mismatched = _match(model, layers, conversion, network, set(parts) - set(unknown))
+        imgsz = _read_imgsz(stored, network.stride)
+    if unused := unused_rows(model):
+        log.info(f"{path}: nothing on the way to the head reads {some(unused)}, so it is left out.")
     # These are the settings of Ultralytics' own `predict`.
-    postprocess = Postprocess(nms=family != "yolo26", iou=0.7, multi_label=False)
-    card = ModelCard(classes=classes, imgsz=(imgsz, imgsz), postprocess=postprocess)
-    return Checkpoint(architecture=architecture, card=card, tensors=tensors, source=path, foreign=True)
+    postprocess = Postprocess(nms=not model.head_options.one2one, iou=0.7, multi_label=False)
+    return Checkpoint(
+        architecture=conversion.architecture,
+        card=ModelCard(classes=classes, imgsz=(imgsz, imgsz), postprocess=postprocess),
+        tensors=tensors,
+        source=path,
+        foreign=True,
+        unknown_layers=tuple(text for _, text in sorted((unknown | mismatched).items())),
+    )
 
 
-def _spec_of(family: str, layers: Mapping[str, Inert]) -> ModelSpec:
-    """The family's network, with the file's own SPPF, which releases of Ultralytics have built in different ways."""
-    spec, pool, entry = read_spec(family), layers.get("model.9."), layers.get("model.9.cv1.act.")
-    found = {"activate": type(entry).__name__ != "Identity", "shortcut": getattr(pool, "add", False) is True}
-    usual = {"activate": False, "shortcut": True} | spec.nodes["p5"]
-    own = spec.nodes["p5"] | {key: value for key, value in found.items() if value != usual[key]}
-    return spec.model_copy(update={"nodes": spec.nodes | {"p5": own}})
+def _read_rows_layers(module: Inert) -> list[Layer]:
+    """The layer of each row."""
+    kind = type(module).__name__
+    if kind != "DetectionModel":
+        _refuse(_OTHER_MODELS.get(kind, f"a {brief(kind)}"))
+    rows = read_layers(module).find("model")
+    if rows is None or not rows.children:
+        raise UserError("it is damaged: its model has no layers.")
+    if not any("running_mean" in layer.tensors for layer in rows.walk()):
+        raise UserError("it is a fused model, whose BatchNorm layers are gone. Use the file that training saved.")
+    return list(rows.children.values())
 
 
-def _fit(spec: ModelSpec, classes: int, tensors: Mapping[str, Tensor]) -> tuple[Architecture, str]:
-    """The scale whose tensors are nearest to these, and those that differ."""
-    shapes, fits = {name: tensor.shape for name, tensor in tensors.items()}, []
-    for scale in spec.scales:
-        architecture = Architecture(spec=spec, scale=scale)
-        with torch.device("meta"):
-            wanted = {name: tensor.shape for name, tensor in build(architecture, max(classes, 1)).state_dict().items()}
-        fits.append((architecture, sorted({name for name, _ in wanted.items() ^ shapes.items()})))
-        if not fits[-1][1]:
-            break
-    architecture, differing = min(fits, key=lambda fit: len(fit[1]))
-    return architecture, some(differing)
+def _refuse(what: str) -> None:
+    raise UserError(f"it is {what}. Of Ultralytics' files, YOLO26, YOLO12, YOLO11 and YOLOv8 detectors can be read.")
+
+
+def _read_classes(stored: Any) -> list[Category]:
+    names = plain(stored)
+    if isinstance(names, dict) and set(names) == set(range(len(names))):
+        names = [names[number] for number in range(len(names))]
+    if not isinstance(names, list) or not names:
+        raise UserError("it is damaged: its model lacks its class names.")
+    names = [class_name(str(name)) for name in names]
+    uses = Counter(names)  # classes are matched by name, so each needs its own
+    return [Category(number, name if uses[name] == 1 else f"{name} ({number})") for number, name in enumerate(names)]
+
+
+def _read_imgsz(stored: Any, stride: int) -> int:
+    arguments = stored.get("train_args") if isinstance(stored, dict) else None
+    written = plain(arguments.get("imgsz")) if isinstance(arguments, dict) else None
+    sides = written if isinstance(written, list) and written else [written or _USUAL_IMGSZ]
+    if not all(isinstance(side, int | float) and 0 < side <= limits.IMAGE_SIDE for side in sides):
+        raise UserError(f"it is damaged: its image size is {brief(written)}.")
+    return math.ceil(max(sides) / stride) * stride
+
+
+def _read_yaml(module: Inert, layers: list[Layer]) -> TheirModel:
+    """Releases of Ultralytics have built one YAML in different ways. Where they did, the file's layers decide."""
+    values = plain(vars(module).get("yaml"))
+    model = read_rows(values, scale=None, where="its YAML")
+    if len(layers) != len(model.rows) + 1:
+        raise UserError(changed_network(f"its number of layers: {len(layers)}, not {len(model.rows) + 1}"))
+    modules = {row.module for row in (*model.rows, model.head)}
+    for family, marks in _OTHER_FAMILIES.items():
+        if marks <= modules and (family == "YOLOv10" or not modules & _OUR_FAMILIES_BLOCKS):
+            _refuse(f"a {family} model")
+    channels = values.get("channels", values.get("ch", 3))
+    if channels not in (1, 3):
+        raise UserError(f"it takes images of {brief(channels)} channels. Only models of 1 or 3 can be read.")
+    for row, layer in zip((*model.rows, model.head), layers, strict=True):
+        check_inputs(layer, row)
+
+    head = layers[-1]
+    if is_rows_module(head, model.head):
+        is_separable = head.find("cv3.0.0.0") is not None
+        built = {"class_tower": "separable" if is_separable else "dense", "one2one": "one2one_cv2" in head.children}
+        model = replace(model, head_options=model.head_options.model_copy(update=built))
+    first_activation = layers[0].find("act")
+    if first_activation and first_activation.kind in ACTIVATIONS:
+        model = replace(model, activation=ACTIVATIONS[first_activation.kind])
+    return model
+
+
+def _translate(model: TheirModel, layers: list[Layer]) -> tuple[dict[int, Parts], dict[int, str]]:
+    """The parts of each row that the head depends on, and a description of each that only has a stand-in."""
+    parts: dict[int, Parts] = {}
+    unknown = {}
+    for row, layer in zip(model.rows, layers, strict=False):
+        claimant = registered(row.module)
+        is_known = is_plugin(claimant) if claimant else row.module in MODULES
+        if not is_known:
+            unknown[row.number] = str(row)
+        elif not is_rows_module(layer, row):
+            unknown[row.number] = f"row {row.number} ({layer.kind}, which is not Ultralytics' own {row.module})"
+        else:
+            try:
+                parts[row.number] = _as_built(at_every_scale(row, model), model.scale, row, layer)
+            except UserError as error:
+                unknown[row.number] = str(error).removesuffix(".")
+    if unknown:
+        known = {number: by_scale[model.scale] for number, by_scale in parts.items()}
+        parts |= {number: {model.scale: part} for number, part in stand_ins(model, known, layers).items()}
+    unused = {row.number for row in unused_rows(model)}
+    used_parts = {number: parts[number] for number in sorted(parts) if number not in unused}
+    return used_parts, {number: text for number, text in unknown.items() if number not in unused}
+
+
+def _as_built(parts: Parts, scale: str, row: Row, layer: Layer) -> Parts:
+    node = parts[scale].node or {}
+    built: dict[str, Any] = {}
+    if node.get("type") == "sppf":
+        activation = layer.find("cv1.act")
+        built["activate"] = activation is not None and activation.kind != "Identity"
+        built["shortcut"] = layer.settings.get("add") is True
+    elif node.get("type") == "c3k2" and (unit := layer.find("m.0")):
+        built["unit"] = "c3k" if unit.kind == "C3k" else "bottleneck"
+    changes = {key: value for key, value in built.items() if value != node[key]}
+    return {name: Part(part.node and part.node | changes, part.attention) for name, part in parts.items()}
+
+
+def _match(
+    model: TheirModel, layers: list[Layer], conversion: Conversion, network: Detector, known: set[int]
+) -> tuple[dict[str, Tensor], dict[int, str]]:
+    """The tensors of the `known` rows and of the head, and a description of each of those that is not as we know it."""
+    matches: dict[int, Match] = {}
+    unknown = {}
+    for number in sorted(known):
+        matches[number] = match_row(layers[number], model.rows[number], conversion.places.get(number), network)
+    if model.head.module == "Detect" and layers[-1].kind == "Detect" and layers[-1].is_stock:
+        matches[model.head.number] = match_head(layers[-1], model.head, network)
+    else:
+        unknown[model.head.number] = f"row {model.head.number} ({layers[-1].kind})"
+
+    tensors = {}
+    for number, match in matches.items():
+        if match.unknown:
+            unknown[number] = f"row {number} ({layers[number].kind}, with {match.unknown[0]})"
+        elif match.differences:
+            raise UserError(changed_network(match.differences[0]))
+        for name, tensor in match.tensors.items():
+            tensors[name] = tensor if name.endswith("num_batches_tracked") else tensor.float()
+    return tensors, unknown
