@@ -82,3 +82,28 @@ def test_utf_8_is_never_misread():
     for text in texts:
         assert decode(text.encode(), Path("a.txt")) == text
         assert decode(text.encode("utf-8-sig"), Path("a.txt")) == text
+
+
+@pytest.mark.parametrize(
+    "line", ["1;1;60;40;20,0;20;1;1;0,5", '"1","1","60","40","20","20"', "1,\t1,\t60,40,20,20\n,,,"]
+)
+def test_mot_saved_from_a_spreadsheet(line):
+    picture("set/img1/1.png")
+    put("set/gt/gt.TXT", line)
+    assert boxes_of("set") == {"all": {"1": [("pedestrian", *BOX[1:])]}}
+    assert counts("set") == {}
+
+
+@pytest.mark.parametrize("style", ["coco", "yaml", "darknet"])
+def test_suffixes_in_capitals(style):
+    picture("set/a.png")
+    for name, text in SETS[style].items():
+        put(Path("set", name).with_suffix(Path(name).suffix.upper()), text)
+    assert [list(split.values()) for split in boxes_of("set").values()] == [[BOXES]]
+
+
+def test_a_label_file_that_is_not_recognised_is_named():
+    for stem, text in (("a", voc()), ("b", "<annot")):
+        picture(f"set/{stem}.png")
+        put(f"set/{stem}.xml", text)
+    assert counts("set") == {"unused_label_file": 1, "no_label_file": 1}

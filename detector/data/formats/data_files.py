@@ -48,11 +48,14 @@ class _DataFile(Schema):
 
 
 def _is_coco_yaml(file: Path) -> bool:
-    return file.name == "data.yaml" and any(isinstance(read_yaml(file).get(key), dict) for key in ("train", "val"))
+    if file.name.lower() != "data.yaml":
+        return False
+    spec = read_yaml(file)
+    return any(isinstance(spec.get(key), dict) for key in ("train", "val"))
 
 
 def _is_data_yaml(file: Path) -> bool:
-    return file.name in _YAML_NAMES or (file.suffix.lower() in _YAML_SUFFIXES and contains(file, _YAML_KEY))
+    return file.name.lower() in _YAML_NAMES or (file.suffix.lower() in _YAML_SUFFIXES and contains(file, _YAML_KEY))
 
 
 def _is_darknet(file: Path) -> bool:

@@ -40,7 +40,7 @@ class _Video(NamedTuple):
 
 
 def _is_mot(file: Path) -> bool:
-    return file.name == "gt.txt" and file.absolute().parent.name == "gt"
+    return file.name.lower() == "gt.txt" and file.absolute().parent.name == "gt"
 
 
 def _open(data: Path, files: list[Path]) -> Layout:
@@ -56,7 +56,8 @@ def _open(data: Path, files: list[Path]) -> Layout:
             by_split[split].append(Item(image, video.labels))
 
     frame_folders = sorted([*data.glob("*/img1"), *data.glob("*/*/img1")])
-    unlabelled = [folder.parent for folder in frame_folders if folder.parent / "gt/gt.txt" not in files]
+    labelled = {file.parent.parent for file in files}
+    unlabelled = [folder.parent for folder in frame_folders if folder.parent not in labelled]
     layout.findings().add("unlisted_image", "videos with no gt/gt.txt, left out", unlabelled)
 
     categories = categories_of(annotations.values())
@@ -73,9 +74,10 @@ def _read_video(file: Path) -> _Video:
     class_names = [class_name(line) for line in read_lines(names_file)] if names_file.exists() else []
     rows = []
     for number, line in enumerate(read_lines(file), 1):
-        if not line.strip():
+        cells = _cells(line)
+        if not cells:
             continue
-        row = _parse_row(line)
+        row = _parse_row(cells)
         if row is None or (class_names and row.label > len(class_names)):
             columns = "`frame, id, x, y, width, height, flag, class, visibility`, with a class that exists"
             raise UserError(f"{file}, line {number}: {brief(line)} is not {columns}.")
@@ -86,9 +88,16 @@ def _read_video(file: Path) -> _Video:
     return _Video(labels=file, folder=folder, name=folder.resolve().name, rows=rows, class_names=class_names)
 
 
-def _parse_row(line: str) -> _Row | None:
+def _cells(line: str) -> list[str]:
+    """A spreadsheet may add quotes, and where it parts the cells otherwise, a comma is a decimal point."""
+    if re.search(r"\d\"?[;\t]\"?[-\d]", line):
+        line = line.replace(",", ".")
+    return re.findall(r'[^\s,;"]+', line)
+
+
+def _parse_row(cells: list[str]) -> _Row | None:
     try:
-        frame, _track, x, y, width, height, *rest = map(float, re.sub("[,;]", " ", line).split())
+        frame, _track, x, y, width, height, *rest = map(float, cells)
         if not all(abs(number) < 1e12 for number in (x, y, width, height)):
             return None
         has_class = len(rest) in (2, 3)  # MOT15's ten columns end in world coordinates instead

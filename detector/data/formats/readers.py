@@ -1,5 +1,6 @@
 """The table of data formats, and the search for a data set's splits in a folder or a file."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -110,7 +111,13 @@ def _under_other_names(folder: Path) -> Iterator[_Candidate]:
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return sorted({file for pattern in patterns for file in folder.glob(pattern) if is_visible(file.name)})
+    files: dict[Path, Path] = {}
+    for pattern in patterns:
+        stem, suffix = os.path.splitext(pattern)
+        for file in (*folder.glob(pattern), *folder.glob(stem + suffix.upper())):
+            # Where capitals make no difference, both spellings match one file.
+            files.setdefault(file.with_suffix(suffix), file)
+    return sorted(file for file in files.values() if is_visible(file.name))
 
 
 def _from_contents(folder: Path) -> Layout:

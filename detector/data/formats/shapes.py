@@ -124,6 +124,7 @@ def _open(folder: Folder, read: Callable[[Path], Annotation], viewer_frame: bool
     categories = categories_of(by_file.values())
     stated_images = {file: annotation.image for file, annotation in by_file.items()}
     splits = split_folder(folder, stated_images, lambda file: by_file[file].objects, layout.findings())
+    _report_unrecognised(folder, splits.values(), layout.findings())
 
     def annotation_of(item: Item) -> Annotation:
         return by_file[item.labels] if item.labels else Annotation(shapes=[], left_out=[])
@@ -138,6 +139,15 @@ def _open(folder: Folder, read: Callable[[Path], Annotation], viewer_frame: bool
             strangers = [class_name for class_name in _class_names(annotations) if class_name not in trained]
             layout.findings(name).add("unmatched_class", "classes with no namesake in 'train'", strangers)
     return layout
+
+
+def _report_unrecognised(folder: Folder, splits: Iterable[list[Item]], findings: Findings) -> None:
+    """A file that is named as a background image's labels would be is often a damaged one."""
+    suffix = folder.label_files[0].suffix.lower()
+    backgrounds = {item.image.stem for items in splits for item in items if item.labels is None}
+    namesakes = {file for file in folder.files if file.stem in backgrounds and file.suffix.lower() == suffix}
+    message = "files that are named for an image but hold no labels in a known form, not read"
+    findings.add("unused_label_file", message, sorted(namesakes.difference(folder.label_files)))
 
 
 def _class_names(annotations: Iterable[Annotation]) -> list[str]:
