@@ -11,6 +11,24 @@ from tests.support import liven
 NAMES = ["circle", "square", "other", "more", "most"]
 
 
+def small_yaml():
+    """A few rows, written for these tests, with a width in place of scales as the first YOLOv8 files have."""
+    backbone = [
+        [-1, 1, "Conv", [32, 3, 2]],
+        [-1, 1, "Conv", [32, 3, 4]],
+        [-1, 1, "C2f", [32, True]],
+        [-1, 1, "Conv", [64, 3, 2]],
+        [-1, 1, "SPPF", [64, 5]],
+    ]
+    head = [
+        [-1, 1, "nn.Upsample", ["None", 2, "nearest"]],
+        [[-1, 2], 1, "Concat", [1]],
+        [-1, 1, "C2f", [48]],
+        [[7, 4], 1, "Detect", ["nc"]],
+    ]
+    return {"nc": 3, "depth_multiple": 0.33, "width_multiple": 0.5, "backbone": backbone, "head": head}
+
+
 def their_yaml(name, narrow=False):
     """`name` has the scale, as in yolo11n.yaml. `narrow` leaves no map wider than 64 at scale n."""
     from ultralytics.nn.tasks import yaml_model_load

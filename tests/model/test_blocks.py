@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,7 +20,7 @@ from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
 from detector.model.builder import build
 from detector.model.layers import UNSCALED, MapShape, Site
-from tests.support import liven
+from tests.support import ROOT, liven, network
 
 
 def block(kind, *shapes, **settings):
@@ -192,3 +194,36 @@ def test_plugins_that_use_view_train_on_channels_last_maps(tables):
         (output,) = model.to(memory_format=layout).features(images.contiguous(memory_format=layout))
         gradients.append(torch.autograd.grad(output.square().sum(), model.nodes["a"].block.layer.conv.weight))
     torch.testing.assert_close(*gradients)
+
+
+def test_the_examples_in_the_docs_build_and_run(tables, monkeypatch):
+    monkeypatch.setattr("detector.loss.iou.BOX_LOSSES", losses := {})
+    text = (ROOT / "docs/models.md").read_text() + (ROOT / "docs/ultralytics.md").read_text()
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, {"__name__": "plugin"})
+    for variant in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
+        Path("variant.yaml").write_text(variant)
+        assert len(network("variant.yaml").features(torch.rand(2, 3, 64, 64))) == 3
+    model = graph(
+        {"fine": {"type": "gain"}},
+        fine={"type": "ghost", "channels": 8, "stride": 2},
+        coarse={"type": "SPDConv", "channels": 16},
+        guided={"type": "guided", "from": ["fine", "coarse"]},
+    )
+    assert model.features(torch.rand(2, 3, 16, 16))[0].shape == (2, 8, 8, 8)
+    assert losses["corners"](torch.tensor([[0.0, 0, 4, 3]]), torch.tensor([[0.0, 0, 3, 3]])) == 1 / 16
+
+
+def test_a2_explains_its_mix_and_hides_its_padding():
+    """15 positions make areas of 4, 4, 4 and 3."""
+    attention = KINDS["a2"](Site(64, 64, UNSCALED)).eval()
+    layer = attention.layers[0]
+    x = torch.randn(1, 64, 3, 5)
+    queries, keys, values = layer.embed(x)
+    mixed = layer.mix(queries, keys, values)
+    for cell in (5, 13):
+        area = slice(cell // 4 * 4, cell // 4 * 4 + 4)
+        weights = (queries[0, :, cell, None] @ keys[0, :, area].mT / 32**0.5).softmax(2)
+        torch.testing.assert_close(mixed[0, :, cell], (weights @ values[0, :, area])[:, 0])
+        torch.testing.assert_close(attention.explain(x, x, cell).maps[:2].flatten(1)[:, area], weights[:, 0])
+    assert attention.pairs((3, 5), (3, 5)) == 3 * 16 + 9

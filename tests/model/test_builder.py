@@ -18,11 +18,13 @@ def written(text):
 @pytest.mark.parametrize(
     ("scale", "count"), [("n", 2_572_280), ("s", 10_009_784), ("m", 21_896_248), ("l", 26_299_704), ("x", 58_993_368)]
 )
-def test_yolo26_has_ultralytics_parameter_count(cli, scale, count):
-    assert cli("info", "--model", "yolo26", "--scale", scale, "--imgsz", 64, "--json").json["parameters"] == count
+def test_yolo26_has_ultralytics_parameter_count(scale, count):
+    with torch.device("meta"):
+        assert sum(weight.numel() for weight in network("yolo26", scale=scale, classes=80).parameters()) == count
 
 
 def test_info_shows_the_default_attention(cli):
+    assert cli("info", "--model", "yolo26", "--imgsz", 64, "--json").json["parameters"] == 2_572_280
     nodes = cli("info", "--json").json["nodes"]
     assert {n["name"]: (n["attention"], n["stride"], n["tokens"], n["pairs"]) for n in nodes if n["attention"]} == {
         "p3": ("se", 8, 6400, 0),
@@ -75,6 +77,7 @@ attention: {extra: {type: eca, at: inner}, p3: null}"""
         ("atention: {}", ["'atention'", "Did you mean 'attention'"]),
         ("attention: {p33: null}", ["'p33'", "Did you mean 'p3'"]),
         ("attention: {p3: {type: windw}}", ["Did you mean 'window'"]),
+        ("attention: {p3: ca}", ["Did you mean 'coordinate'"]),
         ("attention: {p3: off}", ["'off'", "none"]),
         ("attention: {p3: false}", ["False", "null"]),
         ("attention: {p3: {type: se, reducton: 4}}", ["Did you mean 'reduction'"]),
@@ -111,15 +114,15 @@ def test_folding_changes_no_output():
     model, images = liven(network()), torch.rand(2, 3, 64, 96)
     deployed = model.deployed(nms=False)
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in deployed.modules())
-    found = all_anchors(*boxes_and_logits(deployed(images), model.levels))
-    torch.testing.assert_close(found, all_anchors_of(model, images), rtol=1e-3, atol=1e-2)
+    folded = all_anchors(*boxes_and_logits(deployed(images), model.levels))
+    torch.testing.assert_close(folded, all_anchors_of(model, images), rtol=1e-3, atol=1e-2)
 
 
 def test_top_detections_are_the_best_of_all_pairs():
     boxes, logits = torch.rand(1, 4, 1000), torch.randn(1, 7, 1000)
     scores, pairs = logits[0].T.flatten().sigmoid().topk(300)
-    wanted = torch.column_stack([boxes[0].T[pairs // 7], scores, pairs % 7])
-    torch.testing.assert_close(detections(boxes, logits, Postprocess())[0], wanted)
+    expected = torch.column_stack([boxes[0].T[pairs // 7], scores, pairs % 7])
+    torch.testing.assert_close(detections(boxes, logits, Postprocess())[0], expected)
 
 
 def test_only_the_one2many_class_loss_reaches_the_features():

@@ -34,6 +34,7 @@ from tests.ultralytics_files import (
     insert_row,
     live_file,
     save_theirs,
+    small_yaml,
     their_detections,
     their_model,
     their_yaml,
@@ -41,24 +42,6 @@ from tests.ultralytics_files import (
 
 CBAM = [-1, 1, "CBAM", [256]]
 TRAINING = {key: value for key, value in QUICK.items() if key != "model"} | {"epochs": 1}
-
-
-def small_yaml():
-    """A few rows, written for these tests, with a width in place of scales as the first YOLOv8 files have."""
-    backbone = [
-        [-1, 1, "Conv", [32, 3, 2]],
-        [-1, 1, "Conv", [32, 3, 4]],
-        [-1, 1, "C2f", [32, True]],
-        [-1, 1, "Conv", [64, 3, 2]],
-        [-1, 1, "SPPF", [64, 5]],
-    ]
-    head = [
-        [-1, 1, "nn.Upsample", ["None", 2, "nearest"]],
-        [[-1, 2], 1, "Concat", [1]],
-        [-1, 1, "C2f", [48]],
-        [[7, 4], 1, "Detect", ["nc"]],
-    ]
-    return {"nc": 3, "depth_multiple": 0.33, "width_multiple": 0.5, "backbone": backbone, "head": head}
 
 
 def written(values, name="theirs.yaml"):
