@@ -114,14 +114,16 @@ def study(**variants):
 
 def planned(**settings):
     """A study's variants, with nothing trained."""
-    from detector.ablation.jobs import open_question
-    from detector.ablation.plan import plan
+    from detector.ablation.data import lineage, open_study_data
+    from detector.ablation.plan import plan, variant_settings
     from detector.ablation.study import read_study
     from detector.api import settle
     from detector.config.settings import AblateSettings
 
     given = settle(AblateSettings, {"study": "study.yaml", "out": "out", "seeds": 1, "device": "cpu"} | settings)
-    return plan(read_study(given.study, given.model), given, open_question(given), Path(given.out))
+    study = read_study(given.study, given.model)
+    data = open_study_data(given, lineage(variant_settings(study, given).values()))
+    return plan(study, given, data, Path(given.out))
 
 
 def write_video(path, frames, codec="ffv1", pix_fmt="bgr0"):

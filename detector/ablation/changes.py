@@ -1,49 +1,92 @@
 """What a variant adds to the baseline, takes from it, and changes in it."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detector.ablation.study import Variant
+from detector.ablation.plan import fitted_settings, shown
+from detector.ablation.study import FILE_SETTINGS
 from detector.training.prepare import Setup
 
-
-class Changes(NamedTuple):
-    added: list[str]
-    removed: list[str]
-    changed: list[str]
-    nodes: list[str]  # where the networks differ
+_OF_THE_MODEL = "activation", "backbone", "head", "head_options", "scales"
+_NEVER_FITTED = *FILE_SETTINGS, "scale", "freeze", "amp"
 
 
-def _parts(setup: Setup) -> dict[tuple[str, str], Any]:
-    """By node and description. Attention counts by its resolved settings, however they were written."""
-    parts: dict[tuple[str, str], Any] = {}
+class Part(NamedTuple):
+    """A node's block, or one kind of attention on it."""
+
+    node: str
+    kind: str
+    is_attention: bool
+
+    def __str__(self) -> str:
+        return f"{self.kind} on {self.node}" if self.is_attention else f"the {self.kind} node {self.node}"
+
+
+@dataclass(frozen=True)
+class Changes:
+    added: list[Part]
+    removed: list[Part]
+    edited: list[Part]  # in both networks, with other settings or inputs
+    model: list[str]  # the keys of the model as a whole that differ
+    settings: list[str]  # those that the study sets, each with both values
+    refitted: list[str]  # those that follow from them, likewise
+
+    @property
+    def changed(self) -> list[str]:
+        parts = [f"the settings of {part}" for part in self.edited]
+        return [*parts, *(f"the {key.replace('_', ' ')}" for key in self.model), *self.settings]
+
+    @property
+    def nodes(self) -> list[str]:
+        """Where the networks differ."""
+        return [part.node for part in (*self.added, *self.removed, *self.edited)]
+
+
+def find_changes(baseline: Setup, variant: Setup, set_by_study: Collection[str]) -> Changes:
+    """`set_by_study` are the settings that either of the two sets."""
+    old_parts = _parts(baseline)
+    new_parts = _parts(variant)
+    old_spec = baseline.record.architecture.spec
+    new_spec = variant.record.architecture.spec
+    old_settings = _settings(baseline)
+    new_settings = _settings(variant)
+    settings: list[str] = []
+    refitted: list[str] = []
+    for key in dict.fromkeys([*set_by_study, *new_settings]):
+        if old_settings[key] != new_settings[key]:
+            chosen = key in set_by_study or key in _NEVER_FITTED
+            (settings if chosen else refitted).append(_describe(key, old_settings[key], new_settings[key]))
+    return Changes(
+        added=[part for part in new_parts if part not in old_parts],
+        removed=[part for part in old_parts if part not in new_parts],
+        edited=[part for part in new_parts if part in old_parts and old_parts[part] != new_parts[part]],
+        model=[key for key in _OF_THE_MODEL if getattr(old_spec, key) != getattr(new_spec, key)],
+        settings=settings,
+        refitted=refitted,
+    )
+
+
+def _parts(setup: Setup) -> dict[Part, Any]:
+    """Each with what decides it. Attention counts by its resolved settings, however they were written."""
+    spec = setup.record.architecture.spec
+    parts: dict[Part, Any] = {}
     for name, node in setup.model.named_nodes.items():
-        parts[name, f"the {node.wiring.type} node {name}"] = setup.record.architecture.spec.nodes[name]
+        block_settings = {key: value for key, value in spec.nodes[name].items() if key != "from"}
+        parts[Part(node=name, kind=node.wiring.type, is_attention=False)] = block_settings, node.wiring.inputs
         for slot in node.slots:
-            key = slot.attachment.key.partition("/")[2].replace("+", " again")
-            written = setup.record.architecture.spec.stack(name)[slot.attachment.key]
-            parts[name, f"{key} on {name}"] = slot.attachment.settings, written.get("dropout") or 0
+            kind = slot.attachment.key.partition("/")[2].replace("+", " again")
+            dropout = spec.stack(name)[slot.attachment.key].get("dropout") or 0
+            parts[Part(node=name, kind=kind, is_attention=True)] = slot.attachment.settings, dropout
     return parts
 
 
-def find_changes(baseline: Setup, setup: Setup, entries: tuple[Variant, Variant]) -> Changes:
-    old, new = _parts(baseline), _parts(setup)
-    added, removed = [key for key in new if key not in old], [key for key in old if key not in new]
-    edited = [key for key in new if key in old and old[key] != new[key]]
-    changed = [f"the settings of {text}" for _, text in edited]
-    before, after = baseline.record.architecture.spec, setup.record.architecture.spec
-    for key in ("activation", "backbone", "head", "head_options", "scales"):
-        if getattr(before, key) != getattr(after, key):
-            changed.append(f"the {key.replace('_', ' ')}")
-    for key in entries[0].settings | entries[1].settings:
-        values = [getattr(own.record.recipe, key, getattr(own.settings, key)) for own in (baseline, setup)]
-        if values[0] != values[1]:
-            changed.append(f"{key} from {_shown(values[0])} to {_shown(values[1])}")
-    nodes = [node for node, _ in (*added, *removed, *edited)]
-    return Changes([text for _, text in added], [text for _, text in removed], changed, nodes)
+def _settings(setup: Setup) -> dict[str, Any]:
+    return {key: setup.record.settings[key] for key in _NEVER_FITTED} | fitted_settings(setup)
 
 
-def _shown(value: object) -> str:
-    if isinstance(value, str | Path):
-        return Path(value).name
-    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
+def _describe(key: str, old: object, new: object) -> str:
+    if key in FILE_SETTINGS and Path(str(old)).name != Path(str(new)).name:
+        return f"{key} from {Path(shown(old)).name} to {Path(shown(new)).name}"
+    return f"{key} from {shown(old)} to {shown(new)}"

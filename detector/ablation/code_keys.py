@@ -1,94 +1,155 @@
-"""A fingerprint of the code that one run uses. Comments, docstrings and layout do not count."""
+"""Fingerprints of the code that a run uses. Comments, docstrings and layout do not count."""
 
 import ast
 import functools
 import hashlib
 import inspect
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from detector.config.settings import as_list
-from detector.loss.iou import BOX_LOSSES
+from detector.ablation.user_parts import plugin_files, used_parts
 from detector.runtime.plugins import neighbours_of
 from detector.training.prepare import Setup
 
 PACKAGE = Path(__file__).parent.parent
-_LIBRARIES = "abc", "builtins", "timm", "torch", "torchvision"
+# Every other file of the package counts. These only take a command or present results, and no run imports them.
+CANNOT_AFFECT_A_RUN = (
+    "cli",
+    "commands/writers",
+    "ablation/analysis.py",
+    "ablation/changes.py",
+    "ablation/heat_maps.py",
+    "ablation/latex.py",
+    "ablation/plots.py",
+    "ablation/report.py",
+    "ablation/statistics.py",
+    "ablation/wording.py",
+)
 _DEFINITIONS = ast.ClassDef | ast.FunctionDef
 
 
 def code_key(setup: Setup) -> str:
-    files = set(PACKAGE.rglob("*.py"))
-    plugins = {Path(path).stem: Path(path).expanduser().resolve() for path in as_list(setup.settings.plugin)}
-    used: list[Any] = [kind for layer in setup.model.modules() for kind in type(layer).__mro__]
-    roots, texts = defaultdict[str, set[str]](set), set[str]()
-    for thing in {*used, BOX_LOSSES[setup.settings.box_loss]}:
-        module = thing.__module__
-        if module.startswith("detector."):
-            files.update(_with_its_imports(module))
-        elif module in plugins:
-            roots[module].add(thing.__qualname__.partition(".")[0])
-        elif module.partition(".")[0] not in _LIBRARIES:
-            texts.add(_defined_elsewhere(thing))
-    for stem, plugin in plugins.items():
-        if text := _reached(plugin.read_bytes(), roots[stem]):
-            texts.add(text)
-            files.update(neighbours_of(plugin))
+    """Of all the code: what `files_key` covers, and the parts that the calling program or another module defines."""
+    texts = {files_key(setup)}
+    plugins = plugin_files(setup.settings)
+    for part in used_parts(setup):
+        if part.__module__ not in plugins:
+            texts.add(_defined_elsewhere(part))
+    for plugin in _used_plugins(setup):
+        unlisted = set(neighbours_of(plugin)) - _imported_neighbours(plugin)  # as through `importlib`
+        texts.update(_plain(file.read_bytes()) for file in unlisted)
+    return _digest(texts)
+
+
+def files_key(setup: Setup) -> str:
+    """Of the package and the plugins. It is the same in every process, so a worker can check it."""
+    files = set(package_files())
+    texts = set()
+    for plugin, used_code in _used_plugins(setup).items():
+        texts.add(used_code)
+        files.update(_imported_neighbours(plugin))
     texts.update(_plain(file.read_bytes()) for file in files)
+    return _digest(texts)
+
+
+def package_files() -> list[Path]:
+    left_out = [PACKAGE / name for name in CANNOT_AFFECT_A_RUN]
+    return [file for file in PACKAGE.rglob("*.py") if not any(map(file.is_relative_to, left_out))]
+
+
+def _digest(texts: Iterable[str]) -> str:
     return hashlib.sha256(repr(sorted(texts)).encode()).hexdigest()
 
 
-def _with_its_imports(module: str) -> Iterator[Path]:
-    """Kinds of attention borrow from each other."""
-    file = PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
-    yield file
-    for statement in ast.parse(file.read_bytes()).body if module.startswith("detector.model.attention.") else ():
-        if isinstance(statement, ast.ImportFrom) and str(statement.module).startswith("detector.model."):
-            yield from _with_its_imports(str(statement.module))
+def _used_plugins(setup: Setup) -> dict[Path, str]:
+    """The statements of each plugin that the run depends on, where there are any."""
+    parts = used_parts(setup)
+    used = {}
+    for module, plugin in plugin_files(setup.settings).items():
+        names = {_top_level_name(part) for part in parts if part.__module__ == module}
+        if statements := _reached(plugin.read_bytes(), names, side_effects=True):
+            used[plugin] = statements
+    return used
 
 
-def _defined_elsewhere(thing: Any) -> str:
+def _top_level_name(part: Any) -> str:
+    return part.__qualname__.partition(".")[0]
+
+
+def _imported_neighbours(plugin: Path) -> set[Path]:
+    """The files beside a plugin that its `import` statements lead to, those inside functions too."""
+    neighbours: set[Path] = set()
+    unread = [plugin]
+    while unread:
+        for name in _imported_names(unread.pop()) - {"detector"}:
+            top = plugin.parent / name
+            files = {file for file in (top.with_suffix(".py"), *top.rglob("*.py")) if file.is_file()}
+            unread += files - neighbours
+            neighbours |= files
+    return neighbours
+
+
+def _imported_names(file: Path) -> set[str]:
+    modules = []
+    for node in ast.walk(ast.parse(_plain(file.read_bytes()))):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            modules.append(node.module)
+    return {module.partition(".")[0] for module in modules}
+
+
+def _defined_elsewhere(part: Any) -> str:
     """In a module, in the user's script, or in a notebook, which leaves only the compiled code."""
     try:
-        source = inspect.getsource(sys.modules[thing.__module__])
+        source = inspect.getsource(sys.modules[part.__module__])
     except (KeyError, OSError, TypeError):
-        functions = [thing] if inspect.isfunction(thing) else filter(inspect.isfunction, vars(thing).values())
-        return repr([(_compiled(own.__code__), own.__kwdefaults__) for own in functions])
-    return _reached(source.encode(), {thing.__qualname__.partition(".")[0]}, effects=False)
+        functions = [part] if inspect.isfunction(part) else filter(inspect.isfunction, vars(part).values())
+        return repr([(_compiled(function.__code__), function.__kwdefaults__) for function in functions])
+    return _reached(source.encode(), {_top_level_name(part)}, side_effects=False)
 
 
 def _compiled(code: Any) -> object:
-    return (code.co_code, code.co_names, [*map(_compiled, code.co_consts)]) if inspect.iscode(code) else code
+    if not inspect.iscode(code):
+        return code
+    return code.co_code, code.co_names, [_compiled(constant) for constant in code.co_consts]
 
 
 @functools.cache
 def _plain(source: bytes) -> str:
-    return ast.unparse(_without_docstrings(source))
+    try:
+        return ast.unparse(_without_docstrings(ast.parse(source)))
+    except (SyntaxError, ValueError):  # a package beside a plugin may hold files that nothing imports
+        return repr(source)
 
 
-def _without_docstrings(source: bytes) -> ast.Module:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | _DEFINITIONS) and ast.get_docstring(node, clean=False) is not None:
-            del node.body[0]
-    return tree
+def _without_docstrings(node: Any) -> Any:
+    if ast.get_docstring(node, clean=False) is not None:
+        node.body = node.body[1:] or [ast.Pass()]
+    for statement in node.body:
+        if isinstance(statement, _DEFINITIONS):
+            _without_docstrings(statement)
+    return node
 
 
-def _reached(source: bytes, roots: set[str], effects: bool = True) -> str:
-    """The statements that the named definitions need, and with `effects` those that may change anything at all."""
-    statements = [own for own in _without_docstrings(source).body if "if __name__ ==" not in ast.unparse(own)[:14]]
-    names, kept = set(roots), set[int]()
-    while fresh := [
-        number
-        for number, own in enumerate(statements)
-        if number not in kept and (_binds(own) & names or (not _binds(own) and (effects or _reads(own) & names)))
-    ]:
-        kept.update(fresh)
-        names.update(*(_reads(statements[number]) for number in fresh))
-    return "\n".join(ast.unparse(statements[number]) for number in sorted(kept))
+def _reached(source: bytes, definitions: set[str], side_effects: bool) -> str:
+    """The statements that the named definitions need, and with `side_effects` those that may change anything."""
+    module = _without_docstrings(ast.parse(source))
+    statements = [statement for statement in module.body if not ast.unparse(statement).startswith("if __name__ ==")]
+    needed_names = set(definitions)
+
+    def is_needed(statement: ast.stmt) -> bool:
+        if bound := _binds(statement):
+            return bool(bound & needed_names)
+        return side_effects or bool(_reads(statement) & needed_names)
+
+    kept: set[ast.stmt] = set()
+    while added := [statement for statement in statements if statement not in kept and is_needed(statement)]:
+        kept.update(added)
+        needed_names.update(*map(_reads, added))
+    return "\n".join(ast.unparse(statement) for statement in statements if statement in kept)
 
 
 def _reads(statement: ast.stmt) -> set[str]:

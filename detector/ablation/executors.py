@@ -1,4 +1,4 @@
-"""Train a study's runs here: in this process on one device, or in a process each on several.
+"""Train a study's runs: in this process, in a process each, or on Slurm.
 
 Other processes may be at work on the same study, so each run is claimed first. One that is taken goes to the back of
 the queue, and is waited for when its turn comes again.
@@ -9,108 +9,162 @@ import os
 import pickle
 import subprocess
 import sys
-import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from detector.ablation.jobs import Job, Question, is_done, run_job
+from detector.ablation import slurm
+from detector.ablation.data import StudyData
+from detector.ablation.duration import announce
+from detector.ablation.jobs import Job, describe_error, is_done, run_job
+from detector.ablation.plan import Planned
 from detector.ablation.results import Failure
-from detector.ablation.worker import CLAIMED
-from detector.config.settings import AblateSettings, Hardware
-from detector.data.sampling.loader import make_batch
-from detector.training.batches import make_sampler, requests
-from detector.training.distributed import World
-from detector.training.objective import Objective
-from detector.training.prepare import Setup
-from detector.training.step import Step
+from detector.ablation.user_parts import used_parts
+from detector.ablation.worker import CLAIMED, WorkerSetup
+from detector.config.settings import AblateSettings
+from detector.errors import RunError, UserError
+from detector.runtime.hardware import choose_device
 
 log = logging.getLogger(__name__)
 
 
-def estimate_seconds(setup: Setup, device: torch.device) -> float:
-    """The time of one run, from a few real steps. This changes the setup's model."""
-    recipe, sampler = setup.record.recipe, make_sampler(setup)
-    step = Step(Objective(setup.model, recipe), recipe, {}, World(device), Hardware(amp=setup.settings.amp))
-    request = next(requests(recipe, 0))
-    batch = make_batch(sampler, request)
-    for _ in range(2):  # the first step also sets its kernels up
-        started = time.perf_counter()
-        step([batch], 0)
-        int(step.streak)  # waits for the device
-        seconds = time.perf_counter() - started
-    steps = sum((side / request.side) ** 2 for side in recipe.imgsz_schedule) * recipe.steps_per_epoch
-    return seconds * steps * recipe.accumulate
+def choose_devices(settings: AblateSettings) -> list[str]:
+    """One for each run that trains at a time. For Slurm it is only their kind, which a login node need not have."""
+    asked = str(settings.device)
+    if settings.executor == "slurm":
+        slurm.require_slurm()
+        if asked not in ("auto", "cpu", "cuda"):
+            raise UserError(f"--device {asked}: Slurm chooses the GPUs. Use --device cuda or --device cpu.")
+        return [choose_device(asked).type if asked == "auto" else asked]
+    if settings.slurm:
+        raise UserError("--slurm sets the options of Slurm jobs. Add --executor slurm.")
+    if asked in ("auto", "cuda") and torch.cuda.device_count() > 1:
+        return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    devices = [choose_device(name) for name in asked.split(",")]
+    if len({device.type for device in devices}) > 1:
+        raise UserError(f"--device {asked} mixes kinds of device, whose runs would not compare. Use one kind.")
+    return [str(device) for device in devices]
 
 
-def on_device(job: Job, device: str) -> Job:
-    return replace(job, settings=job.settings.model_copy(update={"device": device}))
+def train_all(planned: dict[str, Planned], data: StudyData, setup: WorkerSetup, devices: list[str]) -> list[Failure]:
+    """Train what is not done yet. All variants finish one seed before any starts the next."""
+    settings = setup.settings
+    blocks = zip(*(variant.jobs for variant in planned.values()), strict=True)
+    jobs = [job for block in blocks for job in block if not is_done(job)]
+    has_user_code = settings.plugin or any(used_parts(variant.setup) for variant in planned.values())
+    in_this_process = settings.executor == "local" and len(devices) == 1 and not has_user_code
+    if not in_this_process:
+        setup.program_parts.check()
+    announce(planned, jobs, devices if settings.executor == "local" else [])
+    if settings.executor == "slurm":
+        return slurm.run_on_slurm(jobs, setup, Path(settings.out).expanduser())
+    numbered = list(enumerate(jobs, 1))
+    if in_this_process:
+        return _run_in_turn(numbered, len(jobs), devices[0], lambda job, wait: run_job(job, data, wait))
+    return _run_in_workers(numbered, setup, devices)
 
 
-def run_here(jobs: Sequence[Job], device: str, question: Question) -> list[Failure]:
-    queue, failures = deque((number, job, False) for number, job in enumerate(jobs, 1)), []
+def _run_in_turn(
+    jobs: Sequence[tuple[int, Job]], total: int, device: str, run: Callable[[Job, bool], bool]
+) -> list[Failure]:
+    """`jobs` have their numbers among the study's `total`, and `run` is as `run_job`."""
+    queue = deque((number, job, False) for number, job in jobs)
+    failures = []
     while queue:
         number, job, wait = queue.popleft()
         if is_done(job):
             continue
-        log.info(f"Waiting for another process: {job}." if wait else f"Run {number} of {len(jobs)}: {job}.")
+        log.info(f"Waiting for another process: {job}." if wait else f"Run {number} of {total}: {job}, on {device}.")
+        on_device = replace(job, settings=job.settings.model_copy(update={"device": device}))
         try:
-            if not run_job(on_device(job, device), question, wait):
+            if not run(on_device, wait):
                 queue.append((number, job, True))
         except Exception as error:  # whatever a user's layer raises must not cost the other runs
-            failures.append(Failure(job.variant, job.seed, f"{type(error).__name__}: {error}"))
-            log.warning(f"{job}, failed: {error}")
+            failures.append(Failure(variant=job.variant, seed=job.seed, message=describe_error(error)))
+            details = f" See {job.log_file}." if job.log_file.exists() else ""
+            log.warning(f"{job}, failed: {describe_error(error)}{details}")
     return failures
 
 
-def run_side_by_side(jobs: Sequence[Job], devices: Sequence[str], settings: AblateSettings) -> list[Failure]:
+def _run_in_workers(jobs: Sequence[tuple[int, Job]], setup: WorkerSetup, devices: Sequence[str]) -> list[Failure]:
     """A seed and fold always has the same device, so that the two runs of a pair never differ in hardware."""
-    queues = [deque[tuple[Job, bool]]() for _ in devices]
-    for job in jobs:
-        queues[(job.seed * (settings.folds or 1) + job.fold) % len(devices)].append((job, False))
-    running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
-    failures = []
-    with ExitStack() as children:
-        while running or any(queues):
-            for lane, queue in enumerate(queues):
-                if lane not in running and queue:
-                    job, wait = queue.popleft()
-                    log.info(f"Starting {job}, on {devices[lane]}.")
-                    child = _start(on_device(job, devices[lane]), settings, wait, len(devices))
-                    running[lane] = job, children.enter_context(child)
-            time.sleep(0.2)
-            for lane, (job, child) in list(running.items()):
-                if child.poll() is None:
-                    continue
-                del running[lane]
-                if child.returncode == CLAIMED:
-                    queues[lane].append((job, True))
-                elif child.returncode:
-                    lines = _log_file(job).read_text(errors="replace").strip().splitlines() or [""]
-                    failures.append(Failure(job.variant, job.seed, f"exit status {child.returncode}: {lines[-1]}"))
-                    log.warning(f"{job}, failed. See {_log_file(job)}.")
-    return failures
+    queues: list[list[tuple[int, Job]]] = [[] for _ in devices]
+    for number, job in jobs:
+        block = job.seed * (setup.settings.folds or 1) + job.fold
+        queues[block % len(devices)].append((number, job))
+    try:
+        with ThreadPoolExecutor(len(devices)) as threads, closing(_Workers(setup, len(devices))) as workers:
+            lanes = [
+                threads.submit(_run_in_turn, queue, len(jobs), device, workers.run)
+                for queue, device in zip(queues, devices, strict=True)
+            ]
+            return [failure for lane in lanes for failure in lane.result()]
+    except KeyboardInterrupt:
+        log.warning("Stopped. Continue with the same `detector ablate` command.")
+        raise
 
 
-def _log_file(job: Job) -> Path:
-    return job.folder.path.with_suffix(".log")
+class _Workers:
+    """Gives each run a new process.
 
+    The standard process pool would run the user's script again in each of its processes, and leaves them training when
+    the study is killed.
+    """
 
-def _start(job: Job, settings: AblateSettings, wait: bool, lanes: int) -> "subprocess.Popen[bytes]":
-    environment = os.environ | {
-        "OMP_NUM_THREADS": str(max(torch.get_num_threads() // lanes, 1)),
-        "LOCAL_WORLD_SIZE": str(lanes),
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-    }
-    job.folder.path.parent.mkdir(parents=True, exist_ok=True)
-    with _log_file(job).open("ab") as output:
-        command = [sys.executable, "-m", "detector.ablation.worker"]
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment)
-    assert child.stdin is not None
-    pickle.dump((job, settings, wait), child.stdin)
-    child.stdin.flush()
-    return child
+    def __init__(self, setup: WorkerSetup, lanes: int) -> None:
+        self._setup = setup
+        self._lanes = lanes
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._closed = False
+        self._environment = os.environ | {
+            "OMP_NUM_THREADS": str(max(torch.get_num_threads() // lanes, 1)),
+            "LOCAL_WORLD_SIZE": str(lanes),
+            "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
+            "PYTHONIOENCODING": "utf-8",
+        }
+
+    def run(self, job: Job, wait: bool) -> bool:
+        job.log_file.parent.mkdir(parents=True, exist_ok=True)
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-c", "from detector.ablation.worker import main; main()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=self._environment,
+            start_new_session=True,  # Ctrl-C reaches only the study, which would take a stopped run for a failed one
+        )
+        with suppress(BrokenPipeError), child:  # a process that ends before it has read its work gives a status below
+            self._children.append(child)
+            last_line = "" if self._closed else self._attend(child, job, wait)
+        if self._closed:
+            raise KeyboardInterrupt
+        if child.wait() not in (0, CLAIMED):
+            raise RunError(last_line if child.returncode == 1 else f"Its process ended with status {child.returncode}.")
+        return child.returncode == 0
+
+    def _attend(self, child: "subprocess.Popen[bytes]", job: Job, wait: bool) -> str:
+        """Send a process its work, and keep what it prints. Returns the last line of that."""
+        assert child.stdin is not None and child.stdout is not None
+        with suppress(BrokenPipeError):
+            pickle.dump((job, self._setup, wait), child.stdin)
+            child.stdin.flush()
+        text = ""
+        with job.log_file.open("ab", buffering=0) as log_file:
+            for line in child.stdout:
+                log_file.write(line)
+                text = line.decode(errors="replace").rstrip()
+                if self._lanes == 1:  # several runs' lines could not be told apart
+                    level = logging.WARNING if text.startswith("Warning: ") else logging.INFO
+                    log.log(level, text.removeprefix("Warning: "))
+        child.wait()  # before its input closes, which would end it
+        return text
+
+    def close(self) -> None:
+        self._closed = True
+        for child in self._children:
+            child.kill()

@@ -1,56 +1,21 @@
 """One run of a study: claim it, train it, score it, and store its result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from detector.ablation.results import FORMAT
-from detector.config.settings import AblateSettings, TrainSettings
-from detector.data.dataset import open_split
-from detector.data.formats.split_names import split_name
-from detector.data.records import Dataset, Split
-from detector.data.splitting.folds import make_folds
-from detector.data.splitting.hold_out import open_for_training
-from detector.errors import UserError, check_format
+from detector.ablation.data import StudyData
+from detector.config.settings import TrainSettings
+from detector.errors import RunError
 from detector.evaluation.resampling import draw_weights, weighted_ap
-from detector.evaluation.scores import FIGURES
+from detector.evaluation.scores import evaluate
 from detector.evaluation.validation import score_weights
-from detector.ops.categories import Category
-from detector.runtime.files import read_json, write_json
 from detector.stored.runs import RunFolder
+from detector.stored.studies import Result, read_result, write_result
+from detector.training.prepare import Setup
 from detector.training.run import train
-
-Result = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Question:
-    """What the runs train on, and what they are scored on."""
-
-    folds: list[Dataset]  # one, without cross-validation
-    other_split: Dataset | None = None  # where that is not `val`
-
-    @property
-    def result_name(self) -> str:
-        """A run's folder is keyed by its `train` and `val`, so a result on another split has a key of its own."""
-        return f"result-{self.other_split.fingerprint()[:12]}.json" if self.other_split else "result.json"
-
-    def scored(self, fold: int) -> tuple[Split, list[Category]]:
-        dataset = self.other_split or self.folds[fold]
-        return [*dataset.splits.values()][-1], dataset.classes
-
-
-def open_question(settings: AblateSettings) -> Question:
-    data, name = settings.require_data(), split_name(settings.split or "val")
-    if settings.folds and name != "val":
-        raise UserError("--folds scores each fold on its own part of the images, so it takes no --split.")
-    dataset = open_for_training(data)
-    if name == "val":
-        return Question(make_folds(dataset, settings.folds) if settings.folds else [dataset])
-    split, classes = open_split(data, name)
-    return Question([dataset], Dataset(dataset.source, classes, {name: split}, []))
 
 
 @dataclass(frozen=True)
@@ -59,7 +24,7 @@ class Job:
     seed: int
     settings: TrainSettings
     fold: int = 0
-    code: str = ""  # its `code_key`
+    code: str = ""  # its `files_key`
     record: str = ""  # the digest of its `RunRecord`
     result_name: str = "result.json"
 
@@ -67,31 +32,39 @@ class Job:
     def folder(self) -> RunFolder:
         return RunFolder(Path(str(self.settings.out)))
 
+    @property
+    def result_file(self) -> Path:
+        return self.folder.path / self.result_name
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder.path.with_suffix(".log")
+
     def __str__(self) -> str:
-        return f"{self.variant}, seed {self.seed}" + (f", fold {self.fold + 1}" if self.fold else "")
+        fold = f", fold {self.fold + 1}" if self.fold else ""
+        return f"{self.variant}, seed {self.seed}{fold}"
 
 
 def stored_scores(job: Job) -> Result | None:
-    path = job.folder.path / job.result_name
-    if not path.exists():
-        return None
-    result = read_json(path, "The run's result")
-    check_format(result, FORMAT, path)
-    whole = all(isinstance(result.get(key), int | float) for key in FIGURES)
-    details = [isinstance(result.get(key), dict) for key in ("per_class", "resampled")]
-    if not whole or any(details) != all(details):
-        raise UserError(f"{path} is damaged. Remove it, and the run is scored again.")
-    return result
+    return read_result(job.result_file) if job.result_file.exists() else None
 
 
 def is_done(job: Job) -> bool:
-    """Release 0.1 stored only COCO's twelve figures. The rest come from the run's weights."""
-    result = stored_scores(job)
-    return result is not None and ("resampled" in result or not job.folder.last.exists())
+    return stored_scores(job) is not None
 
 
-def run_job(job: Job, question: Question, wait: bool) -> bool:
+def describe_error(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    return text if isinstance(error, RunError) else f"{type(error).__name__}: {text}"
+
+
+def run_job(job: Job, data: StudyData, wait: bool, has_planned_code: Callable[[Setup], bool] = lambda _: True) -> bool:
     """Returns False if another process has claimed it, unless told to wait. A claim ends with its process."""
+
+    def check(setup: Setup) -> None:
+        if setup.record.digest() != job.record or not has_planned_code(setup):
+            raise RunError("The code, model or data has changed since the study planned this run. Repeat `ablate`.")
+
     claim = FileLock(job.folder.path.with_suffix(".claim"))
     try:
         claim.acquire(timeout=-1 if wait else 0, poll_interval=1)
@@ -99,23 +72,31 @@ def run_job(job: Job, question: Question, wait: bool) -> bool:
         return False
     try:
         if not is_done(job):
-            if not any(job.folder.path.glob("result*.json")):
-                train(job.settings, question.folds[job.fold], in_study=True)
-            write_json(job.folder.path / job.result_name, _score(job, question) | (stored_scores(job) or {}))
+            trained = any(job.folder.path.glob("result*.json"))  # it has been scored in another way
+            if not trained:
+                train(job.settings, data.folds[job.fold], in_study=True, check=check)
+            write_result(job.result_file, _score(job, data))
     finally:
         claim.release()
     return True
 
 
-def _score(job: Job, question: Question) -> Result:
+def _score(job: Job, data: StudyData) -> Result:
     """Only the last epoch is scored: choosing the best one on the validation split would flatter noisy variants."""
-    (split, classes), settings = question.scored(job.fold), job.settings
-    scores, found = score_weights(job.folder.last, split, classes, device=settings.device, max_det=settings.max_det)
-    resampled = weighted_ap(split, len(classes), found, draw_weights(split), scores.max_det)
-    details = {
+    split, classes = data.scored(job.fold)
+    training = data.folds[job.fold].splits["train"].images
+    scores, detections = score_weights(
+        job.folder.last, split, classes, training=training, device=job.settings.device, max_det=data.max_det
+    )
+    resampled = weighted_ap(split, len(classes), detections, draw_weights(split), scores.max_det)  # [resamplings, IoUs]
+    precision = evaluate(split, len(classes), detections, scores.max_det).precision50  # [classes, recalls]
+    has_boxes = [row.boxes > 0 for row in scores.per_class]
+    return scores.figures() | {
         "precision": scores.precision,
         "recall": scores.recall,
         "per_class": {row.name: row.ap for row in scores.per_class if row.boxes},
         "resampled": {"ap": resampled.mean(1).round(6).tolist(), "ap50": resampled[:, 0].round(6).tolist()},
+        "precision_curve": precision[has_boxes].mean(0).round(6).tolist(),
+        "leak_share": scores.leak_share,
+        "code": job.code,
     }
-    return {"format": FORMAT} | scores.figures() | details

@@ -2,23 +2,36 @@
 
 import hashlib
 import json
+import logging
 import math
 import re
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from detector.ablation.code_keys import code_key
-from detector.ablation.jobs import Job, Question
+from detector.ablation.code_keys import code_key, files_key
+from detector.ablation.data import StudyData
+from detector.ablation.jobs import Job
 from detector.ablation.study import Study, Variant
-from detector.config.recipe import Recipe
+from detector.config.card import CardFlags
+from detector.config.recipe import Hyperparameters
 from detector.config.schema import parse
 from detector.config.settings import AblateSettings, TrainSettings
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
+from detector.stored.studies import StudyFolder
 from detector.training.prepare import Setup, prepare
+from detector.weights.loading import as_weights, default_model
+
+log = logging.getLogger(__name__)
 
 VALIDATIONS = 4  # in each run, for the learning curves
+# What a run fits to its data or inherits from its weights, each with the rule that picks one value for all variants.
+# The first is the baseline's. NMS works with every head, and a cap or a flip must suit the most demanding variant.
+_SHARED_VALUE = dict.fromkeys([*CardFlags.model_fields, "imgsz"], lambda values: values[0])
+_SHARED_VALUE |= {"nms": max, "max_det": max, "flip": min, "flipud": min, "progressive": min}
 
 
 @dataclass(frozen=True)
@@ -29,61 +42,130 @@ class Planned:
     jobs: list[Job]  # seed by seed, then fold by fold
 
 
-def plan(study: Study, settings: AblateSettings, question: Question, out: Path) -> dict[str, Planned]:
-    first = _prepare_all(study, settings, question.folds[0], out)
-    if common := _common_settings(study, first):
-        settings = settings.model_copy(update=common)
-        first = _prepare_all(study, settings, question.folds[0], out)
+def with_default_model(study: Study, settings: AblateSettings, decided: str | None) -> tuple[Study, str | None]:
+    """Give one model to the variants that name no model and no weights. `decided` is what their folder's runs had."""
+    asked = variant_settings(study, settings)
+    unnamed = [name for name, run in asked.items() if run.model is None and run.weights is None]
+    if not unnamed:
+        return study, decided
+    if decided is None and len(unnamed) < len(asked):
+        decided = "default"  # a trained start that the study does not name would hide in the comparison
+    elif decided is None:
+        scales = [run.scale for run in asked.values()]
+        decided = default_model(settings, scales=scales, nms_free=any(run.nms is False for run in asked.values()))
+    variants = dict(study.variants)
+    for name in unnamed:
+        # As in `train`: the scale t is the trained start's, and `default` has none.
+        scale = {"scale": "n"} if decided == "default" and asked[name].scale == "t" else {}
+        variant = variants[name]
+        variants[name] = Variant(model=decided, attention=variant.attention, settings=variant.settings | scale)
+    return replace(study, variants=variants), decided
 
+
+def variant_settings(study: Study, settings: AblateSettings) -> dict[str, TrainSettings]:
+    """What each variant's runs are asked for, before anything is fitted."""
+    shared = {key: value for key, value in settings if key in TrainSettings.model_fields and key != "config"}
+    asked = {}
+    for name, variant in study.variants.items():
+        changes = variant.settings | {"model": variant.model, "attention": variant.attention}
+        with _naming(name, settings):
+            run = as_weights(parse(TrainSettings, shared | changes | {"export": False, "resume": True}, "settings"))
+        asked[name] = run.model_copy(update={"val_every": math.ceil(run.epochs / VALIDATIONS)})
+    return asked
+
+
+def plan(study: Study, settings: AblateSettings, data: StudyData, out: Path) -> dict[str, Planned]:
     planned = {}
-    for name, setup in first.items():
-        others = (_prepare(name, study.variants[name], settings, fold, out) for fold in question.folds[1:])
-        code = code_key(setup)
-        jobs = []
-        for fold, own in enumerate(chain([setup], others)):
-            folder = _folder(name, own, code, out)
+    for fold, dataset in enumerate(data.folds):
+        for name, setup in _prepare_alike(study, settings, dataset).items():
+            jobs = planned.setdefault(name, Planned(setup=setup, jobs=[])).jobs
+            folder = StudyFolder(out).runs / _folder_name(name, setup)
+            code = files_key(setup)
             for seed in range(settings.seeds):
-                run = own.settings.model_copy(update={"seed": seed, "out": folder / f"seed{seed}"})
-                jobs.append(Job(name, seed, run, fold, code, own.record.digest(), question.result_name))
-        planned[name] = Planned(setup, sorted(jobs, key=lambda job: job.seed))
+                job = Job(
+                    variant=name,
+                    seed=seed,
+                    settings=setup.settings.model_copy(update={"seed": seed, "out": folder / f"seed{seed}"}),
+                    fold=fold,
+                    code=code,
+                    record=setup.record.digest(),
+                    result_name=data.result_name,
+                )
+                jobs.append(job)
+    for variant in planned.values():
+        variant.jobs.sort(key=lambda job: job.seed)
     return planned
 
 
-def _common_settings(study: Study, setups: dict[str, Setup]) -> dict[str, int]:
-    """One value for each setting that was fitted differently to the variants, and so would be a second change."""
-
-    def recipes_without(*keys: str) -> list[Recipe]:
-        return [setups[name].record.recipe for name, own in study.variants.items() if not {*keys} & {*own.settings}]
-
-    common, alike = {}, recipes_without("batch", "epochs", "tile")
-    if len(batches := {recipe.batch for recipe in alike}) > 1:  # some train on clips
-        unit = math.lcm(*(recipe.clip_frames for recipe in alike))
-        common["batch"] = math.ceil(max(batches) / unit) * unit
-    if len({recipe.progressive for recipe in recipes_without("progressive")}) > 1:  # some start from weights
-        common["progressive"] = False
-    return common
+def fitted_settings(setup: Setup) -> dict[str, Any]:
+    """The hyperparameters and the model card's options, as the run has them."""
+    recipe = setup.record.recipe
+    hyperparameters = {key: getattr(recipe, key) for key in Hyperparameters.model_fields}
+    options = dict(setup.card.preprocess) | dict(setup.card.postprocess)
+    return hyperparameters | options | {"imgsz": recipe.imgsz_schedule[-1]}
 
 
-def _prepare_all(study: Study, settings: AblateSettings, dataset: Dataset, out: Path) -> dict[str, Setup]:
-    return {name: _prepare(name, variant, settings, dataset, out) for name, variant in study.variants.items()}
+def _prepare_alike(study: Study, settings: AblateSettings, dataset: Dataset) -> dict[str, Setup]:
+    """A setting that was fitted differently to two variants would be a second change, so they get one value."""
+    shared: dict[str, Any] = {}
+    while True:  # one shared value, such as the tile, can change what others are fitted to
+        setups = {}
+        for name, run in variant_settings(study, settings.model_copy(update=shared)).items():
+            with _naming(name, settings):
+                setups[name] = prepare(run, dataset=dataset)
+        differing = _shared_values(study.variants, setups)
+        added = {key: value for key, value in differing.items() if key not in shared}
+        if not added:
+            return setups
+        if "tile" in added or "imgsz" in added:
+            added = {key: value for key, value in added.items() if key in ("tile", "imgsz")}
+        flags = " ".join(f"--{key.replace('_', '-')} {shown(value)}" for key, value in added.items())
+        log.info(f"So that the variants differ only as the study says, they share {flags}.")
+        shared |= added
 
 
-def _prepare(name: str, variant: Variant, settings: AblateSettings, dataset: Dataset, out: Path) -> Setup:
-    given = {key: value for key, value in settings if key in TrainSettings.model_fields and key != "config"}
-    given |= variant.settings | {"model": variant.model, "attention": variant.attention}
+def _shared_values(variants: dict[str, Variant], setups: dict[str, Setup]) -> dict[str, Any]:
+    """For each setting that differs between variants which do not set it."""
+
+    def leaving_unset(*keys: str) -> list[Setup]:
+        return [setups[name] for name, variant in variants.items() if variant.settings.keys().isdisjoint(keys)]
+
+    shared = {}
+    for key, choose in _SHARED_VALUE.items():
+        unset = leaving_unset(key, "rotate90") if key == "rect" else leaving_unset(key)  # a turn needs a square
+        values = [fitted_settings(setup)[key] for setup in unset]
+        if len(set(values)) > 1:
+            shared[key] = choose([value for value in values if value is not None])
+    recipes = [setup.record.recipe for setup in leaving_unset("batch", "epochs", "tile")]
+    batches = {recipe.batch for recipe in recipes}
+    if len(batches) > 1:  # some train on clips
+        unit = math.lcm(*(recipe.clip_frames for recipe in recipes))
+        shared["batch"] = math.ceil(max(batches) / unit) * unit
+    return shared
+
+
+def shown(value: object) -> str:
+    """A setting's value, as a flag takes it."""
+    if isinstance(value, tuple | list):
+        return " ".join(map(shown, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    return value if isinstance(value, str) else str(value).lower()
+
+
+@contextmanager
+def _naming(variant: str, settings: AblateSettings) -> Iterator[None]:
     try:
-        own = parse(TrainSettings, given | {"export": False, "resume": True}, "settings")
-        every = 0 if own.epochs < VALIDATIONS else math.ceil(own.epochs / VALIDATIONS)
-        return prepare(own.model_copy(update={"val_every": every}), dataset=dataset)
+        yield
     except UserError as error:
-        raise UserError(f"{settings.study}: variant {brief(name)}: {error}") from None
+        raise UserError(f"{settings.study}: variant {brief(variant)}: {error}") from None
 
 
 def stem_of(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:40] or "variant"
 
 
-def _folder(name: str, setup: Setup, code: str, out: Path) -> Path:
-    """It is named by a hash of all that decides its results, so nothing else can ever be taken for them."""
-    key = json.dumps([name, setup.record.digest(), setup.settings.device, code])
-    return out / "runs" / f"{stem_of(name)}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+def _folder_name(name: str, setup: Setup) -> str:
+    """It holds a hash of all that decides the runs' results, so nothing else can ever be taken for them."""
+    key = json.dumps([name, setup.record.digest(), setup.settings.device, code_key(setup)])
+    return f"{stem_of(name)}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"

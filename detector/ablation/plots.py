@@ -1,30 +1,49 @@
-"""A study's plots, as PNG."""
+"""A study's figures. AP is in points here."""
 
 from collections import defaultdict
 from statistics import fmean
+from typing import Any
 
-from detector.ablation.results import Effect, Report, VariantResult
-from detector.stored.runs import Metrics
-from detector.viz.figures import literal, new_figure, render
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from detector.ablation.changes import Changes
+from detector.ablation.jobs import stored_scores
+from detector.ablation.plan import Planned
+from detector.ablation.results import Report, VariantResult
+from detector.model.detector import Detector
+from detector.viz.figures import literal, new_figure
+from detector.viz.network import PLAIN, Box, draw_network
 
 _INKS = {"better": "#1a7f37", "worse": "#cf222e", "baseline": "black"}
 _UNCLEAR = "#57606a"
+_ADDED = "#aceebb"
+_CHANGED = "#fae17d"
+_REMOVED = "#ffcecb"
+_MARKS = {"added": _ADDED, "changed": _CHANGED, "attention removed": _REMOVED}
 
 
-def plot_intervals(report: Report) -> bytes:
+def _line_style(number: int) -> dict[str, Any]:
+    """The same for a variant in every figure. Matplotlib has ten colours."""
+    return {"color": f"C{number}", "linestyle": ["-", "--", ":"][number // 10 % 3]}
+
+
+def plot_intervals(report: Report) -> Figure:
     baseline = report.variants[0]
-    rows: list[Effect | VariantResult] = [*(report.effects or report.variants[1:])]
+    rows = report.compared
     figure = new_figure(7.5, 1.5 + 0.45 * len(rows))
-    what = (
-        "AP with the factor on, less AP with it off" if report.effects else f"AP less that of {literal(baseline.name)}"
-    )
-    axes = figure.add_subplot(xlabel=f"{what}\n95% intervals over seeds (thick), and over images too (thin)")
+    if report.effects:
+        difference = "AP with the factor on, less AP with it off"
+    else:
+        difference = f"AP less that of {literal(baseline.name)}"
+    axes = figure.add_subplot(xlabel=f"{difference}\n95% intervals over seeds (thick), and over images too (thin)")
     axes.axvline(0, color="black", linewidth=0.8)
     for place, row in enumerate(rows):
         ink = _INKS.get(row.verdict or "", _UNCLEAR)
         if isinstance(row, VariantResult):
-            seeds = [100 * (b - a) for a, b in zip(baseline.ap, row.ap, strict=True) if a is not None and b is not None]
-            axes.plot(seeds, [place + 0.2] * len(seeds), "|", color=ink, alpha=0.7)
+            by_seed = 100 * (np.array(row.ap, float) - np.array(baseline.ap, float))  # NaN is not drawn
+            axes.plot(by_seed, np.full(len(by_seed), place + 0.2), "|", color=ink, alpha=0.7)
         for interval, width in ((row.interval, 3), (row.interval_with_images, 1)):
             if interval:
                 axes.plot([100 * end for end in interval], [place, place], color=ink, linewidth=width)
@@ -32,35 +51,100 @@ def plot_intervals(report: Report) -> bytes:
             axes.plot(100 * row.delta, place, "o", color=ink)
     axes.set_yticks(range(len(rows)), [literal(row.name) for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    return render(figure)
+    return figure
 
 
-def plot_learning(histories: dict[str, list[list[Metrics]]]) -> bytes:
+def plot_learning(planned: dict[str, Planned]) -> Figure:
     """From each variant's runs, the mean at each epoch and the range."""
     figure = new_figure(13, 3.8)
     panels = {"many_box": ("box loss", 1), "many_class": ("class loss", 1), "ap": ("validation mAP50-95", 100)}
-    for axes, (key, (title, factor)) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        for number, (name, runs) in enumerate(histories.items()):
-            values = defaultdict(list)
-            for row in (row for run in runs for row in run if key in row):
-                values[row["epoch"]].append(factor * row[key])
-            style = {"color": f"C{number}", "linestyle": ["-", "--", ":"][number // 10 % 3], "marker": "."}
-            axes.plot([*values], [*map(fmean, values.values())], label=literal(name) * (key == "ap"), **style)
-            lows, highs = ([*map(end, values.values())] for end in (min, max))
-            axes.fill_between([*values], lows, highs, color=f"C{number}", alpha=0.12, linewidth=0)
+    for axes, (key, (title, factor)) in zip(figure.subplots(1, 3, sharex=True), panels.items(), strict=True):
+        for number, (name, variant) in enumerate(planned.items()):
+            by_epoch = _values_by_epoch(variant, key)
+            epochs = sorted(by_epoch)
+            means = [factor * fmean(by_epoch[epoch]) for epoch in epochs]
+            lows = [factor * min(by_epoch[epoch]) for epoch in epochs]
+            highs = [factor * max(by_epoch[epoch]) for epoch in epochs]
+            axes.plot(epochs, means, marker=".", label=literal(name) if key == "ap" else None, **_line_style(number))
+            axes.fill_between(epochs, lows, highs, color=f"C{number}", alpha=0.12, linewidth=0)
         axes.set(title=title, xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(loc="outside right upper")
-    return render(figure)
+    return figure
 
 
-def plot_latency(report: Report) -> bytes:
+def _values_by_epoch(variant: Planned, key: str) -> dict[int, list[float]]:
+    by_epoch = defaultdict(list)
+    for job in variant.jobs:
+        for row in job.folder.read_history():
+            if key in row:
+                by_epoch[row["epoch"]].append(row[key])
+    return by_epoch
+
+
+def plot_precision_recall(planned: dict[str, Planned]) -> Figure:
+    """Means over the classes and the runs, so that the area under a curve is the variant's mAP50."""
+    figure = new_figure(7.5, 4.5)
+    axes = figure.add_subplot(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
+    for number, (name, variant) in enumerate(planned.items()):
+        curves = [result["precision_curve"] for result in map(stored_scores, variant.jobs) if result]
+        if curves:
+            precision = np.mean(curves, axis=0)
+            label = f"{literal(name)} ({100 * precision.mean():.1f})"
+            axes.plot(np.linspace(0, 1, len(precision)), precision, label=label, **_line_style(number))
+    if axes.lines:
+        figure.legend(loc="outside right upper", title="variant (mAP50)")
+    return figure
+
+
+def plot_latency(report: Report) -> Figure:
     figure = new_figure(7.5, 4)
     axes = figure.add_subplot(xlabel="ONNX Runtime latency, ms", ylabel="AP: mean, and the range of the seeds")
     for number, row in enumerate(report.variants):
-        if row.latency_ms is not None and row.mean_ap is not None:
-            seeds = [100 * ap for ap in row.ap if ap is not None]
-            (point,) = axes.plot(row.latency_ms, 100 * row.mean_ap, "osD^"[number % 4], label=literal(row.name))
-            axes.vlines(row.latency_ms, min(seeds), max(seeds), color=point.get_color(), linewidth=1)
+        if row.latency_ms is None or row.mean_ap is None:
+            continue
+        axes.plot(row.latency_ms, 100 * row.mean_ap, "osD^"[number % 4], color=f"C{number}", label=literal(row.name))
+        if by_seed := [100 * ap for ap in row.ap if ap is not None]:
+            axes.vlines(row.latency_ms, min(by_seed), max(by_seed), color=f"C{number}", linewidth=1)
     if axes.lines:
         figure.legend(loc="outside right upper")
-    return render(figure)
+    return figure
+
+
+def plot_network(name: str, model: Detector, changes: Changes) -> Figure:
+    """What has no box to mark is said under the drawing."""
+    boxes = network_boxes(model, changes)
+    fills = {box.fill for box in boxes}
+    legend = {meaning: fill for meaning, fill in _MARKS.items() if fill in fills}
+    caption = [*(f"without {part}" for part in changes.removed), *changes.settings]
+    return draw_network(boxes, name, legend, caption)
+
+
+def network_boxes(model: Detector, changes: Changes) -> list[Box]:
+    boxes = []
+    for name, node in model.named_nodes.items():
+        attention = {slot.attachment.key: slot.kind for slot in node.slots}
+        sources = [slot.attachment.source for slot in node.slots if slot.attachment.source not in (None, name)]
+        box = Box(
+            name=name,
+            detail=" + ".join([f"{node.wiring.type} {node.block.channels}", *attention.values()]),
+            stride=node.wiring.stride,
+            inputs=list(dict.fromkeys([*node.wiring.inputs, *filter(None, sources)])),
+            fill=_fill(name, changes),
+        )
+        boxes.append(box)
+    head_fill = _CHANGED if {"head", "head_options"} & set(changes.model) else PLAIN
+    for source, stride in zip(model.architecture.spec.head, model.levels, strict=True):
+        name = f"head on {source}"
+        boxes.append(
+            Box(name=name, detail="boxes, classes", stride=stride, inputs=[source], fill=head_fill, is_output=True)
+        )
+    return boxes
+
+
+def _fill(node: str, changes: Changes) -> str:
+    gained = any(part.node == node for part in changes.added)
+    lost = any(part.node == node for part in changes.removed)
+    if gained != lost:
+        return _ADDED if gained else _REMOVED
+    return _CHANGED if node in changes.nodes else PLAIN

@@ -1,57 +1,138 @@
-"""Write a study's report as JSON, CSV, Markdown, LaTeX and one self-contained HTML page."""
+"""Make a study's report, and write it as JSON, CSV, Markdown, LaTeX and one self-contained HTML page."""
 
 import base64
 import csv
 import html
 import io
 import json
+import logging
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
-from detector.ablation import wording
+from detector.ablation import plots, wording
+from detector.ablation.analysis import Analysis
+from detector.ablation.changes import Changes, find_changes
+from detector.ablation.data import StudyData
+from detector.ablation.earlier import earlier_scores
+from detector.ablation.heat_maps import HeatMap, heat_maps
+from detector.ablation.latency import measure_variants
 from detector.ablation.latex import to_latex
-from detector.ablation.plan import stem_of
-from detector.ablation.plots import plot_intervals, plot_latency
-from detector.ablation.results import Effect, Report, VariantResult
-from detector.runtime.files import write
+from detector.ablation.plan import Planned, stem_of
+from detector.ablation.results import Effect, Failure, Report, VariantResult
+from detector.ablation.study import Study
+from detector.config.settings import AblateSettings
+from detector.errors import some
+from detector.evaluation.resampling import count_groups
+from detector.runtime.outputs import OutputFolder
+from detector.stored.migrations.studies import REPORT
+from detector.stored.studies import StudyFolder
+from detector.viz.figures import render
 
-_FIRST_COLUMNS = (
-    "mean_ap", "ap_small", "ap_medium", "ap_large", "pairs", "delta", "verdict", "seeds_needed", "unpaired_half_width",
-    "parameters", "gflops", "latency_ms",
-)  # fmt: skip
+log = logging.getLogger(__name__)
+
+_SHOWN_SETTINGS = "epochs", "imgsz", "batch", "scale", "device", "weights", "teacher"
+_SOMETIMES_WRITTEN = "effects*.csv", "heat-map-*.jpg", "network-*.png", "network-*.pdf"
 
 
-class HeatMap(NamedTuple):
-    variant: str
-    node: str
-    jpeg: bytes
+def report_study(
+    study: Study, settings: AblateSettings, data: StudyData, planned: dict[str, Planned], failures: list[Failure]
+) -> Report:
+    folder = StudyFolder(Path(settings.out).expanduser())
+    baseline = next(iter(planned))
+    changes = {}
+    for name, variant in planned.items():
+        set_by_study = study.variants[baseline].settings | study.variants[name].settings
+        changes[name] = find_changes(planned[baseline].setup, variant.setup, set_by_study)
+    splits = [data.scored(fold)[0] for fold in range(len(data.folds))]
+    analysis = Analysis(planned, study.factors, groups=sum(map(count_groups, splits)))
+    latencies, unexported = measure_variants(planned)
+    variants = [analysis.variant(name, latencies.get(name), changes[name], folder.path) for name in planned]
+    effects, interactions = analysis.effects()
+    report = Report(
+        format=REPORT.version,
+        study=str(settings.study),
+        data=str(settings.data),
+        out=folder.path,
+        seeds=settings.seeds,
+        validation_images=sum(map(len, splits)),
+        settings={key: planned[baseline].setup.record.settings[key] for key in _SHOWN_SETTINGS},
+        variants=variants,
+        failures=failures + unexported,
+        effects=effects,
+        interactions=interactions,
+        split=splits[0].name,
+        folds=len(splits),
+        validation_groups=analysis.groups,
+        earlier_seeds=[seeds for seeds in folder.read_state().reported_seeds if 1 < seeds < settings.seeds],
+        leak_share=max((row.leak_share for row in variants if row.leak_share is not None), default=None),
+        earlier_runs=earlier_scores(folder),
+    )
+    return _write(report, _figures(report, planned, changes), heat_maps(planned, data, changes))
 
 
-def write_report(report: Report, learning_curves: bytes, maps: list[HeatMap]) -> None:
-    out = report.out
-    write(out / "report.json", json.dumps(asdict(report), indent=1, default=str) + "\n")
-    write(out / "report.csv", _csv([*map(_variant_row, report.variants)]))
-    write(out / "report.md", _markdown(report))
-    write(out / "report.tex", to_latex(report))
-    for stale in [*out.glob("effects.csv"), *out.glob("heat-map-*.jpg")]:
-        stale.unlink()
+def _figures(report: Report, planned: dict[str, Planned], changes: dict[str, Changes]) -> dict[str, Figure]:
+    figures = {
+        "intervals": plots.plot_intervals(report),
+        "precision-recall": plots.plot_precision_recall(planned),
+        "learning": plots.plot_learning(planned),
+        "latency": plots.plot_latency(report),
+    }
+    for number, (name, variant) in enumerate(planned.items()):
+        figures[_network_stem(number, name)] = plots.plot_network(name, variant.setup.model, changes[name])
+    return figures
+
+
+def _network_stem(number: int, variant: str) -> str:
+    return f"network-{number}-{stem_of(variant)}"
+
+
+def _write(report: Report, figures: dict[str, Figure], maps: list[HeatMap]) -> Report:
+    """A user's file keeps its name, and ours takes another. A refusal here would come after hours of training."""
+    pngs = {stem: render(figure) for stem, figure in figures.items()}
+    files: dict[str, str | bytes] = {
+        "report.html": _page(report, pngs, maps),
+        "report.md": _markdown(report),
+        "report.tex": to_latex(report),
+        "report.csv": _csv([_variant_row(variant) for variant in report.variants]),
+    }
     if report.effects:
-        write(out / "effects.csv", _csv([_effect_row(row) | _ends(row) for row in report.effects]))
-    plots = {"intervals": plot_intervals(report), "latency": plot_latency(report), "learning": learning_curves}
-    for name, content in plots.items():
-        write(out / f"{name}.png", content)
-    for number, own in enumerate(maps, 1):
-        write(out / f"heat-map-{number}-{stem_of(own.variant)}.jpg", own.jpeg)
+        files["effects.csv"] = _csv([_effect_row(effect, report) for effect in report.effects])
+    for stem, figure in figures.items():
+        files[f"{stem}.png"] = pngs[stem]
+        files[f"{stem}.pdf"] = render(figure, format="pdf")
+    for number, heat_map in enumerate(maps, 1):
+        files[f"heat-map-{number}-{stem_of(heat_map.variant)}.jpg"] = heat_map.jpeg
+
+    folder = OutputFolder(report.out)
+    names = {usual: folder.free_name(usual) for usual in (*files, "report.json")}
+    report = replace(report, renamed={usual: name for usual, name in names.items() if name != usual})
+    files["report.json"] = json.dumps(asdict(report), indent=1, default=str) + "\n"
+    for usual, content in files.items():
+        folder.write(names[usual], content)
+    for pattern in _SOMETIMES_WRITTEN:
+        for stale in {file.name for file in report.out.glob(pattern)} - set(names.values()):
+            folder.remove(stale)
+    if report.renamed:
+        kept = some([f"{usual} (see {name})" for usual, name in report.renamed.items()], limit=5)
+        log.info(f"These files are not as this study wrote them, so they are kept beside the new ones: {kept}.")
+    return report
+
+
+def _page(report: Report, pngs: dict[str, bytes], maps: list[HeatMap]) -> str:
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
-    write(out / "report.html", template.render(report=report, wording=wording, plots=plots, maps=maps, embed=_embed))
-
-
-def _embed(picture: bytes) -> str:
-    return base64.b64encode(picture).decode()
+    return template.render(
+        report=report,
+        wording=wording,
+        pngs=pngs,
+        maps=maps,
+        network_stem=_network_stem,
+        embed=lambda picture: base64.b64encode(picture).decode(),
+    )
 
 
 def _cell(text: str) -> str:
@@ -59,24 +140,37 @@ def _cell(text: str) -> str:
     return f"'{text}" if re.match(r"\s*[=+\-@]|[\t\r]", text) else text
 
 
-def _pair(prefix: str, interval: tuple[float, float] | None) -> dict[str, Any]:
-    return dict(zip((f"{prefix}low", f"{prefix}high"), interval or (None, None), strict=True))
+def _columns(record: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
 
 
-def _ends(row: Effect | VariantResult) -> dict[str, Any]:
-    ap50 = {"ap50_delta": row.ap50_difference.delta} | _pair("ap50_", row.ap50_difference.interval)
-    return _pair("with_images_", row.interval_with_images) | ap50
+def _ends(prefix: str, interval: tuple[float, float] | None) -> dict[str, Any]:
+    low, high = interval or (None, None)
+    return {f"{prefix}low": low, f"{prefix}high": high}
 
 
-def _effect_row(row: Effect) -> dict[str, Any]:
-    return {"name": _cell(row.name), "delta": row.delta, "verdict": row.verdict} | _pair("", row.interval)
+def _other_intervals(row: Effect | VariantResult) -> dict[str, Any]:
+    columns = _ends("with_images_", row.interval_with_images)
+    columns["ap50_delta"] = row.ap50_difference.delta
+    return columns | _ends("ap50_", row.ap50_difference.interval)
+
+
+def _effect_row(effect: Effect, report: Report) -> dict[str, Any]:
+    row = {"name": _cell(effect.name), "delta": effect.delta, "verdict": effect.verdict}
+    return row | _ends("", effect.interval) | _other_intervals(effect) | {"leak_share": report.leak_share}
 
 
 def _variant_row(variant: VariantResult) -> dict[str, Any]:
-    row = {"name": _cell(variant.name)} | {key: getattr(variant, key) for key in _FIRST_COLUMNS}
-    row |= _pair("", variant.interval) | {f"ap_seed{seed}": ap for seed, ap in enumerate(variant.ap)} | _ends(variant)
-    row |= {"deployed_parameters": variant.deployed_parameters, "deployed_gflops": variant.deployed_gflops}
-    row |= {key: _cell("; ".join(getattr(variant, key))) for key in ("added", "removed", "changed")}
+    row: dict[str, Any] = {"name": _cell(variant.name)}
+    row |= _columns(variant, "mean_ap", "ap_small", "ap_medium", "ap_large")
+    row |= _columns(variant, "pairs", "delta", "verdict", "seeds_needed", "unpaired_half_width")
+    row |= _columns(variant, "parameters", "gflops", "latency_ms")
+    row |= _ends("", variant.interval)
+    row |= {f"ap_seed{seed}": ap for seed, ap in enumerate(variant.ap)}
+    row |= _other_intervals(variant)
+    row |= _columns(variant, "deployed_parameters", "deployed_gflops", "leak_share")
+    for key in ("added", "removed", "changed", "refitted"):
+        row[key] = _cell("; ".join(getattr(variant, key)))
     for name, spread in variant.metrics.items():
         row |= {f"{name}_mean": spread.mean, f"{name}_sd": spread.sd}
     for name, spread in variant.per_class.items():
@@ -93,12 +187,17 @@ def _csv(rows: list[dict[str, Any]]) -> bytes:
 
 
 def _markdown(report: Report) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
-
-    parts = [f"# Study: {plain(report.study)}", plain(wording.subject(report))]
-    parts.append("\n".join(f"- {plain(line)}" for line in (*wording.findings(report), *wording.changes(report))))
+    bullets = [f"- {_plain(line)}" for line in (*wording.findings(report), *wording.changes(report))]
+    parts = [f"# Study: {_plain(report.study)}", _plain(wording.subject(report)), "\n".join(bullets)]
     for table in wording.tables(report):
-        rows = [table.headers, ["---"] + ["---:"] * (len(table.headers) - 1), *table.rows]
-        parts += [f"## {plain(table.title)}", "\n".join(f"| {' | '.join(map(plain, row))} |" for row in rows)]
-    return "\n\n".join([*parts, "## Method", *map(plain, wording.method(report))]) + "\n"
+        alignments = ["---"] + ["---:"] * (len(table.headers) - 1)
+        lines = [f"| {' | '.join(map(_plain, row))} |" for row in (table.headers, alignments, *table.rows)]
+        parts += [f"## {_plain(table.title)}", "\n".join(lines)]
+    parts += ["## Method", *map(_plain, wording.method(report))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    one_line = " ".join(text.split())
+    return re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", html.escape(one_line, quote=False))

@@ -6,8 +6,6 @@ from typing import Any
 
 from detector.ablation.statistics import Estimate
 
-FORMAT = 1
-
 
 @dataclass(frozen=True)
 class Spread:
@@ -46,7 +44,9 @@ class VariantResult:
     added: list[str] = field(default_factory=list)  # these three are against the baseline
     removed: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
-    code_known: bool = True  # false for runs that release 0.1 made
+    code_known: bool = True  # false in a report that an earlier release stored
+    refitted: list[str] = field(default_factory=list)  # the fitted settings that differ, as a result of the changes
+    leak_share: float | None = None  # of the scored images, those that its runs, their weights or a teacher trained on
 
 
 @dataclass(frozen=True)
@@ -85,3 +85,15 @@ class Report:
     folds: int = 1
     validation_groups: int = 0  # the images, or whole videos, that are resampled
     earlier_seeds: list[int] = field(default_factory=list)  # fewer seeds, with which this folder was reported before
+    leak_share: float | None = None  # the largest of the variants'
+    earlier_runs: dict[str, list[float]] = field(default_factory=dict)  # the AP of an earlier release's runs, by folder
+    renamed: dict[str, str] = field(default_factory=dict)  # the files whose usual name a user's file has
+
+    @property
+    def compared(self) -> "list[Effect] | list[VariantResult]":
+        """What the study gives verdicts on."""
+        return self.effects or self.variants[1:]
+
+    @property
+    def page(self) -> Path:
+        return self.out / self.renamed.get("report.html", "report.html")

@@ -11,9 +11,9 @@ from typing import Any, cast
 
 import torch
 
-from detector.ablation.jobs import Job, is_done
+from detector.ablation.jobs import Job, describe_error, is_done
 from detector.ablation.results import Failure
-from detector.ablation.worker import work
+from detector.ablation.worker import WorkerSetup, work
 from detector.config.settings import AblateSettings
 from detector.errors import RunError, UserError, missing_extra
 
@@ -25,11 +25,11 @@ POLL = 5  # seconds
 
 
 class _Task:
-    def __call__(self, job: Job, settings: AblateSettings) -> str | None:
+    def __call__(self, job: Job, setup: WorkerSetup) -> str | None:
         try:
-            work(job, settings, wait=True)
+            work(job, setup, wait=True)
         except Exception as error:  # whatever a user's layer raises
-            return f"{type(error).__name__}: {error}"
+            return describe_error(error)
         return None
 
     def checkpoint(self, *arguments: Any) -> Any:
@@ -48,29 +48,34 @@ def require_slurm() -> None:
         raise UserError("--executor slurm: there is no `sbatch` here. Run this on the cluster's login node.")
 
 
-def run_on_slurm(jobs: Sequence[Job], settings: AblateSettings, out: Path) -> list[Failure]:
-    executor, attempts, failures = _executor(settings, out), Counter[int](), []
-    waiting, active = list(range(len(jobs))), dict[int, Any]()
+def run_on_slurm(jobs: Sequence[Job], setup: WorkerSetup, out: Path) -> list[Failure]:
+    executor = _executor(setup.settings, out)
+    waiting = list(range(len(jobs)))
+    active: dict[int, Any] = {}  # submitit's jobs, by their place in `jobs`
+    attempts = Counter[int]()
+    failures = []
     try:
         while waiting or active:
             for number in waiting:
-                active[number] = _submit(executor, jobs[number], settings)
+                active[number] = _submit(executor, jobs[number], setup)
                 attempts[number] += 1
+            waiting = []
             time.sleep(POLL)
-            waiting, queued = [], _queued()
-            for number in [n for n, own in active.items() if queued is not None and own.job_id not in queued]:
-                job, ended = jobs[number], active.pop(number)
+            for number in _ended(active):
+                job = jobs[number]
+                ended = active.pop(number)
                 if is_done(job):
                     log.info(f"Finished {job}.")
-                elif (message := _error_of(ended)) or attempts[number] == ATTEMPTS:
-                    failures.append(Failure(job.variant, job.seed, message or f"Slurm ended it {ATTEMPTS} times."))
+                elif (error := _error_of(ended)) or attempts[number] == ATTEMPTS:
+                    message = error or f"Slurm ended it {ATTEMPTS} times."
+                    failures.append(Failure(variant=job.variant, seed=job.seed, message=message))
                     log.warning(f"{job}, failed. See {ended.paths.stderr}.")
                 else:
-                    log.warning(f"Slurm job {ended.job_id} ended before {job} was done, so it is submitted again.")
+                    log.info(f"Slurm job {ended.job_id} ended before {job} was done, so it is submitted again.")
                     waiting.append(number)
     finally:
         if active:
-            subprocess.run(["scancel", *(own.job_id for own in active.values())], check=False)
+            subprocess.run(["scancel", *(submitted.job_id for submitted in active.values())], check=False)
             log.warning("Stopped, and cancelled the Slurm jobs. Continue with the same `detector ablate` command.")
     return failures
 
@@ -78,40 +83,50 @@ def run_on_slurm(jobs: Sequence[Job], settings: AblateSettings, out: Path) -> li
 def _executor(settings: AblateSettings, out: Path) -> Any:
     import submitit
 
-    on_gpu, given = settings.device == "cuda", cast(dict[str, Any], settings.slurm)
-    options = {key.replace("-", "_"): value for key, value in given.items()}
+    on_gpu = settings.device == "cuda"
+    options = {key.replace("-", "_"): value for key, value in cast(dict[str, Any], settings.slurm).items()}
     # On a CPU the last digits of a result depend on the threads, so jobs get as many as a run here would.
     cpus = options.pop("cpus_per_task", 8 if on_gpu else torch.get_num_threads())
-    if not str(minutes := options.pop("time", MINUTES)).isdecimal() or not str(cpus).isdecimal():
+    minutes = options.pop("time", MINUTES)
+    if not str(minutes).isdecimal() or not str(cpus).isdecimal():
         raise UserError("--slurm: time is in minutes, and it and cpus-per-task are whole numbers.")
-    gpu = {"gpus_per_node": 1} if on_gpu and not {"gres", "gpus", "gpus_per_node"} & options.keys() else {}
+    if on_gpu and not {"gres", "gpus", "gpus_per_node"} & options.keys():
+        options["gpus_per_node"] = 1
     executor = submitit.SlurmExecutor(out / "slurm", max_num_timeout=1000)
     executor.update_parameters(
-        job_name="detector", time=int(minutes), cpus_per_task=int(cpus), setup=[f"export OMP_NUM_THREADS={int(cpus)}"],
-        additional_parameters=gpu | options,
-    )  # fmt: skip
+        job_name="detector",
+        time=int(minutes),
+        cpus_per_task=int(cpus),
+        setup=[f"export OMP_NUM_THREADS={int(cpus)}"],
+        additional_parameters=options,
+    )
     return executor
 
 
-def _submit(executor: Any, job: Job, settings: AblateSettings) -> Any:
+def _submit(executor: Any, job: Job, setup: WorkerSetup) -> Any:
     from submitit.core.utils import FailedJobError
 
     try:
-        submitted = executor.submit(_Task(), job, settings)
+        submitted = executor.submit(_Task(), job, setup)
     except FailedJobError as error:
         raise RunError(f"Slurm refused the job: {str(error).strip()} Set its options with --slurm KEY=VALUE.") from None
     log.info(f"Submitted {job}, as Slurm job {submitted.job_id}.")
     return submitted
 
 
-def _queued() -> set[str] | None:
-    """None while the controller does not answer. submitit asks `sacct`, which not every cluster has."""
+def _ended(active: dict[int, Any]) -> list[int]:
+    """None has, while the controller does not answer. submitit asks `sacct`, which not every cluster has."""
     listed = subprocess.run(["squeue", "--me", "--all", "--noheader", "--format=%i"], capture_output=True, text=True)
-    return None if listed.returncode else set(listed.stdout.split())
+    if listed.returncode:
+        return []
+    queued = set(listed.stdout.split())
+    return [number for number, submitted in active.items() if submitted.job_id not in queued]
 
 
 def _error_of(ended: Any) -> str | None:
     from submitit.core.utils import pickle_load
 
-    outcome, value = pickle_load(ended.paths.result_pickle) if ended.paths.result_pickle.exists() else (None, None)
-    return value if outcome == "success" else None
+    if not ended.paths.result_pickle.exists():
+        return None
+    outcome, returned = pickle_load(ended.paths.result_pickle)
+    return returned if outcome == "success" else None

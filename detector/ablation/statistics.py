@@ -5,7 +5,7 @@ A block is one seed, on one fold. The baseline is the first row.
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -14,6 +14,8 @@ ALPHA = 0.05
 EFFECT = 0.005  # that `seeds_needed` would show
 POWER = 0.8
 _TRIALS = 40_000
+# The rows that are three times as noisy as the rest: none, the baseline, one variant, two, and all variants.
+_NOISY_ROWS = slice(0), slice(1), slice(1, 2), slice(1, 3), slice(1, None)
 
 
 @dataclass(frozen=True)
@@ -27,48 +29,66 @@ class Estimate:
 
 
 def estimate(delta: float, half_width: float) -> Estimate:
-    low, high = float(delta - half_width), float(delta + half_width)
-    return Estimate(float(delta), (low, high), "better" if low > 0 else "worse" if high < 0 else "unclear")
+    low = float(delta - half_width)
+    high = float(delta + half_width)
+    verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+    return Estimate(delta=float(delta), interval=(low, high), verdict=verdict)
 
 
 def compare(scores: np.ndarray) -> list[Estimate]:
-    """One for each variant but the baseline.
+    """One for each variant but the baseline."""
+    variances = pooled_variances(scores)
+    estimates = []
+    for variant, differences in enumerate(_differences(scores)):
+        pairs = len(differences)
+        if variant in variances:
+            standard_error = math.sqrt(variances[variant] / pairs)
+            estimates.append(estimate(differences.mean(), multiplier(pairs, len(variances)) * standard_error))
+        elif pairs >= 2:
+            estimates.append(estimate(0, 0))
+        else:
+            estimates.append(Estimate(delta=float(differences[0]) if pairs else None))
+    return estimates
+
+
+def pooled_variances(scores: np.ndarray) -> dict[int, float]:
+    """Of each variant's differences from the baseline, by its place among the other variants.
 
     A few seeds say little of a variance, and Student's interval pays for the chance that it came out far too small.
     Here a variant's variance is raised to the mean over all variants, which guards against that at less cost. It is
-    never lowered, so steady variants do not vouch for an erratic one.
+    never lowered, so steady variants do not vouch for an erratic one. A variant that repeats the baseline's runs
+    exactly says nothing of the noise, and has no entry.
     """
-    differences = [row[~np.isnan(row)] for row in scores[1:] - scores[0]]
-    # A variant that repeats the baseline's runs exactly says nothing of the noise.
-    variances = [own.var(ddof=1) for own in differences if len(own) > 1 and own.any()]
-    estimates = []
-    for own in differences:
-        if len(own) < 2:
-            estimates.append(Estimate(float(own[0]) if len(own) else None))
-        elif not own.any():
-            estimates.append(estimate(0, 0))
-        else:
-            variance = max(own.var(ddof=1), np.mean(variances))
-            estimates.append(estimate(own.mean(), multiplier(len(own), len(variances)) * (variance / len(own)) ** 0.5))
-    return estimates
+    variances = {
+        variant: float(differences.var(ddof=1))
+        for variant, differences in enumerate(_differences(scores))
+        if len(differences) > 1 and differences.any()
+    }
+    pooled = sum(variances.values()) / max(len(variances), 1)
+    return {variant: max(variance, pooled) for variant, variance in variances.items()}
+
+
+def _differences(scores: np.ndarray) -> list[np.ndarray]:
+    return [row[~np.isnan(row)] for row in scores[1:] - scores[0]]
 
 
 @functools.cache
 def multiplier(blocks: int, comparisons: int) -> float:
     """What gives `compare` its joint coverage in the worst of several patterns of noise, by simulation."""
-    random, freedom = np.random.default_rng(0), blocks - 1
-    found, bonferroni = critical(1, freedom), critical(comparisons, freedom)
+    bonferroni = critical(comparisons, blocks - 1)
     if blocks > 30 or comparisons == 1:
         return bonferroni
-    noise = random.standard_normal((_TRIALS, comparisons + 1, blocks), np.float32)
-    for noisy in (slice(0), slice(1), slice(1, 2), slice(1, 3), slice(1, None)):
+    needed = critical(1, blocks - 1)
+    noise = np.random.default_rng(0).standard_normal((_TRIALS, comparisons + 1, blocks), np.float32)
+    for noisy_rows in _NOISY_ROWS:
         scales = np.ones((comparisons + 1, 1), np.float32)
-        scales[noisy] = 3
+        scales[noisy_rows] = 3
         differences = noise[:, 1:] * scales[1:] - noise[:, :1] * scales[0]
-        own = differences.var(2, ddof=1)
-        errors = np.abs(differences.mean(2)) / np.sqrt(np.maximum(own, own.mean(1, keepdims=True)) / blocks)
-        found = max(found, float(np.quantile(errors.max(1), 1 - ALPHA)))
-    return min(found, bonferroni)
+        variances = differences.var(2, ddof=1)
+        pooled = np.maximum(variances, variances.mean(1, keepdims=True))
+        errors = np.abs(differences.mean(2)) / np.sqrt(pooled / blocks)
+        needed = max(needed, float(np.quantile(errors.max(1), 1 - ALPHA)))
+    return min(needed, bonferroni)
 
 
 def critical(comparisons: int, freedom: int) -> float:
@@ -76,13 +96,15 @@ def critical(comparisons: int, freedom: int) -> float:
     return float(special.stdtrit(freedom, 1 - ALPHA / comparisons / 2))
 
 
-def with_images(found: Estimate, resampled: np.ndarray, comparisons: int, groups: int) -> Estimate:
+def with_images(over_seeds: Estimate, resampled: np.ndarray, comparisons: int, groups: int) -> Estimate:
     """Add, as an independent error, the spread of the delta over resamplings of `groups` images or videos."""
-    if found.delta is None or found.interval is None or groups < 2:
-        return found
+    if over_seeds.delta is None or over_seeds.interval is None or groups < 2:
+        return over_seeds
     spread = resampled.std(ddof=1) * math.sqrt(groups / (groups - 1))
-    half_width = math.hypot(found.interval[1] - found.delta, critical(comparisons, groups - 1) * spread)
-    return Estimate(found.delta, found.interval, found.verdict, estimate(found.delta, half_width).interval)
+    from_seeds = over_seeds.interval[1] - over_seeds.delta
+    from_images = critical(comparisons, groups - 1) * spread
+    widened = estimate(over_seeds.delta, math.hypot(from_seeds, from_images))
+    return replace(over_seeds, interval_with_images=widened.interval)
 
 
 def unpaired_half_width(pairs: np.ndarray, comparisons: int) -> float:
@@ -93,8 +115,8 @@ def unpaired_half_width(pairs: np.ndarray, comparisons: int) -> float:
 
 def seeds_needed(spread: float, comparisons: int) -> int:
     """The fewest seeds whose interval would leave out zero with the chance `POWER`, if the true effect is `EFFECT`."""
-    # The normal approximation is a few seeds short of the answer.
-    seeds = max(int(((special.ndtri(1 - ALPHA / comparisons / 2) + special.ndtri(POWER)) * spread / EFFECT) ** 2), 2)
+    standard_errors = special.ndtri(1 - ALPHA / comparisons / 2) + special.ndtri(POWER)
+    seeds = max(int((standard_errors * spread / EFFECT) ** 2), 2)  # the normal approximation is a few seeds short
     while special.nctdtr(seeds - 1, EFFECT / spread * seeds**0.5, critical(comparisons, seeds - 1)) > 1 - POWER:
         seeds += 1
     return seeds

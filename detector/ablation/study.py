@@ -1,10 +1,12 @@
 """Read a study: variants that are each compared with a baseline, or factors that are crossed."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from detector.ablation.factorial import MOST_FACTORS, design
+from detector.config.card import CardFlags
 from detector.config.recipe import Hyperparameters
 from detector.config.schema import Schema, parse
 from detector.config.yaml_files import read_yaml
@@ -12,9 +14,10 @@ from detector.errors import UserError, brief, unknown
 from detector.runtime.files import find_config
 
 USUAL_RUNS = 20  # of a factorial study, where `--seeds` is not given
-# What a variant may set. The data and the scoring are the study's question, so they are the same for all.
-_FILES = "weights", "teacher", "unlabelled"
-SETTINGS = (*Hyperparameters.model_fields, *_FILES, "scale", "imgsz", "freeze", "nms", "tile", "reduce_jpeg", "amp")
+FILE_SETTINGS = "weights", "teacher", "unlabelled"
+# What a variant may set. The data and the scoring are the same for all, and the cap on detections is part of scoring.
+_OPTIONS = [name for name in CardFlags.model_fields if name not in ("max_det", *Hyperparameters.model_fields)]
+SETTINGS = (*Hyperparameters.model_fields, *_OPTIONS, *FILE_SETTINGS, "scale", "imgsz", "freeze", "amp")
 
 
 class Variant(Schema):
@@ -45,18 +48,27 @@ def read_study(name: str | Path, model: str | Path | None = None) -> Study:
     file = parse(_File, read_yaml(path), str(path))
     if (file.variants is None) == (file.factors is None):
         raise UserError(f"{path}: a study has either 'variants' or 'factors'.")
-    word, entries = ("variant", file.variants or {}) if file.factors is None else ("factor", file.factors)
-    changes = {str(key): _read(entry or {}, path, f"{path}: {word} {brief(key)}") for key, entry in entries.items()}
-    if len(changes) < len(entries):
-        raise UserError(f"{path}: two {word}s have one name, once as a number and once as text. Rename one.")
-    variants = changes if file.factors is None else _crossed(changes, path)
+    if file.factors is None:
+        factors = {}
+        variants = _read_entries(file.variants or {}, "variant", path)
+    else:
+        factors = _read_entries(file.factors, "factor", path)
+        variants = _crossed(factors, path)
     if len(variants) < 2:
         raise UserError(f"{path}: a study needs a baseline and at least one more entry under 'variants'.")
     if model and all(variant.model for variant in variants.values()):
         raise UserError(f"--model would change nothing, as every variant of {path} names its own.")
-    shared = str(model) if model else _model_file(file.model, path)
-    variants = {key: own.model_copy(update={"model": own.model or shared}) for key, own in variants.items()}
-    return Study(variants, [] if file.factors is None else list(changes))
+    shared_model = str(model) if model else _beside(path, file.model)
+    for key, variant in variants.items():
+        variants[key] = variant.model_copy(update={"model": variant.model or shared_model})
+    return Study(variants=variants, factors=list(factors))
+
+
+def _read_entries(entries: dict[Any, Any], what: str, path: Path) -> dict[str, Variant]:
+    changes = {str(key): _read(entry or {}, path, f"{path}: {what} {brief(key)}") for key, entry in entries.items()}
+    if len(changes) < len(entries):
+        raise UserError(f"{path}: two {what}s have one name, once as a number and once as text. Rename one.")
+    return changes
 
 
 def _read(entry: dict[str, Any], path: Path, where: str) -> Variant:
@@ -67,37 +79,53 @@ def _read(entry: dict[str, Any], path: Path, where: str) -> Variant:
     for key, value in settings.items():
         if key not in SETTINGS:
             raise UserError(f"{where}: {unknown('setting of a variant', key, SETTINGS)}")
-        if key in _FILES and isinstance(value, str) and (path.parent / value).exists():
-            settings[key] = str((path.parent / value).absolute())
-    return Variant(model=_model_file(variant.model, path), attention=variant.attention, settings=settings)
+        if key in FILE_SETTINGS and isinstance(value, str):
+            settings[key] = _beside(path, value, or_folder=key == "unlabelled")
+    return Variant(model=_beside(path, variant.model), attention=variant.attention, settings=settings)
 
 
-def _model_file(name: str | None, study: Path) -> str | None:
-    if name is None or (name.startswith("timm/") and not (study.parent / name).is_file()):
-        return name
-    return str(find_config(name, "models", study.parent).absolute())
+def _beside(study: Path, name: str | None, or_folder: bool = False) -> str | None:
+    """A file beside the study comes first. Any other name means what it would as a flag."""
+    if name is None:
+        return None
+    path = study.parent / name
+    return str(path.absolute()) if path.is_file() or (or_folder and path.is_dir()) else name
 
 
 def _crossed(factors: dict[str, Variant], path: Path) -> dict[str, Variant]:
     if not 1 <= len(factors) <= MOST_FACTORS:
         raise UserError(f"{path} has {len(factors)} factors. Give it from 1 to {MOST_FACTORS}.")
-    owners: dict[str, str] = {}
-    for name, factor in factors.items():
-        touched = ["the model"] * bool(factor.model) + [*map(repr, factor.attention), *map(repr, factor.settings)]
-        if not touched:
-            raise UserError(f"{path}: factor {brief(name)} changes nothing.")
-        for part in touched:
-            if owners.setdefault(part, name) != name:
-                both = f"{brief(owners[part])} and {brief(name)} both change {part}"
-                raise UserError(f"{path}: the factors {both}, so they cannot be crossed. Compare them as 'variants'.")
-    variants, rows = {}, design(len(factors))
+    _check_independent(factors, path)
+    rows = design(len(factors))
+    variants = {}
     for row in rows:
-        chosen = {name: factor for (name, factor), on in zip(factors.items(), row, strict=True) if on}
-        variants[" + ".join(chosen) or "baseline"] = Variant(
-            model=next((own.model for own in chosen.values() if own.model), None),
-            attention={node: change for own in chosen.values() for node, change in own.attention.items()},
-            settings={key: value for own in chosen.values() for key, value in own.settings.items()},
-        )
+        names = list(compress(factors, row))
+        variants[" + ".join(names) or "baseline"] = _combined([factors[name] for name in names])
     if len(variants) < len(rows):
         raise UserError(f"{path}: a factor's name is also that of a mix of factors, or is 'baseline'. Rename it.")
     return variants
+
+
+def _check_independent(factors: dict[str, Variant], path: Path) -> None:
+    changed_by: dict[str, str] = {}
+    for name, factor in factors.items():
+        parts = [repr(key) for key in (*factor.attention, *factor.settings)]
+        if factor.model:
+            parts.append("the model")
+        if not parts:
+            raise UserError(f"{path}: factor {brief(name)} changes nothing.")
+        for part in parts:
+            if changed_by.setdefault(part, name) != name:
+                both = f"{brief(changed_by[part])} and {brief(name)} both change {part}"
+                raise UserError(f"{path}: the factors {both}, so they cannot be crossed. Compare them as 'variants'.")
+
+
+def _combined(factors: list[Variant]) -> Variant:
+    combined = Variant()
+    for factor in factors:
+        combined = Variant(
+            model=factor.model or combined.model,
+            attention=combined.attention | factor.attention,
+            settings=combined.settings | factor.settings,
+        )
+    return combined

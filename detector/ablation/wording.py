@@ -1,12 +1,11 @@
 """A report's tables and sentences, which the terminal, Markdown, HTML and LaTeX share. AP is in points here."""
 
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from detector.ablation.results import Effect, Report, Spread, VariantResult
-
-Interval = tuple[float, float] | None
-_DIFFERENCES = "mAP50-95", "95% interval", "verdict", "with images", "mAP50", "95% interval", "with images"
+from detector.data.splitting.leaks import describe_leak
+from detector.errors import some
 
 
 class Table(NamedTuple):
@@ -20,7 +19,7 @@ def _points(fraction: float | None, form: str = ".1f") -> str:
     return "-" if fraction is None else format(100 * fraction, form)
 
 
-def _range(interval: Interval) -> str:
+def _range(interval: tuple[float, float] | None) -> str:
     return " to ".join(_points(end, "+.2f") for end in interval) if interval else "-"
 
 
@@ -31,43 +30,62 @@ def _spread(spread: Spread | None) -> str:
 
 
 def tables(report: Report) -> list[Table]:
-    """The verdicts first."""
-    compared: list[Effect | VariantResult] = [*(report.effects or report.variants[1:])]
-    verdicts = Table(
-        "Effects of the factors" if report.effects else f"Differences from {report.variants[0].name}",
-        ["factor" if report.effects else "variant", *_DIFFERENCES],
-        [
-            [
-                row.name, _points(row.delta, "+.2f"), _range(row.interval), row.verdict or "-",
-                _range(row.interval_with_images), _points(row.ap50_difference.delta, "+.2f"),
-                _range(row.ap50_difference.interval), _range(row.ap50_difference.interval_with_images),
-            ]
-            for row in compared
-        ],
-        [row.verdict for row in compared],
-    )  # fmt: skip
-    metrics = {"mAP50-95": "ap", "mAP50": "ap50", "mAP75": "ap75", "precision": "precision", "recall": "recall"}
-    scores = Table(
-        "Scores: mean ± standard deviation",
-        ["variant", *metrics, "small", "medium", "large", "parameters", "GFLOPs", "ms"],
-        [
-            [
-                row.name, *(_spread(row.metrics.get(key)) for key in metrics.values()),
-                *map(_points, (row.ap_small, row.ap_medium, row.ap_large)), f"{row.deployed_parameters:,}",
-                f"{row.deployed_gflops:.2f}", "-" if row.latency_ms is None else f"{row.latency_ms:.1f}",
-            ]
-            for row in report.variants
-        ],
-    )  # fmt: skip
-    classes = dict.fromkeys(name for row in report.variants for name in row.per_class)
-    by_class = [[name, *(_spread(row.per_class.get(name)) for row in report.variants)] for name in classes]
-    return [verdicts, scores, Table("mAP50-95 by class", ["class", *(row.name for row in report.variants)], by_class)]
+    return [_verdicts(report), _scores(report), _by_class(report)]
+
+
+def _verdicts(report: Report) -> Table:
+    title = "Effects of the factors" if report.effects else f"Differences from {report.variants[0].name}"
+    if report.leak_share:
+        title += f", with {report.leak_share:.1%} of the scored images leaked"
+    headers = ["factor" if report.effects else "variant"]
+    headers += ["mAP50-95", "95% interval", "verdict", "with images"]
+    headers += ["mAP50", "95% interval", "with images"]
+    rows = []
+    for row in report.compared:
+        ap50 = row.ap50_difference
+        cells = [row.name]
+        cells += [_points(row.delta, "+.2f"), _range(row.interval), row.verdict or "-"]
+        cells += [_range(row.interval_with_images)]
+        cells += [_points(ap50.delta, "+.2f"), _range(ap50.interval), _range(ap50.interval_with_images)]
+        rows.append(cells)
+    return Table(title=title, headers=headers, rows=rows, verdicts=[row.verdict for row in report.compared])
+
+
+def _scores(report: Report) -> Table:
+    rows = []
+    for variant in report.variants:
+        cells = {"variant": variant.name, "mAP50-95": _spread(variant.metrics.get("ap"))}
+        if report.leak_share:
+            cells["leaked"] = "-" if variant.leak_share is None else f"{variant.leak_share:.1%}"
+        cells |= {
+            "mAP50": _spread(variant.metrics.get("ap50")),
+            "mAP75": _spread(variant.metrics.get("ap75")),
+            "precision": _spread(variant.metrics.get("precision")),
+            "recall": _spread(variant.metrics.get("recall")),
+            "small": _points(variant.ap_small),
+            "medium": _points(variant.ap_medium),
+            "large": _points(variant.ap_large),
+            "parameters": f"{variant.deployed_parameters:,}" if variant.deployed_parameters else "-",
+            "GFLOPs": f"{variant.deployed_gflops:.2f}",
+            "ms": "-" if variant.latency_ms is None else f"{variant.latency_ms:.1f}",
+        }
+        rows.append(list(cells.values()))
+    return Table(title="Scores: mean ± standard deviation", headers=list(cells), rows=rows)
+
+
+def _by_class(report: Report) -> Table:
+    classes = dict.fromkeys(name for variant in report.variants for name in variant.per_class)
+    rows = []
+    for name in classes:
+        rows.append([name, *(_spread(variant.per_class.get(name)) for variant in report.variants)])
+    headers = ["class", *(variant.name for variant in report.variants)]
+    return Table(title="mAP50-95 by class", headers=headers, rows=rows)
 
 
 def subject(report: Report) -> str:
     settings = report.settings
-    start = f"from {settings['weights']}" if settings["weights"] else "with no starting weights"
-    teacher = f", taught by {settings['teacher']}" if settings.get("teacher") else ""
+    start = "with no starting weights" if settings["weights"] in (None, "none") else f"from {settings['weights']}"
+    teacher = f", taught by {settings['teacher']}" if settings["teacher"] else ""
     scored = f"by {report.folds}-fold cross-validation" if report.folds > 1 else f"on the {report.split} split"
     return (
         f"{report.data}, scale {settings['scale']}, {settings['imgsz']} px, {settings['epochs']} epochs at batch "
@@ -77,42 +95,38 @@ def subject(report: Report) -> str:
 
 
 def changes(report: Report) -> list[str]:
-    lines = []
-    for row in report.variants[1:]:
-        parts = {"adds": row.added, "removes": row.removed, "changes": row.changed}
-        text = "; ".join(f"{verb} {', '.join(own)}" for verb, own in parts.items() if own) or "changes nothing"
-        added, removed = ({own.rpartition(" on ")[2] for own in side} for side in (row.added, row.removed))
-        swapped = ", ".join(sorted(added & removed))
-        lines.append(f"{row.name} {text}." + (f" On {swapped} that is a swap, not an addition." if swapped else ""))
-    return lines
+    """A report whose code is unknown may not have recorded them."""
+    described = [row for row in report.variants[1:] if row.code_known or row.added or row.removed or row.changed]
+    return [_change(variant) for variant in described]
+
+
+def _change(variant: VariantResult) -> str:
+    by_verb = {"adds": variant.added, "removes": variant.removed, "changes": variant.changed}
+    clauses = [f"{verb} {', '.join(parts)}" for verb, parts in by_verb.items() if parts]
+    text = f"{variant.name} {'; '.join(clauses) or 'changes nothing'}."
+    if swapped := sorted(_nodes_with_attention(variant.added) & _nodes_with_attention(variant.removed)):
+        text += f" On {', '.join(swapped)} that is a swap, not an addition."
+    if variant.refitted:
+        text += f" That also changes {', '.join(variant.refitted)}."
+    return text
+
+
+def _nodes_with_attention(parts: list[str]) -> set[str]:
+    return {part.rpartition(" on ")[2] for part in parts if " on " in part}
 
 
 def findings(report: Report) -> list[str]:
-    runs = report.seeds * report.folds
+    lines = [describe_leak(report.leak_share)] if report.leak_share else []
     if report.effects:
-        lines = [f"{row.name}: {_finding(row, 'without it')}" for row in report.effects]
+        lines += [f"{effect.name}: {_finding(effect, 'without it')}" for effect in report.effects]
     else:
-        lines = [f"{row.name}: {_finding(row, 'the baseline')}{_advice(row, runs)}" for row in report.variants[1:]]
-    for row in report.interactions:
+        lines += [f"{row.name}: {_finding(row, 'the baseline')}{_advice(row, report)}" for row in report.variants[1:]]
+    for interaction in report.interactions:
         lines.append(
-            f"Interaction of {row.name}: one's effect changes by {_range(row.interval)} AP with the other on. "
-            "Their main effects are means over both cases, so look at the variants too."
+            f"Interaction of {interaction.name}: one's effect changes by {_range(interaction.interval)} AP with the "
+            "other on. Their main effects are means over both cases, so look at the variants too."
         )
-    for one in report.failures:
-        lines.append(f"{one.variant}: {'its export' if one.seed is None else f'seed {one.seed}'} failed. {one.message}")
-    if report.effects and any(one.seed is not None for one in report.failures):
-        lines.append("The effects leave out the runs that failed, which flatters a factor that made them fail.")
-    if unknown := [row.name for row in report.variants if not row.code_known]:
-        lines.append(
-            f"Release 0.1 made runs of {', '.join(unknown)}, and their code is unknown. If any has been edited since, "
-            "use another --out."
-        )
-    if report.earlier_seeds:
-        lines.append(
-            f"This study was reported with {' and '.join(map(str, report.earlier_seeds))} seeds before. If seeds were "
-            "added because of what it showed, a verdict is less sure than 95%: choose the number of seeds first."
-        )
-    return lines
+    return [*lines, *_uneven_leaks(report), *_failures(report), *_history(report)]
 
 
 def _finding(row: Effect | VariantResult, other: str) -> str:
@@ -124,19 +138,61 @@ def _finding(row: Effect | VariantResult, other: str) -> str:
             return f"unclear. It scored exactly as {other} at every seed."
         return f"unclear. A gain of more than {high:.2f} AP and a loss of more than {abs(low):.2f} AP are ruled out."
     least, most = sorted((abs(low), abs(high)))
-    doubt = row.interval_with_images and row.interval_with_images[0] <= 0 <= row.interval_with_images[1]
-    caveat = " Other validation images could reverse that." if doubt else ""
-    return f"{row.verdict} than {other}, by {least:.2f} to {most:.2f} AP.{caveat}"
-
-
-def _advice(row: VariantResult, runs: int) -> str:
-    text = f" About {row.seeds_needed} seeds would show 0.5 AP." if row.seeds_needed else ""
-    if row.pairs < runs:
-        text += f" Only {row.pairs} of {runs} pairs of runs count, which flatters a variant whose worst runs failed."
+    text = f"{row.verdict} than {other}, by {least:.2f} to {most:.2f} AP."
+    if row.interval_with_images and row.interval_with_images[0] <= 0 <= row.interval_with_images[1]:
+        text += " Other validation images could reverse that."
     return text
 
 
+def _advice(variant: VariantResult, report: Report) -> str:
+    text = f" About {variant.seeds_needed:,} seeds would show 0.5 AP." if variant.seeds_needed else ""
+    runs = report.seeds * report.folds
+    if variant.pairs < runs:
+        text += (
+            f" Only {variant.pairs} of {runs} pairs of runs count, which flatters a variant whose worst runs failed."
+        )
+    return text
+
+
+def _uneven_leaks(report: Report) -> list[str]:
+    shares = {row.name: row.leak_share for row in report.variants if row.leak_share is not None}
+    flattered = [name for name, share in shares.items() if share > min(shares.values()) + 1e-9]
+    if not flattered:
+        return []
+    return [f"More of the scored images leaked to {some(flattered)} than to the rest, so the comparison is not fair."]
+
+
+def _failures(report: Report) -> list[str]:
+    lines = []
+    for failure in report.failures:
+        what = "its export" if failure.seed is None else f"seed {failure.seed}"
+        lines.append(f"{failure.variant}: {what} failed. {failure.message}")
+    if report.effects and any(failure.seed is not None for failure in report.failures):
+        lines.append("The effects leave out the runs that failed, which flatters a factor that made them fail.")
+    return lines
+
+
+def _history(report: Report) -> list[str]:
+    lines = []
+    if not report.variants[0].code_known:
+        lines.append(
+            "These results were stored by an earlier release, for the code and data of that time, and nothing has been "
+            "trained now. To train the study anew, choose another --out."
+        )
+    if report.earlier_runs:
+        means = [f"{name} has a mean of {_points(fmean(aps))} AP" for name, aps in report.earlier_runs.items()]
+        lines.append(f"An earlier release's runs in this folder are not compared with these: {'; '.join(means)}.")
+    if report.earlier_seeds:
+        lines.append(
+            f"This study was reported with {' and '.join(map(str, report.earlier_seeds))} seeds before. If seeds were "
+            "added because of what it showed, a verdict is less sure than 95%: choose the number of seeds first."
+        )
+    return lines
+
+
 def method(report: Report) -> list[str]:
+    if not report.variants[0].code_known:
+        return ["The stored report says how its intervals were made."]
     if report.effects:
         design = (
             "Each effect is the mean with its factor on, less the mean with it off, from the last epoch. Intervals are "
@@ -157,13 +213,13 @@ def method(report: Report) -> list[str]:
         "Latency is the median in ONNX Runtime on the CPU at batch 1, with the variants timed in turn after training.",
     ]
     ratios = [
-        (row.interval[1] - row.interval[0]) / 2 / row.unpaired_half_width
-        for row in report.variants[1:]
-        if row.interval and row.unpaired_half_width
+        (variant.interval[1] - variant.interval[0]) / 2 / variant.unpaired_half_width
+        for variant in report.variants[1:]
+        if variant.interval and variant.unpaired_half_width
     ]
     if ratios:
         notes.append(
             f"The intervals are {median(ratios):.2f} times as wide as Student's unpaired ones from the same scores "
-            "(the median over variants). Seed counts are for an 80% chance, and are rough."
+            "(the median over variants). Seed counts use the intervals' variance, are for an 80% chance, and are rough."
         )
     return notes

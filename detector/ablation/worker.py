@@ -5,35 +5,55 @@ import os
 import pickle
 import sys
 import threading
+import traceback
+from dataclasses import dataclass
 
-from detector.ablation.code_keys import code_key
-from detector.ablation.jobs import Job, open_question, run_job
+from detector.ablation.code_keys import files_key
+from detector.ablation.data import open_study_data
+from detector.ablation.jobs import Job, describe_error, run_job
+from detector.ablation.user_parts import ProgramParts
 from detector.config.settings import AblateSettings, as_list
 from detector.errors import RunError
+from detector.runtime.console import showing_messages
 from detector.runtime.plugins import load_plugins
-from detector.training.prepare import prepare
 
 CLAIMED = 75  # the exit status where another process has the run
 
 
-def work(job: Job, settings: AblateSettings, wait: bool) -> bool:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("detector").setLevel(logging.INFO)
-    load_plugins(as_list(settings.plugin))
-    question = open_question(settings)
-    setup = prepare(job.settings, dataset=question.folds[job.fold])
-    if (code_key(setup), setup.record.digest(), question.result_name) != (job.code, job.record, job.result_name):
-        raise RunError("The code, model or data has changed since the study planned this run. Repeat `ablate`.")
-    return run_job(job, question, wait)
+@dataclass(frozen=True)
+class WorkerSetup:
+    """All that a new process needs to see the study as the process that planned it does."""
+
+    settings: AblateSettings
+    trained_on: list[str]  # the study's `lineage`
+    program_parts: ProgramParts
+
+
+def work(job: Job, setup: WorkerSetup, wait: bool) -> bool:
+    """This builds the network no more often than `train` does, as a user's layer may count that."""
+    with showing_messages(logging.INFO):
+        load_plugins(as_list(setup.settings.plugin))
+        setup.program_parts.register()
+        data = open_study_data(setup.settings, setup.trained_on)
+        if data.result_name != job.result_name:
+            raise RunError("The images to score have changed since the study planned this run. Repeat `ablate`.")
+        return run_job(job, data, wait, has_planned_code=lambda run: files_key(run) == job.code)
+
+
+def main() -> None:
+    """Takes its work from standard input. If that fails, its last line of output says why."""
+    job, setup, wait = pickle.load(sys.stdin.buffer)  # from the parent
+    threading.Thread(target=_end_with_study, daemon=True).start()
+    try:
+        finished = work(job, setup, wait)
+    except Exception as error:  # whatever a user's layer raises
+        with job.log_file.open("a", encoding="utf-8") as log_file:
+            traceback.print_exc(file=log_file)
+        sys.exit(describe_error(error))
+    sys.exit(0 if finished else CLAIMED)
 
 
 def _end_with_study() -> None:
     """The pipe closes however the study ends, SIGKILL included, so no run lives on to hold its folder."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
-
-
-if __name__ == "__main__":
-    arguments = pickle.load(sys.stdin.buffer)  # from the parent
-    threading.Thread(target=_end_with_study, daemon=True).start()
-    sys.exit(0 if work(*arguments) else CLAIMED)

@@ -4,7 +4,7 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,16 +12,8 @@ from pathlib import Path
 import pytest
 
 import detector
-from tests.support import flags, run, study
-
-# The command, without the exports that take most of a tiny study's time.
-ABLATE = """
-import sys
-from detector.commands import ablate
-from detector.cli import main
-ablate.measure_variants = lambda planned: ({}, [])
-sys.exit(main(["ablate", *sys.argv[1:]]))
-"""
+from detector.ablation import executors
+from tests.support import command, flags, run, study
 
 
 def figures(report):
@@ -34,8 +26,8 @@ def settings(settings, no_extras):
 
 
 def test_two_processes_share_a_study_and_one_is_killed(settings, cli):
-    command = [sys.executable, "-c", ABLATE, *flags(**settings)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child, ThreadPoolExecutor() as pool:
+    arguments = command("ablate", *flags(**settings))
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as child, ThreadPoolExecutor() as pool:
         assert any(line.startswith("Run 2 of 4") for line in child.stderr)
         assert any(line.startswith("Epoch 1/") for line in child.stderr)
         child.send_signal(signal.SIGSTOP)  # it keeps its claim
@@ -52,10 +44,38 @@ def test_two_processes_share_a_study_and_one_is_killed(settings, cli):
     assert figures(detector.ablate(**settings)) == figures(detector.ablate(**settings | {"out": "alone"}))
 
 
-def test_runs_side_by_side(settings):
-    settings |= {"seeds": 1, "epochs": 1}
-    report = detector.ablate(**settings | {"device": "cpu,cpu"})
-    assert not report.failures and figures(report) == figures(detector.ablate(**settings | {"out": "alone"}))
+def test_side_by_side_the_runs_of_a_pair_share_a_device(quick, no_extras, monkeypatch):
+    """The processes themselves are tested with the plugins."""
+    devices = {}
+    both_at_work = threading.Barrier(2, timeout=60)
+
+    def pretend(workers, job, wait):
+        devices[job.variant, job.seed] = job.settings.device
+        both_at_work.wait()
+        raise detector.RunError("Only pretended.")
+
+    monkeypatch.setattr(executors._Workers, "run", pretend)
+    monkeypatch.setattr("detector.ablation.run.choose_devices", lambda _: ["cpu:0", "cpu:1"])
+    monkeypatch.setattr(executors, "announce", lambda *_: None)
+    report = detector.ablate(study=study(base={}, other={}), **quick | {"seeds": 2})
+    assert devices == {(variant, seed): f"cpu:{seed}" for variant in ("base", "other") for seed in (0, 1)}
+    assert [failure.message for failure in report.failures] == ["Only pretended."] * 4
+
+
+def test_stopping_a_study_ends_its_workers(cli, quick, monkeypatch):
+    children = []
+
+    def stop_the_study(workers, child, *_):
+        children.append(child)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        child.wait()
+        return ""
+
+    monkeypatch.setattr(executors._Workers, "_attend", stop_the_study)
+    monkeypatch.setattr(executors, "announce", lambda *_: None)
+    stopped = cli("ablate", *flags(study=study(base={}, other={}), **quick | {"device": "cpu,cpu"}))
+    assert stopped.status == 143 and "same `detector ablate`" in stopped.err and "failed" not in stopped.err
+    assert [child.returncode for child in children] == [-signal.SIGKILL]
 
 
 def slurm_is_up():

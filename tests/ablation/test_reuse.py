@@ -1,14 +1,15 @@
 """A run is reused exactly while all that decides its result is the same."""
 
-import json
+import importlib.util
 import shutil
 from pathlib import Path
 
+import grimp
 import pytest
 
 import detector
-from detector.ablation import code_keys
-from tests.support import ANNOTATIONS, ROOT, TINY, edit_json, planned, study
+from detector.ablation import code_keys, executors
+from tests.support import ANNOTATIONS, MINI, ROOT, edit_json, planned, study
 
 PLUGIN = """
 import detector
@@ -22,7 +23,9 @@ class Mine(detector.Attention):
         super().__init__()
 
     def forward(self, x, source):
-        return GAIN * x + OFFSET
+        from lazy import SHIFT
+
+        return GAIN * x + OFFSET + SHIFT
 
 def unused():
     return 1
@@ -32,14 +35,19 @@ def unused():
 @pytest.fixture
 def retrained(data, monkeypatch):
     """Applies an edit, and gives the variants whose runs it outdates."""
-    monkeypatch.setattr(code_keys, "PACKAGE", shutil.copytree(ROOT / "detector", Path("copy").absolute()))
+    monkeypatch.setattr(
+        code_keys,
+        "PACKAGE",
+        shutil.copytree(ROOT / "detector", Path("copy").absolute(), ignore=lambda *_: ["__pycache__"]),
+    )
     Path("plugin.py").write_text(PLUGIN)
     Path("beside.py").write_text("GAIN = 1")
-    study(base={}, window={"attention": {"p4": "window"}}, mine={"attention": {"p2": "mine"}})
+    Path("lazy.py").write_text("SHIFT = 0")
+    study(base={}, mine={"attention": {"p3": "mine"}})
 
     def folders(**settings):
-        variants = planned(data=data, model=TINY, plugin="plugin.py", **settings)
-        return {name: own.jobs[0].folder.path for name, own in variants.items()}
+        variants = planned(data=data, model=MINI, imgsz=64, plugin="plugin.py", **settings)
+        return {name: variant.jobs[0].folder.path for name, variant in variants.items()}
 
     known = folders()
 
@@ -56,29 +64,38 @@ def retrained(data, monkeypatch):
 
 
 def test_only_the_code_that_a_run_uses_counts(retrained):
-    everything = ["base", "window", "mine"]
+    everything = ["base", "mine"]
     assert retrained("plugin.py", "import detector", '"""Words."""\nimport detector  # more words') == []
     assert retrained("plugin.py", "return 1", "return 2") == []
     assert retrained("plugin.py", "OFFSET = 0", "OFFSET = 1") == ["mine"]
     assert retrained("beside.py", "1", "2") == ["mine"]
+    assert retrained("lazy.py", "0", "1") == ["mine"]
     assert retrained("plugin.py", "OFFSET = 1", "OFFSET = 1\ndetector.patched = False") == everything
-    assert retrained("copy/model/attention/window.py", "<= self.reach", "< self.reach") == ["window"]
-    assert retrained("copy/loss/criterion.py", '"""The losses', '"""All the losses') == []
-    assert retrained("copy/loss/criterion.py", "clamp(min=1)", "clamp(min=2)") == everything
-    assert retrained("copy/deploy/int8.py", "-7.0", "-6.0") == []
+    assert retrained("copy/training/prepare.py", '"""', '# More words.\n"""Other words. ') == []
+    assert retrained("copy/training/prepare.py", "\nimport ", "\nEDITED = 1\nimport ") == everything
+    assert retrained("copy/ablation/wording.py", "\nfrom ", "\nEDITED = 1\nfrom ") == []
 
 
 def test_settings_and_data_count_unless_they_only_set_the_pace(retrained, data):
-    assert retrained(workers=2, cache=0, seeds=3) == [] and len(retrained(flip=0.1)) == 3
+    assert retrained(workers=2, cache=0, seeds=3) == [] and len(retrained(flip=0.1)) == 2
     edit_json(data / "train" / ANNOTATIONS, lambda coco: coco["annotations"].pop())
-    assert len(retrained()) == 3
+    assert len(retrained()) == 2
 
 
-def test_a_released_study_keeps_its_runs(cli, no_extras):
-    shutil.copytree(ROOT / "tests/stored/1", ".", dirs_exist_ok=True)
-    shutil.copytree(ROOT / "tests/ablation/released", ".", dirs_exist_ok=True)
-    results = [json.loads(path.read_text())["ap"] for path in sorted(Path("out/runs").glob("*/seed0/result.json"))]
-    done = cli("ablate", *Path("arguments.txt").read_text().split(), "--json")
-    assert "0 runs to train and 2 reused" in done.err and [row["ap"][0] for row in done.json["variants"]] == results
-    assert not done.json["variants"][0]["code_known"] and "code is unknown" in Path("out/report.md").read_text()
-    assert detector.load(Path("out", done.json["variants"][1]["runs"][0], "last.safetensors")).names
+def test_every_file_that_a_run_imports_counts():
+    graph = grimp.build_graph("detector", cache_dir=None)  # it also sees the imports inside functions
+    entries = ["detector.commands.train", "detector.ablation.worker"]
+    modules = set(entries).union(*map(graph.find_upstream_modules, entries))
+    imported = {Path(importlib.util.find_spec(module).origin) for module in modules}
+    assert len(imported) > 100 and imported <= set(code_keys.package_files())
+    assert all((code_keys.PACKAGE / name).exists() for name in code_keys.CANNOT_AFFECT_A_RUN)
+
+
+def test_a_run_whose_model_was_edited_after_planning_stores_nothing(quick, no_extras, monkeypatch):
+    Path("model.yaml").write_text(f"base: {MINI}")
+    monkeypatch.setattr(
+        executors, "announce", lambda *_: Path("model.yaml").write_text(f"base: {MINI}\nactivation: relu")
+    )
+    report = detector.ablate(study=study(base={}, other={}), **quick | {"model": "model.yaml"})
+    assert ["has changed since" in failure.message for failure in report.failures] == [True, True]
+    assert not list(Path("out").rglob("*.safetensors"))

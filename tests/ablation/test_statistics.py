@@ -20,7 +20,7 @@ def simulated(noise, variants, seeds):
 
 
 def covers(estimates, truths):
-    return all(own.interval[0] <= truth <= own.interval[1] for own, truth in zip(estimates, truths, strict=True))
+    return all(row.interval[0] <= truth <= row.interval[1] for row, truth in zip(estimates, truths, strict=True))
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -45,9 +45,9 @@ def test_shared_variances_shorten_the_multiplier():
 
 def test_one_comparison_is_scipys_paired_interval():
     scores = np.array([[0.50, 0.52, 0.49, 0.51], [0.52, 0.541, 0.512, 0.529]])
-    (found,) = compare(scores)
-    assert found.interval == pytest.approx(tuple(stats.ttest_rel(scores[1], scores[0]).confidence_interval()))
-    assert (found.verdict, compare(scores[::-1])[0].verdict) == ("better", "worse")
+    (paired,) = compare(scores)
+    assert paired.interval == pytest.approx(tuple(stats.ttest_rel(scores[1], scores[0]).confidence_interval()))
+    assert (paired.verdict, compare(scores[::-1])[0].verdict) == ("better", "worse")
 
 
 def test_the_seeds_needed_would_show_half_a_point():
@@ -62,8 +62,8 @@ def test_no_difference_one_seed_and_failed_runs():
 
 
 def test_the_images_add_an_independent_error():
-    found = with_images(Estimate(0.1, (0.07, 0.13), "better"), np.array([-1, 0, 1]) * 0.04 / 1.96, 1, 10**6)
-    assert found.interval_with_images == pytest.approx((0.05, 0.15), abs=1e-4)
+    widened = with_images(Estimate(0.1, (0.07, 0.13), "better"), np.array([-1, 0, 1]) * 0.04 / 1.96, 1, 10**6)
+    assert widened.interval_with_images == pytest.approx((0.05, 0.15), abs=1e-4)
 
 
 @pytest.mark.parametrize("factors", range(1, factorial.MOST_FACTORS + 1))
@@ -71,14 +71,14 @@ def test_no_main_effect_is_mixed_up_with_another_or_with_a_pair(factors):
     signs = 2 * factorial.design(factors) - 1
     assert (signs[0] == -1).all() and len(signs) <= 16 and len(np.unique(signs, axis=0)) == len(signs)
     for size in (1, 2, 3):
-        assert not any(signs[:, own].prod(1).sum() for own in itertools.combinations(range(factors), size))
+        assert not any(signs[:, chosen].prod(1).sum() for chosen in itertools.combinations(range(factors), size))
 
 
 def test_effects_are_differences_of_means_and_an_interaction_is_flagged():
     on = factorial.design(3)
     scores = simulated("even", 8, 2)[0] + (0.05 * on[:, 0] + 0.2 * (on[:, 1] & on[:, 2]))[:, None]
     effects, (pair,) = factorial.analyse(scores, 3)
-    means = [scores[own].mean() - scores[~own].mean() for own in on.T]
+    means = [scores[rows].mean() - scores[~rows].mean() for rows in on.T]
     assert [term.estimate.delta for term in effects] == pytest.approx(means)
     assert effects[0].estimate.verdict == "better"  # the interaction has not swollen its interval
     assert pair.factors == [(1, 2)] and pair.estimate.interval[0] < 0.2 < pair.estimate.interval[1]

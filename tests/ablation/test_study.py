@@ -9,56 +9,12 @@ import numpy as np
 import pytest
 
 import detector
+from detector.ablation import jobs, plots
 from detector.ablation.latex import escaped
 from detector.training.step import Step
-from tests.support import TINY, flags, planned, run, study
+from tests.support import MINI, TINY, flags, planned, run, study
 
-PLUGIN = """
-import torch
-import detector
-from mine_parts import Ghost
-
-@detector.register_attention("mine")
-class Mine(detector.Attention):
-    def __init__(self, site):
-        super().__init__()
-        self.gain = torch.nn.Parameter(torch.ones(site.channels))
-
-    def forward(self, x, source):
-        if self.training:
-            raise ValueError("broken <i>layer</i>")
-        return x * self.gain.view(1, -1, 1, 1)
-
-@detector.register_block("mine")
-class GhostConv(Ghost):
-    def __init__(self, site, *, channels: int, stride: int = 1):
-        super().__init__(site.channels, site.width(channels), stride)
-
-@detector.register_box_loss("mine")
-def smooth(predicted, target):
-    return torch.nn.functional.smooth_l1_loss(predicted, target, reduction="none").mean(1) / 16
-"""
-PARTS = """
-import torch
-
-class Ghost(torch.nn.Module):
-    def __init__(self, inputs, outputs, stride):
-        super().__init__()
-        self.main = torch.nn.Conv2d(inputs, outputs // 2, 3, stride, 1)
-        self.cheap = torch.nn.Conv2d(outputs // 2, outputs // 2, 3, 1, 1, groups=outputs // 2)
-
-    def forward(self, x):
-        y = self.main(x)
-        return torch.cat([y, self.cheap(y)], 1)
-"""
 ODD = "a_b & 50%"
-
-
-@pytest.fixture
-def plugin():
-    Path("mine.py").write_text(PLUGIN)
-    Path("mine_parts.py").write_text(PARTS)
-    return "mine.py"
 
 
 def test_pairing_text_and_reuse(cli, settings, no_extras):
@@ -68,7 +24,7 @@ def test_pairing_text_and_reuse(cli, settings, no_extras):
     assert (base["verdict"], copy["delta"], copy["interval"], copy["verdict"]) == ("baseline", 0, [0, 0], "unclear")
     assert base["runs"] != copy["runs"] and other["deployed_parameters"] < base["deployed_parameters"]
     assert base["metrics"]["ap"] == pytest.approx({"mean": np.mean(base["ap"]), "sd": np.std(base["ap"], ddof=1)})
-    assert np.mean([own["mean"] for own in base["per_class"].values()]) == pytest.approx(base["mean_ap"])
+    assert np.mean([spread["mean"] for spread in base["per_class"].values()]) == pytest.approx(base["mean_ap"])
     assert other["interval_with_images"][0] < other["interval"][0] and other["removed"] == ["se on p3"]
     assert json.loads(Path("out/report.json").read_text())["variants"] == [base, copy, other]
     for name in ("report.html", "report.md"):
@@ -77,11 +33,20 @@ def test_pairing_text_and_reuse(cli, settings, no_extras):
     with open("out/report.csv", encoding="utf-8-sig") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["base", "<b>x</b>", "'=1+1"]
 
+    result = json.loads(Path("out", base["runs"][0], "result.json").read_text())
+    assert np.mean(result["precision_curve"]) == pytest.approx(result["ap50"], abs=1e-5) and result["ap50"] > 0.1
+
     study(**{name: variants[name] for name in ("base", "=1+1")})
+    users = {"report.md": "My notes.", "network-2-1-1.pdf": "Edited.", "heat-map-mine.jpg": "Mine."}
+    for name, text in users.items():
+        Path("out", name).write_text(text)
     more = cli("ablate", *flags(study="study.yaml", **settings | {"seeds": 3, "workers": 0}))
     warnings = [line for line in more.err.splitlines() if line.startswith("Warning")]
     assert len(warnings) == len(set(warnings))
     assert "2 runs to train and 4 reused" in more.err and "reported with 2 seeds before" in more.out
+    assert {name: Path("out", name).read_text() for name in users} == users and "report-2.md" in more.err
+    assert "Seeds for each variant: 3" in Path("out/report-2.md").read_text()
+    assert not Path("out/network-2-1-1.png").exists()  # ours, and out of date
     shutil.copytree(settings["data"] / "train", settings["data"] / "test")
     tested = detector.ablate(study="study.yaml", **settings | {"seeds": 1, "split": "test"})
     weights = Path("out", base["runs"][0], "last.safetensors")
@@ -89,26 +54,42 @@ def test_pairing_text_and_reuse(cli, settings, no_extras):
     assert tested.variants[0].ap == [detector.validate(weights=weights, data=settings["data"], split="test").ap]
 
 
-def test_any_change_is_a_variant_and_reaches_the_paper(cli, settings, plugin):
-    Path("ghost.yaml").write_text(f"base: {TINY}\nnodes: {{out4_down: {{type: mine, channels: 512, stride: 2}}}}")
+def test_any_change_is_a_variant_and_reaches_the_paper(cli, quick, monkeypatch):
+    def train(settings, *arguments, **options):
+        if "broken" in str(settings.out):
+            raise ValueError("broken <i>layer</i>")
+        return detector.training.run.train(settings, *arguments, **options)
+
+    def keep_figure(*arguments):
+        learning.append(plot_learning(*arguments))
+        return learning[0]
+
+    learning = []
+    plot_learning = plots.plot_learning
+    monkeypatch.setattr(plots, "plot_learning", keep_figure)
+    monkeypatch.setattr(jobs, "train", train)
+    monkeypatch.setattr("detector.training.run.plot_curves", lambda *_: b"")
+    Path("base.yaml").write_text(f"base: {MINI}\nattention: {{p3: {{type: se}}}}")
+    Path("ghost.yaml").write_text("base: base.yaml\nnodes: {p4: {type: ghost_conv, channels: 32, stride: 2}}")
     variants = {
         "base": {},
-        ODD: {"model": "ghost.yaml", "attention": {"p5": ["c2psa", "cbam"]}},
-        "[recipe] 猫 é": {"settings": {"mosaic": 0, "box-loss": "mine"}},
-        "broken": {"attention": {"p3": "mine"}},
+        ODD: {"model": "ghost.yaml", "attention": {"p5": "eca"}},
+        "[recipe] 猫 é": {"settings": {"mosaic": 0, "box-loss": "giou"}},
+        "broken": {"attention": {"p3": "eca"}},
     }
-    done = cli("ablate", *flags(study=study(**variants), plugin=plugin, **settings | {"seeds": 1}), "--json")
+    done = cli("ablate", *flags(study=study(**variants), **quick | {"model": "base.yaml"}), "--json")
     report = json.loads(done.out)
     base, ghost, recipe, broken = report["variants"]
     assert done.status == 1 and [(f["variant"], f["seed"]) for f in report["failures"]] == [("broken", 0)]
     assert broken["ap"] == [None] and base["latency_ms"] == recipe["latency_ms"] != ghost["latency_ms"] > 0
-    assert (ghost["added"], ghost["removed"]) == (
-        ["cbam on p5", "the mine node out4_down"],
-        ["the conv node out4_down"],
-    )
-    assert recipe["changed"] == ["mosaic from 1 to 0", "box_loss from ciou to mine"] and recipe["ap"] != base["ap"]
+    assert (ghost["added"], ghost["removed"]) == (["the ghost_conv node p4", "eca on p5"], ["the conv node p4"])
+    assert recipe["changed"] == ["mosaic from 1 to 0", "box_loss from ciou to giou"] and not recipe["refitted"]
     page = Path("out/report.html").read_text()
     assert "broken &lt;i&gt;layer" in page and "On p3 that is a swap" in page and page.count("image/jpeg") == 2
+    pictures = list(Path("out").glob("*.png"))
+    assert len(pictures) == page.count("image/png") == 4 + len(variants)
+    assert all(picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for picture in pictures)
+    assert [len(line.get_xdata()) for line in learning[0].axes[2].lines] == [1, 1, 1, 0]  # the validation panel
     assert r"a\_b \& 50\% & " in Path("out/report.tex").read_text()
     if shutil.which("pdflatex"):
         run(["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex"], cwd="out", errors="replace")
@@ -132,10 +113,10 @@ def test_a_factorial_study_with_folds(cli, settings, no_extras):
     assert Path("out/effects.csv").exists() and len(report["variants"][0]["runs"]) == 2
 
 
-def test_a_stopped_study_says_to_repeat_ablate(cli, settings, monkeypatch):
+def test_a_stopped_study_says_to_repeat_ablate(cli, quick, monkeypatch):
     step, calls = Step.__call__, iter(range(100))
     monkeypatch.setattr(Step, "__call__", lambda *call: step(*call) if next(calls) < 5 else signal.raise_signal(15))
-    stopped = cli("ablate", *flags(study=study(base={}, other={"attention": {"p3": None}}), **settings))
+    stopped = cli("ablate", *flags(study=study(base={}, other={}), **quick))
     assert stopped.status == 143 and "same `detector ablate`" in stopped.err and "--resume" not in stopped.err
 
 
@@ -150,13 +131,13 @@ def test_a_stopped_study_says_to_repeat_ablate(cli, settings, monkeypatch):
         ("{variants: {a: {}, b: {}}, factors: {c: {model: plain}}}", ["either"]),
     ],
 )
-def test_every_variant_is_checked_before_any_trains(cli, settings, text, words):
+def test_every_variant_is_checked_before_any_trains(cli, quick, text, words):
     Path("study.yaml").write_text(text)
-    assert cli("ablate", *flags(study="study.yaml", **settings)).refused(*words)
+    assert cli("ablate", *flags(study="study.yaml", **quick)).refused(*words)
     assert not Path("out").exists()
 
 
 @pytest.mark.parametrize("name", ["context", "factorial", "placement", "resolution", "kinds"])
 def test_shipped_studies_build_and_differ(few, name):
-    variants = planned(study=name, data=few, model=TINY if name != "kinds" else None)
-    assert len({own.setup.record.architecture.model_dump_json() for own in variants.values()}) == len(variants) >= 2
+    variants = planned(study=name, data=few, model=TINY, imgsz=64)
+    assert len({row.setup.record.architecture.model_dump_json() for row in variants.values()}) == len(variants) >= 2

@@ -1,0 +1,59 @@
+"""Say how much a study has left to do, before it starts."""
+
+import copy
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+
+from detector.ablation.jobs import Job
+from detector.ablation.plan import Planned
+from detector.config.settings import Hardware
+from detector.data.sampling.loader import make_batch
+from detector.training.batches import make_sampler, requests
+from detector.training.distributed import World
+from detector.training.objective import Objective
+from detector.training.prepare import Setup
+from detector.training.step import Step
+
+log = logging.getLogger(__name__)
+
+
+def announce(planned: dict[str, Planned], waiting: Sequence[Job], devices: Sequence[str]) -> None:
+    """`devices` are those of this machine, if it is to train."""
+    jobs = [job for variant in planned.values() for job in variant.jobs]
+    cost = _duration(planned, waiting, devices) if devices else f"as Slurm jobs on {jobs[0].settings.device}"
+    log.info(f"{len(waiting)} runs to train and {len(jobs) - len(waiting)} reused: {cost}.")
+
+
+def _duration(planned: dict[str, Planned], waiting: Sequence[Job], devices: Sequence[str]) -> str:
+    device = torch.device(devices[0])
+    seconds = 0.0
+    for name, runs in Counter(job.variant for job in waiting).items():
+        try:
+            with torch.cuda.device(device if device.type == "cuda" else -1):
+                seconds += runs * estimate_seconds(planned[name].setup, device)
+        except Exception as error:  # its runs will fail too, and be reported
+            log.warning(f"{name} failed a trial step: {error}")
+    blocks = len(next(iter(planned.values())).jobs)
+    lanes = 1 if device.type == "cpu" else min(len(devices), blocks)  # lanes on a CPU divide its cores
+    minutes = seconds / lanes / 60
+    return f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or so"
+
+
+def estimate_seconds(setup: Setup, device: torch.device) -> float:
+    """The time of one run, from two real steps on a copy of its model."""
+    recipe = setup.record.recipe
+    objective = Objective(copy.deepcopy(setup.model), recipe, setup.record.kept_classes)
+    step = Step(objective, recipe, {}, World(device), Hardware(amp=setup.settings.amp))
+    request = next(requests(recipe, 0))
+    batch = make_batch(make_sampler(setup), request)
+    for _ in range(2):  # the first step also sets its kernels up
+        started = time.perf_counter()
+        step([batch], 0)
+        int(step.streak)  # waits for the device
+        seconds = time.perf_counter() - started
+    epochs_at_trial_size = sum((side / request.side) ** 2 for side in recipe.imgsz_schedule)
+    return seconds * epochs_at_trial_size * recipe.steps_per_epoch * recipe.accumulate

@@ -1,0 +1,45 @@
+"""Run a study in its folder: plan it, train what is missing, and report."""
+
+import logging
+from pathlib import Path
+
+import torch
+
+from detector.ablation.data import lineage, open_study_data
+from detector.ablation.earlier import earlier_report, earlier_scores
+from detector.ablation.executors import choose_devices, train_all
+from detector.ablation.plan import plan, variant_settings, with_default_model
+from detector.ablation.report import report_study
+from detector.ablation.results import Report
+from detector.ablation.study import Study
+from detector.ablation.user_parts import ProgramParts
+from detector.ablation.worker import WorkerSetup
+from detector.config.settings import AblateSettings
+from detector.stored.studies import StudyFolder
+
+log = logging.getLogger(__name__)
+
+
+def run_study(study: Study, settings: AblateSettings) -> Report:
+    program_parts = ProgramParts(settings)  # before anything here builds or runs them
+    settings.require_data()
+    devices = choose_devices(settings)
+    # Runs are keyed by the kind of device, so that a study may resume on fewer GPUs, or on others.
+    settings = settings.model_copy(update={"device": torch.device(devices[0]).type})
+    folder = StudyFolder(Path(settings.out).expanduser())
+    study, default_model = with_default_model(study, settings, folder.read_state().default_model)
+    if earlier_scores(folder):
+        if report := earlier_report(folder, study, settings):
+            return report
+        log.info(f"An earlier release made the runs in {folder.path}. They are kept, but every run here is a new one.")
+
+    trained_on = lineage(variant_settings(study, settings).values())
+    data = open_study_data(settings, trained_on)
+    planned = plan(study, settings, data, folder.path)
+    setup = WorkerSetup(settings=settings, trained_on=trained_on, program_parts=program_parts)
+    folder.begin(default_model)
+    failures = train_all(planned, data, setup, devices)
+    with folder.lock:
+        report = report_study(study, settings, data, planned, failures)
+        folder.note_report(settings.seeds)
+    return report
