@@ -11,7 +11,9 @@ from detector.config.recipe import Hyperparameters
 from detector.config.schema import Schema, parse
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError, brief, unknown
+from detector.model.spec import find_model
 from detector.runtime.files import find_config
+from detector.weights.loading import names_weights
 
 USUAL_RUNS = 20  # of a factorial study, where `--seeds` is not given
 FILE_SETTINGS = "weights", "teacher", "unlabelled"
@@ -58,7 +60,7 @@ def read_study(name: str | Path, model: str | Path | None = None) -> Study:
         raise UserError(f"{path}: a study needs a baseline and at least one more entry under 'variants'.")
     if model and all(variant.model for variant in variants.values()):
         raise UserError(f"--model would change nothing, as every variant of {path} names its own.")
-    shared_model = str(model) if model else _beside(path, file.model)
+    shared_model = str(model) if model else _model(path, file.model)
     for key, variant in variants.items():
         variants[key] = variant.model_copy(update={"model": variant.model or shared_model})
     return Study(variants=variants, factors=list(factors))
@@ -80,16 +82,20 @@ def _read(entry: dict[str, Any], path: Path, where: str) -> Variant:
         if key not in SETTINGS:
             raise UserError(f"{where}: {unknown('setting of a variant', key, SETTINGS)}")
         if key in FILE_SETTINGS and isinstance(value, str):
-            settings[key] = _beside(path, value, or_folder=key == "unlabelled")
-    return Variant(model=_beside(path, variant.model), attention=variant.attention, settings=settings)
+            settings[key] = _beside(path, value)
+    return Variant(model=_model(path, variant.model), attention=variant.attention, settings=settings)
 
 
-def _beside(study: Path, name: str | None, or_folder: bool = False) -> str | None:
-    """A file beside the study comes first. Any other name means what it would as a flag."""
+def _model(study: Path, name: str | None) -> str | None:
     if name is None:
         return None
+    return _beside(study, name) if names_weights(name) else find_model(name, study.parent)
+
+
+def _beside(study: Path, name: str) -> str:
+    """A file beside the study comes first. Any other name means what it would as a flag."""
     path = study.parent / name
-    return str(path.absolute()) if path.is_file() or (or_folder and path.is_dir()) else name
+    return str(path.absolute()) if path.exists() else name
 
 
 def _crossed(factors: dict[str, Variant], path: Path) -> dict[str, Variant]:

@@ -29,7 +29,7 @@ class Box:
     stride: int
     inputs: Sequence[str] = ()
     fill: str = PLAIN
-    is_output: bool = False  # outputs share the last column
+    is_output: bool = False  # outputs share the last column, each level with its input
 
 
 def draw_network(boxes: Sequence[Box], title: str, legend: Mapping[str, str], caption: Sequence[str] = ()) -> "Figure":
@@ -78,6 +78,8 @@ def lay_out(boxes: Sequence[Box]) -> tuple[dict[str, np.ndarray], dict[int, tupl
         place = stacked[cell] - 1 - placed[cell] if upwards else placed[cell]
         centres[box.name] = _PITCH * (column, first_slots[box.stride] + place)
         placed[cell] += 1
+        if box.is_output and stacked[cell] == 1:
+            centres[box.name][1] = centres[box.inputs[0]][1]
     return centres, rows
 
 
