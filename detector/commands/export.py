@@ -1,9 +1,102 @@
-"""`detector export`."""
+"""`detector export`: open the data, write the file, and say what it costs in accuracy."""
 
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from detector.config.card import ModelCard
 from detector.config.settings import ExportSettings
-from detector.deploy import export as deploy
-from detector.deploy.export import Exported
+from detector.data.dataset import open_dataset, open_split
+from detector.data.records import Split
+from detector.data.sampling.tiled import cut_split
+from detector.data.splitting.hold_out import training_splits
+from detector.data.splitting.lineage import seen
+from detector.deploy.destination import replacing_export
+from detector.deploy.export import Exported, ExportPlan, build_export, plan_export
+from detector.errors import UserError
+from detector.evaluation.detections import detect_split
+from detector.evaluation.scores import score
+from detector.inference.onnx_engine import OnnxEngine
+from detector.inference.pipeline import Pipeline
+from detector.inference.torch_engine import TorchEngine
+from detector.ops.categories import Category
+
+log = logging.getLogger(__name__)
+
+NOTABLE_LOSS = {"fp32": 0.001, "fp16": 0.003, "int8": 0.01}  # of AP
+
+
+@dataclass(frozen=True)
+class _Scored:
+    split: Split
+    classes: list[Category]
+    left_out: int
 
 
 def export(settings: ExportSettings) -> Exported:
-    return deploy.export(settings)
+    if settings.precision == "int8" and settings.data is None:
+        raise UserError("--precision int8 is calibrated on your training images. Add --data.")
+    if settings.symmetric and settings.precision != "int8":
+        raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
+    plan = plan_export(settings)
+    calibration = None
+    scored = None
+    if settings.data is not None:
+        scored = _open_scored(str(settings.data), plan.checkpoint.card)
+    if settings.precision == "int8":
+        calibration = _open_calibration(str(settings.data), plan.checkpoint.card)
+
+    content, exported = build_export(plan, calibration, trial=scored.split if scored else calibration)
+    with replacing_export(plan.file) as partial:
+        partial.write_bytes(content)
+        if scored:
+            exported = _with_scores(exported, plan, partial, scored)
+    _report(exported, plan)
+    return exported
+
+
+def _with_scores(exported: Exported, plan: ExportPlan, file: Path, scored: _Scored) -> Exported:
+    def ap_of(pipeline: Pipeline) -> float | None:
+        detections = detect_split(pipeline, scored.split, scored.classes)
+        return score(scored.split, scored.classes, detections, plan.settings.max_det).ap
+
+    after = Pipeline(OnnxEngine(file, "cpu"), exported.imgsz)
+    before = Pipeline(TorchEngine(plan.checkpoint, torch.device("cpu"), plan.model), exported.imgsz, after.preprocess)
+    return replace(
+        exported, ap_before=ap_of(before), ap_after=ap_of(after), images=len(scored.split), left_out=scored.left_out
+    )
+
+
+def _open_scored(data: str, card: ModelCard) -> _Scored | None:
+    split, classes = open_split(data)
+    unseen = ~seen(split.images, [card.trained_on])
+    if not unseen.any():
+        log.warning(f"The weights trained on every image of {data}, so the file is not scored. Give other --data.")
+        return None
+    split = split.subset(unseen).with_pixel_range(card.preprocess.pixel_range)
+    return _Scored(split=split, classes=classes, left_out=int((~unseen).sum()))
+
+
+def _open_calibration(data: str, card: ModelCard) -> Split:
+    """The training images as the network sees them. Calibration reads no labels, so a folder's only split serves."""
+    dataset = open_dataset(data, choose=lambda names: training_splits(names, data)[:1])
+    (split,) = dataset.with_pixel_range(card.preprocess.pixel_range).splits.values()
+    if not split:
+        raise UserError(f"{split.source} has no images to calibrate on.")
+    return cut_split(split, card.preprocess.tile) if card.preprocess.tile else split
+
+
+def _report(exported: Exported, plan: ExportPlan) -> None:
+    if plan.header.raw and plan.header.postprocess.nms:
+        log.info(f"This raw file gives an object several boxes. Apply NMS at an IoU of {plan.header.postprocess.iou}.")
+    if exported.fp32_latency_ms is not None and exported.latency_ms >= exported.fp32_latency_ms:
+        log.warning(
+            f"INT8 is no faster on this machine: {exported.latency_ms:.1f} ms against "
+            f"{exported.fp32_latency_ms:.1f} ms in fp32."
+        )
+    if exported.ap_before is not None and exported.ap_after is not None:
+        loss = exported.ap_before - exported.ap_after
+        if loss > NOTABLE_LOSS[exported.precision]:
+            log.warning(f"This file loses {100 * loss:.1f} mAP, which is more than {exported.precision} should.")

@@ -10,7 +10,7 @@ import copy
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -21,94 +21,148 @@ from detector.inference.onnx_engine import INPUT, make_feed, open_session
 from detector.runtime.console import quiet
 
 _INTEGER_OPS = ["Conv", "Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize", "GlobalAveragePool", "Relu"]
-_SILU_FLOOR = -7.0  # SiLU is within 0.007 of zero below this, so the levels are better spent above it
+_KEEP_THEIR_SCALE = ("MaxPool", "Resize")
+_SILU_FLOOR = -7.0  # SiLU is within 0.007 of zero below this, so the steps are better spent above it
 _RANGE_QUANTILE = 0.9  # of the images' own extremes, so that one odd image does not coarsen every step
 
+Feed = dict[str, np.ndarray]
 
-class _Reader:
-    def __init__(self, feed: dict[str, np.ndarray]) -> None:
+
+class _Range(NamedTuple):
+    low: float
+    high: float
+
+
+class _OneFeed:
+    """The quantiser insists on calibrating, although every range is given to it."""
+
+    def __init__(self, feed: Feed) -> None:
         self.feeds = iter([feed])
 
-    def get_next(self) -> dict[str, np.ndarray] | None:
+    def get_next(self) -> Feed | None:
         return next(self.feeds, None)
 
 
 def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray], symmetric: bool = False) -> onnx.ModelProto:
     """`images` are letterboxed, uint8 RGB. `symmetric` follows TensorRT's rules, at the price of speed on a CPU."""
     nodes = _integer_nodes(body)
-    ranges, last_feed = _ranges(body, nodes, images)
-    if symmetric:
-        ranges = {name: (-max(-low, high), max(-low, high)) for name, (low, high) in ranges.items()}
-    overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
+    ranges, last_feed = _measure_ranges(body, nodes, images)
+    _fit_sigmoids(ranges, body, nodes)
+    _share_between_copies(ranges, nodes)
+    _fit_relus(ranges, nodes)
+
+    overrides = {}
+    for name, (low, high) in ranges.items():
+        if symmetric:
+            high = max(-low, high)
+            low = -high
+        overrides[name] = [{"rmin": np.float32(low), "rmax": np.float32(high)}]
     # TensorRT takes only signed values with a zero point of 0, and no int32 bias.
     options = {"TensorQuantOverrides": overrides, "ActivationSymmetric": symmetric, "QuantizeBias": not symmetric}
     with quiet(), tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "int8.onnx"
         quantize_static(
-            copy.deepcopy(body), path, _Reader(last_feed), QuantFormat.QDQ, _INTEGER_OPS, per_channel=True,
+            model_input=copy.deepcopy(body),
+            model_output=path,
+            calibration_data_reader=_OneFeed(last_feed),
+            quant_format=QuantFormat.QDQ,
+            op_types_to_quantize=_INTEGER_OPS,
+            per_channel=True,
             # Without VNNI, x86 adds pairs of 8-bit products in 16 bits. Weights of 7 bits cannot overflow that.
             reduce_range=True,
-            activation_type=QuantType.QInt8 if symmetric else QuantType.QUInt8, weight_type=QuantType.QInt8,
-            nodes_to_quantize=[node.name for node in nodes], extra_options=options,
-        )  # fmt: skip
-        return onnx.load(path) if symmetric else tile_for_resize(onnx.load(path))
+            activation_type=QuantType.QInt8 if symmetric else QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+            nodes_to_quantize=[node.name for node in nodes],
+            extra_options=options,
+        )
+        quantised = onnx.load(path)
+    return quantised if symmetric else tile_for_resize(quantised)
+
+
+def _map_inputs(node: onnx.NodeProto) -> Sequence[str]:
+    """Resize's other inputs are its settings."""
+    return node.input[:1] if node.op_type == "Resize" else node.input
 
 
 def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Convolutions, and whatever works on nothing but maps that are already integers."""
-    outputs = {value.name for value in body.graph.output}
-    integers: set[str] = set()
+    """Hidden convolutions, and whatever works on nothing but maps that are already integers."""
+    hidden = _leading_to_a_convolution(body.graph) - {value.name for value in body.graph.output}
+    integer_maps: set[str] = set()
     nodes = []
     for node in body.graph.node:
-        operands = node.input[:1] if node.op_type == "Resize" else node.input
-        chained = node.op_type in _INTEGER_OPS and all(name in integers for name in operands)
-        hidden = node.op_type == "Conv" and INPUT not in node.input
-        if (hidden or chained) and not outputs & set(node.output):
+        starts_chain = node.op_type == "Conv" and INPUT not in node.input
+        continues_chain = node.op_type in _INTEGER_OPS and integer_maps.issuperset(_map_inputs(node))
+        if (starts_chain or continues_chain) and hidden.issuperset(node.output):
             nodes.append(node)
-            integers.update(node.output)
+            integer_maps.update(node.output)
     return nodes
 
 
-def _ranges(
+def _leading_to_a_convolution(graph: onnx.GraphProto) -> set[str]:
+    """Every tensor before the head's output layers, which some heads follow with arithmetic."""
+    names: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type == "Conv" or names.intersection(node.output):
+            names.update(node.input)
+    return names
+
+
+def _measure_ranges(
     body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence[np.ndarray]
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Each map's range, and one input. The images pass as one video, so that a frame memory is full."""
-    # A pool or a resize keeps its input's scale, so it gets no range of its own.
-    names = [node.output[0] for node in nodes if node.op_type not in ("MaxPool", "Resize")]
-    names += {node.input[0] for node in nodes if node.op_type == "Conv"} - {node.output[0] for node in nodes}
+) -> tuple[dict[str, _Range], Feed]:
+    """Each map's range, which includes 0, and one input. The images pass as one video, to fill a frame memory."""
+    made = {node.output[0] for node in nodes}
+    entering = {node.input[0] for node in nodes if node.op_type == "Conv"} - made
+    names = [node.output[0] for node in nodes if node.op_type not in _KEEP_THEIR_SCALE] + sorted(entering)
     probe = copy.deepcopy(body)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = open_session(probe.SerializeToString())
-    next_states = [f"next_{value.name}" for value in body.graph.input[1:]]
-    extremes, state = [], None
+
+    state_names = [f"next_{value.name}" for value in body.graph.input[1:]]
+    state = None
+    extents = []  # below and above 0, as [images, maps, 2]
     for image in images:
-        outputs = session.run(names + next_states, feed := make_feed(session, image[None], state))
-        extremes.append([(-x.min(), x.max()) for x in outputs[: len(names)]])
+        feed = make_feed(session, image[None], state)
+        outputs = session.run(names + state_names, feed)
+        extents.append([(-values.min(), values.max()) for values in outputs[: len(names)]])
         state = outputs[len(names) :]
-    limits = np.quantile(np.array(extremes), _RANGE_QUANTILE, axis=0).clip(0)
-    ranges = {name: (-low, high) for name, (low, high) in zip(names, limits, strict=True)}
-    for node in nodes:
-        if node.op_type == "Sigmoid":
-            source, gate = node.input[0], node.output[0]
-            ranges[gate] = (0, 1)
-            readers = [other for other in body.graph.node if source in other.input and other is not node]
-            if source in ranges and all(other.op_type == "Sigmoid" or gate in other.input for other in readers):
-                ranges[source] = (max(ranges[source][0], _SILU_FLOOR), ranges[source][1])
-    for group in _joined(nodes):
-        lows, highs = zip(*(ranges[name] for name in group & ranges.keys()), strict=True)
-        ranges |= dict.fromkeys(group & ranges.keys(), (min(lows), max(highs)))
-    for node in nodes:  # with one range on both sides, the convolution's own rounding does the clipping
-        if node.op_type == "Relu" and node.input[0] in ranges:
-            ranges[node.input[0]] = ranges[node.output[0]]
+    usual_extents = np.quantile(np.array(extents), _RANGE_QUANTILE, axis=0).clip(min=0)
+    ranges = {name: _Range(low=-below, high=above) for name, (below, above) in zip(names, usual_extents, strict=True)}
     return ranges, feed
 
 
-def _joined(nodes: list[onnx.NodeProto]) -> list[set[str]]:
-    """Groups of maps that are copied into each other. At one scale, a join need not convert them."""
+def _fit_sigmoids(ranges: dict[str, _Range], body: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
+    """A sigmoid gives 0 to 1, and a map that only a SiLU reads needs no steps far below 0."""
+    for node in nodes:
+        if node.op_type != "Sigmoid":
+            continue
+        source = node.input[0]
+        gate = node.output[0]
+        ranges[gate] = _Range(low=0, high=1)
+        readers = [reader for reader in body.graph.node if source in reader.input]
+        only_gated = all(reader.op_type == "Sigmoid" or gate in reader.input for reader in readers)
+        if source in ranges and only_gated:
+            ranges[source] = ranges[source]._replace(low=max(ranges[source].low, _SILU_FLOOR))
+
+
+def _share_between_copies(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]) -> None:
+    """Give one range to maps that are copied into each other, so that a join need not convert them."""
     groups: list[set[str]] = []
     for node in nodes:
-        if node.op_type in ("Concat", "MaxPool", "Resize"):
-            group = {*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output}
-            touched = [other for other in groups if other & group]
-            groups = [other for other in groups if other not in touched] + [group.union(*touched)]
-    return groups
+        if node.op_type in ("Concat", *_KEEP_THEIR_SCALE):
+            copies = {*_map_inputs(node), *node.output}
+            touched = [group for group in groups if group & copies]
+            groups = [group for group in groups if group not in touched]
+            groups.append(copies.union(*touched))
+    for group in groups:
+        names = group & ranges.keys()
+        low = min(ranges[name].low for name in names)
+        high = max(ranges[name].high for name in names)
+        ranges.update(dict.fromkeys(names, _Range(low=low, high=high)))
+
+
+def _fit_relus(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]) -> None:
+    """With one range on both sides of a ReLU, the convolution's own rounding does the clipping."""
+    for node in nodes:
+        if node.op_type == "Relu" and node.input[0] in ranges:
+            ranges[node.input[0]] = ranges[node.output[0]]

@@ -1,53 +1,62 @@
-"""What an ONNX file says about itself."""
+"""What an ONNX file says about itself, to us and to other clients."""
 
 import json
-from collections.abc import Sequence
 
 import onnx
 
 from detector import __version__
+from detector.config.card import ModelCard
 from detector.config.settings import ExportSettings
+from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader
 from detector.preprocess.letterbox import GREY
-from detector.stored.checkpoint import Checkpoint
 from detector.stored.migrations.models import ONNX
 
+# Ultralytics' client would take a raw file's rows for its own layout, and give wrong boxes without a word. It reads
+# `batch` as a number, so it stops at this text and shows it.
+_REFUSAL = "Ultralytics cannot read a --raw file. Export it again without --raw."
 
-def describe(
-    graph: onnx.ModelProto,
-    checkpoint: Checkpoint,
-    size: tuple[int, int],
-    stride: int,
-    settings: ExportSettings,
-    reshapable_levels: Sequence[int] | None,
-) -> None:
-    top = 255 if settings.uint8 else 1
-    card = checkpoint.card.model_copy(update={"imgsz": size})
-    ours = card.model_dump(mode="json") | {
-        "stride": stride,
-        "dynamic": settings.dynamic,
-        "raw": settings.raw,
-        "reshapable_levels": reshapable_levels,
-        "precision": settings.precision,
-        "preprocessing": {
-            "channels": "RGB",
-            "range": [0, top],
-            "resize": "bilinear",
-            "letterbox": "centre",
-            "pad": GREY,
-        },
+
+def make_header(card: ModelCard, stride: int, settings: ExportSettings) -> OnnxHeader:
+    preprocessing = {
+        "channels": "RGB",
+        "range": [0, 255 if settings.uint8 else 1],
+        "resize": "bilinear",
+        "letterbox": "centre",
+        "pad": GREY,
     }
-    # Ultralytics' client reads these, as Python literals.
-    theirs = {
-        "task": "detect",
-        "stride": stride,
-        "batch": 1,
-        "channels": 3,
-        "imgsz": list(size),
-        "names": {index: category.name for index, category in enumerate(checkpoint.classes)},
-        "end2end": not settings.raw,
-        "args": {"batch": 1, "dynamic": settings.dynamic, "nms": False},
-    }
-    graph.producer_name, graph.producer_version = "detector", __version__
-    onnx.helper.set_model_props(
-        graph, {key: str(value) for key, value in theirs.items()} | {"detector": json.dumps(ONNX.stamp(ours))}
+    return OnnxHeader(
+        **dict(card),
+        stride=stride,
+        dynamic=settings.dynamic,
+        raw=settings.raw,
+        precision=settings.precision,
+        symmetric=settings.symmetric,
+        preprocessing=preprocessing,
     )
+
+
+def describe(model: onnx.ModelProto, header: OnnxHeader) -> None:
+    # Ultralytics' client reads these, as Python literals.
+    literals = {
+        "task": "detect",
+        "stride": header.stride,
+        "batch": _REFUSAL if header.raw else 1,
+        "channels": 3,
+        "imgsz": list(header.imgsz),
+        "names": {label: category.name for label, category in enumerate(header.classes)},
+        "end2end": not header.raw,
+        "args": {"batch": 1, "dynamic": header.dynamic, "nms": False},
+    }
+    metadata = {key: str(value) for key, value in literals.items()}
+    metadata[HEADER_KEY] = json.dumps(ONNX.stamp(header.model_dump(mode="json")))
+    onnx.helper.set_model_props(model, metadata)
+    model.producer_name = "detector"
+    model.producer_version = __version__
+
+
+def read_metadata(content: bytes) -> dict[str, str]:
+    """Nothing, if this is no ONNX model."""
+    try:
+        return {entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props}
+    except Exception:  # protobuf's, which is no direct dependency
+        return {}

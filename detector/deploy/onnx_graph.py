@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import onnx
@@ -12,39 +13,26 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from detector.config.card import Postprocess
-from detector.deploy.operators import TRANSLATIONS, nms_operator, strip_pools_as_means
+from detector.deploy.operators import BODY_TRANSLATIONS, TAIL_TRANSLATIONS, nms_operator, strip_pools_as_means
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
-from detector.inference.onnx_reshaping import map_names
+from detector.inference.onnx_network import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.postprocess.candidates import candidate_count, votes
-from detector.postprocess.tensors import after_voting, all_anchors, boxes_and_logits, select
+from detector.postprocess.tensors import all_anchors, best_pairs, boxes_and_logits, finish, select
 from detector.runtime.console import quiet
 
 OPSET = 18
-# Tensors inside every file, which the check reads: [batch, 4, anchors] and [batch, classes, anchors].
-BOXES, LOGITS = "boxes", "logits"
-VOTING = ["kept", "voters"]  # and in a file with box voting, what that starts from: [batch, rows, 6] each
+# Tensors inside a file, which the check reads.
+BOXES = "boxes"  # [batch, 4, anchors]
+LOGITS = "logits"  # [batch, classes, anchors]
+CANDIDATES = "candidates"  # [batch, n, 6], unless the file is raw
+KEPT = "kept"  # [batch, n, 6]: the rows before any box voting, unless the file is raw
 
-
-class _Tail(nn.Module):
-    def __init__(self, levels: Sequence[int], postprocess: Postprocess, raw: bool, pad: bool) -> None:
-        super().__init__()
-        self.levels, self.postprocess, self.raw, self.pad = levels, postprocess, raw, pad
-
-    def forward(self, maps: list[Tensor]) -> tuple[Tensor, ...]:
-        boxes, logits = boxes_and_logits(maps, self.levels)
-        if self.raw:
-            return all_anchors(boxes, logits), boxes, logits
-        kept, voters = select(boxes, logits, self.postprocess, self.pad, nms_operator)
-        if votes(self.postprocess):
-            return after_voting(kept, voters, self.postprocess.iou), boxes, logits, kept, voters
-        return kept, boxes, logits
-
-
-def inner_names(postprocess: Postprocess, raw: bool) -> list[str]:
-    return [BOXES, LOGITS, *(VOTING if votes(postprocess) and not raw else [])]
+# What a dynamic file is traced at. torch.export takes a size of 1 for a constant, and two equal sizes for one.
+_EXAMPLE_BATCH = 2
+_EXAMPLE_ROWS = 7  # at the last stride
+_EXAMPLE_COLUMNS = 11
 
 
 class _Body(nn.Module):
@@ -57,84 +45,161 @@ class _Body(nn.Module):
         return [*self.deployed(images, memory), *memory.next_states]
 
 
-def trace(
-    model: Detector, size: tuple[int, int], postprocess: Postprocess, dynamic: bool, raw: bool
-) -> tuple[onnx.ModelProto, onnx.ModelProto]:
-    """The body and the tail."""
-    body, stride = model.deployed(postprocess.nms), model.stride
-    images = _example(stride, size, dynamic)
+class _Tail(nn.Module):
+    def __init__(self, levels: Sequence[int], postprocess: Postprocess, raw: bool) -> None:
+        super().__init__()
+        self.levels = levels
+        self.postprocess = postprocess
+        self.raw = raw
+
+    def forward(self, maps: list[Tensor]) -> tuple[Tensor, ...]:
+        boxes, logits = boxes_and_logits(maps, self.levels)
+        if self.raw:
+            return all_anchors(boxes, logits), boxes, logits
+        group_count = 1 if self.postprocess.agnostic else logits.shape[1]
+        candidates = best_pairs(boxes, logits, self.postprocess)
+        kept = select(candidates, self.postprocess, partial(nms_operator, group_count=group_count))
+        output = finish(kept, candidates, self.postprocess)
+        return output.clone(), boxes, logits, candidates, kept  # without voting, two names would share one tensor
+
+
+def inner_names(raw: bool) -> list[str]:
+    return [BOXES, LOGITS] if raw else [BOXES, LOGITS, CANDIDATES, KEPT]
+
+
+def trace_body(
+    model: Detector, size: tuple[int, int], nms: bool, dynamic: bool
+) -> tuple[onnx.ModelProto, list[Tensor]]:
+    """The graph from the images to the network's maps, and an example of those."""
+    body = _Body(model.deployed(nms))
+    images = _example(model.stride, size, dynamic)
     names = map_names(model.levels)
-    outputs = _Body(body)(images, [])
-    maps, states = outputs[: len(names)], [state.contiguous() for state in outputs[len(names) :]]
+    outputs = body(images, [])
+    maps = outputs[: len(names)]
+    states = [state.contiguous() for state in outputs[len(names) :]]
     state_names = [f"state{number}" for number in range(len(states))]
-    anchors = sum(x[0, 0].numel() for x in maps) // 2
-    tail = _Tail(model.levels, postprocess, raw, pad=dynamic or anchors < candidate_count(postprocess))
-    rows, columns = Dim("rows"), Dim("columns")
-
-    def free(step: int, first: int = 2) -> dict[int, Any] | None:
-        return {0: Dim("batch"), first: step * rows, first + 1: step * columns} if dynamic else None
-
     try:
-        free_shapes = [free(stride), [free(state.shape[3] // 7, 3) for state in states]]
-        next_names = [f"next_{name}" for name in state_names]
-        graph = _convert(_Body(body), (images, states), free_shapes, [INPUT, *state_names], names + next_names)
+        graph = _convert(
+            body,
+            (images, states),
+            free_shapes=[*_free_shapes([images]), _free_shapes(states)] if dynamic else None,
+            input_names=[INPUT, *state_names],
+            output_names=names + [f"next_{name}" for name in state_names],
+        )
     except Exception as error:  # torch.export and the translation to ONNX raise many unrelated types
         culprit = find_culprit(model, size, dynamic) or "This model"
         reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
-        raise RunError(f"{culprit} cannot be exported{' with --dynamic' * dynamic}: {reason}") from None
-    for value, example in zip(graph.graph.input, (images, *states), strict=True) if dynamic else ():
-        axes, share = value.type.tensor_type.shape.dim, images.shape[-1] // example.shape[-1]
-        for axis, name in {0: "batch", -2: f"height/{share}", -1: f"width/{share}"}.items():
-            axes[axis].dim_param = name.removesuffix("/1")
-    shapes = [[free(stride // level) for level in model.levels * 2]]
-    return graph, _convert(tail, (maps,), shapes, names, [OUTPUT, *inner_names(postprocess, raw)])
+        raise RunError(f"{culprit} cannot be exported{' with --dynamic' if dynamic else ''}: {reason}") from None
+    if dynamic:
+        _name_free_axes(graph, [images, *states])
+    return graph, maps
 
 
-def _convert(module: nn.Module, inputs: Any, shapes: Any, ins: list[str], outs: list[str]) -> onnx.ModelProto:
-    options: dict[str, Any] = {"opset_version": OPSET, "custom_translation_table": TRANSLATIONS}
+def trace_tail(
+    maps: list[Tensor], levels: Sequence[int], postprocess: Postprocess, dynamic: bool, raw: bool
+) -> onnx.ModelProto:
+    """The graph from the network's maps to the detections, and to `inner_names`."""
+    return _convert(
+        _Tail(levels, postprocess, raw),
+        (maps,),
+        free_shapes=[_free_shapes(maps)] if dynamic else None,
+        input_names=map_names(levels),
+        output_names=[OUTPUT, *inner_names(raw)],
+        translations=TAIL_TRANSLATIONS,
+    )
+
+
+def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
+    if dynamic:
+        return torch.zeros(_EXAMPLE_BATCH, 3, _EXAMPLE_ROWS * stride, _EXAMPLE_COLUMNS * stride)
+    return torch.zeros(1, 3, *size)
+
+
+def _free_shapes(examples: Sequence[Tensor]) -> list[dict[int, Any]]:
+    """Each tensor's batch is free, and its last two axes are fixed multiples of the free rows and columns."""
+    shapes = []
+    for example in examples:
+        multiple = example.shape[-2] // _EXAMPLE_ROWS
+        height_axis = example.ndim - 2
+        shapes.append(
+            {0: Dim("batch"), height_axis: multiple * Dim("rows"), height_axis + 1: multiple * Dim("columns")}
+        )
+    return shapes
+
+
+def _name_free_axes(graph: onnx.ModelProto, examples: Sequence[Tensor]) -> None:
+    """A client makes a frame memory's first state from names such as `height/32`. The images come first."""
+    for value, example in zip(graph.graph.input, examples, strict=True):
+        stride = examples[0].shape[-1] // example.shape[-1]
+        divided = f"/{stride}" if stride > 1 else ""
+        axes = value.type.tensor_type.shape.dim
+        axes[0].dim_param = "batch"
+        axes[-2].dim_param = f"height{divided}"
+        axes[-1].dim_param = f"width{divided}"
+
+
+def _convert(
+    module: nn.Module,
+    inputs: Any,
+    free_shapes: Any,
+    input_names: list[str],
+    output_names: list[str],
+    translations: Any = BODY_TRANSLATIONS,
+) -> onnx.ModelProto:
     with quiet():
         # Exported here, as torch.onnx would answer a failure by trying slower ways that may freeze a shape.
         program = torch.export.export(
-            module, inputs, dynamic_shapes=shapes, prefer_deferred_runtime_asserts_over_guards=True
+            module, inputs, dynamic_shapes=free_shapes, prefer_deferred_runtime_asserts_over_guards=True
         )
         strip_pools_as_means(program.graph_module)
-        result: Any = torch.onnx.export(program, input_names=ins, output_names=outs, verbose=False, **options)
-    ClearMetadataAndDocStringPass()(result.model)  # stack traces, with this machine's paths
-    return onnxslim.slim(result.model_proto)
+        translated: Any = torch.onnx.export(
+            program,
+            input_names=input_names,
+            output_names=output_names,
+            opset_version=OPSET,
+            custom_translation_table=translations,
+            verbose=False,
+        )
+    ClearMetadataAndDocStringPass()(translated.model)  # stack traces, with this machine's paths
+    return onnxslim.slim(translated.model_proto)
 
 
 def find_culprit(model: Detector, size: tuple[int, int], dynamic: bool) -> str | None:
     """Export each attention layer alone, as that is where a user's own code is."""
-    body = model.deployed(nms=True)
-    seen: dict[str, tuple[nn.Module, Any]] = {}
-    with ExitStack() as hooks:
-        for name, node in body.named_nodes.items():
-            for slot in node.slots:
-                where = f"The attention '{slot.kind}' on '{name}'"
-                hooks.enter_context(
-                    slot.layer.register_forward_pre_hook(lambda *call, at=where: seen.update({at: call}))
-                )
-        body(_example(model.stride, size, dynamic))
-    for where, (layer, inputs) in seen.items():
+    for description, (layer, x, source) in _attention_calls(model, size, dynamic).items():
+        free_shapes = [dict.fromkeys((0, 2, 3), Dim.DYNAMIC)] * 2 if dynamic else None
         try:
-            shapes = [dict.fromkeys((0, 2, 3), Dim.DYNAMIC)] * 2 if dynamic else None
-            graph = _convert(layer, tuple(x.clone() for x in inputs[:2]), shapes, ["x", "source"], [])
+            graph = _convert(layer, (x.clone(), source.clone()), free_shapes, ["x", "source"], [])
             if dynamic:  # the translation to ONNX can freeze a size without a word
-                _compare(graph, layer, *(torch.rand_like(x.repeat(1, 1, 2, 3)) for x in inputs[:2]))
+                _compare_at_another_size(graph, layer, x, source)
         except Exception:
-            return where
+            return description
     return None
 
 
-def _compare(graph: onnx.ModelProto, layer: nn.Module, x: Tensor, source: Tensor) -> None:
-    session, feed = open_session(graph.SerializeToString()), {"x": x.numpy(), "source": source.numpy()}
-    (found,) = session.run(None, {own.name: feed[own.name] for own in session.get_inputs()})
-    torch.testing.assert_close(torch.from_numpy(found), layer(x, source), atol=1e-3, rtol=1e-3)
+def _attention_calls(model: Detector, size: tuple[int, int], dynamic: bool) -> dict[str, tuple[Any, ...]]:
+    """Each attention layer with its two inputs, by a description for the user."""
+    calls = {}
+
+    def record(description: str, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        calls[description] = (layer, *inputs[:2])
+
+    body = model.deployed(nms=True)
+    with ExitStack() as hooks:
+        for name, node in body.named_nodes.items():
+            for slot in node.slots:
+                hook = partial(record, f"The attention '{slot.kind}' on '{name}'")
+                hooks.enter_context(slot.layer.register_forward_pre_hook(hook))
+        body(_example(model.stride, size, dynamic))
+    return calls
 
 
-def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
-    """torch.export takes a size of 1 for a constant, and two equal sizes for one."""
-    return torch.zeros(2, 3, 7 * stride, 11 * stride) if dynamic else torch.zeros(1, 3, *size)
+def _compare_at_another_size(graph: onnx.ModelProto, layer: nn.Module, x: Tensor, source: Tensor) -> None:
+    inputs = {"x": torch.rand_like(x.repeat(1, 1, 2, 3)), "source": torch.rand_like(source.repeat(1, 1, 2, 3))}
+    session = open_session(graph.SerializeToString())
+    feed = {value.name: inputs[value.name].numpy() for value in session.get_inputs()}  # `source` may be unused
+    (output,) = session.run(None, feed)
+    torch.testing.assert_close(torch.from_numpy(output), layer(*inputs.values()), atol=1e-3, rtol=1e-3)
 
 
 def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, max_det: int) -> onnx.ModelProto:
@@ -143,13 +208,16 @@ def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, 
     del tail.graph.value_info[:]  # `add_prefix` would rename the inputs and outputs that it lists
     tail = onnx.compose.add_prefix(tail, "decode/", rename_inputs=False, rename_outputs=False)
     joined = onnx.compose.merge_models(body, tail, [(value.name, value.name) for value in tail.graph.input])
-    batch, anchors = (dim.dim_value for dim in tail.graph.output[1].type.tensor_type.shape.dim[::2])
-    batch, anchors = batch or "batch", anchors or "cells"  # the axes' released names
+
+    boxes_shape = tail.graph.output[1].type.tensor_type.shape.dim
+    batch = boxes_shape[0].dim_value or "batch"
+    anchors = boxes_shape[2].dim_value or "anchors"
     shape = [batch, anchors, 4 + classes] if raw else [batch, max_det, 6]
     del joined.graph.output[:]
     joined.graph.output.append(onnx.helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, shape))
     for state in body.graph.input[1:]:
         joined.graph.output.add(name=f"next_{state.name}").type.CopyFrom(state.type)
+
     del joined.graph.value_info[:]
     del joined.opset_import[:]  # the quantiser lists domains that it does not use
     joined.opset_import.add(domain="", version=OPSET)
@@ -158,7 +226,7 @@ def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, 
 
 def take_uint8(model: onnx.ModelProto) -> None:
     """Make the input uint8 [batch, height, width, 3], as decoders give it: a quarter of the bytes."""
-    graph, image = model.graph, model.graph.input[0].type.tensor_type
+    graph = model.graph
     for node in graph.node:
         node.input[:] = ["input/scaled" if name == INPUT else name for name in node.input]
     graph.initializer.append(onnx.helper.make_tensor("input/255", onnx.TensorProto.FLOAT, [], [255]))
@@ -169,6 +237,8 @@ def take_uint8(model: onnx.ModelProto) -> None:
     ]
     for position, node in enumerate(steps):
         graph.node.insert(position, node)
-    image.elem_type = onnx.TensorProto.UINT8
-    del image.shape.dim[1]
-    image.shape.dim.add(dim_value=3)
+
+    image_type = graph.input[0].type.tensor_type
+    image_type.elem_type = onnx.TensorProto.UINT8
+    del image_type.shape.dim[1]
+    image_type.shape.dim.add(dim_value=3)

@@ -2,14 +2,16 @@
 
 import json
 import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 from pydantic import ConfigDict, Field, PositiveInt
 
-from detector.config.card import ModelCard
+from detector.config.card import ModelCard, Postprocess
 from detector.config.schema import parse
 from detector.errors import UserError
 from detector.inference.engine import State
@@ -20,8 +22,35 @@ from detector.stored.migrations.models import ONNX
 
 log = logging.getLogger(__name__)
 
+INPUT = "images"
+OUTPUT = "output0"
+HEADER_KEY = "detector"  # in the file's metadata
+_CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
-INPUT, OUTPUT = "images", "output0"
+
+
+class OnnxHeader(ModelCard):
+    """What a file says about itself: its card, and how it was exported."""
+
+    model_config = ConfigDict(extra="ignore")
+    classes: list[Category] = Field(min_length=1)
+    stride: PositiveInt
+    dynamic: bool
+    raw: bool
+    precision: str = "fp32"
+    symmetric: bool = False
+    preprocessing: dict[str, Any] = {}  # spelt out for other clients
+    reshapable_levels: list[PositiveInt] | None = None  # the head's strides, if `onnx_network.free_size` is exact
+
+
+def read_header(metadata: Mapping[str, str], path: Path) -> OnnxHeader:
+    if HEADER_KEY not in metadata:
+        raise UserError(f"{path} was not written by `detector export`, so its classes are unknown. Export it here.")
+    try:
+        stored = json.loads(metadata[HEADER_KEY])
+    except ValueError:
+        stored = None
+    return parse(OnnxHeader, ONNX.upgrade(stored, path), f"{path} has a damaged header, so export it again")
 
 
 def open_session(model: Path | bytes, providers: list[Any] | None = None, spin: bool = True) -> Any:
@@ -29,7 +58,7 @@ def open_session(model: Path | bytes, providers: list[Any] | None = None, spin: 
     options.log_severity_level = 4  # failures arrive as exceptions
     if not spin:  # threads that busy-wait after a run would slow whichever session is timed next
         options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(model, options, providers=providers or ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=providers or [_CPU])
 
 
 def as_input(images: np.ndarray) -> np.ndarray:
@@ -41,72 +70,126 @@ def make_feed(session: Any, images: np.ndarray, state: State | None = None) -> d
     """From uint8 [batch, height, width, 3] to all of a file's inputs. A `state` of None starts a video."""
     image_input, *state_inputs = session.get_inputs()
     feed = {INPUT: np.ascontiguousarray(images) if image_input.type == "tensor(uint8)" else as_input(images)}
-    for number, wanted in enumerate(state_inputs):
-        feed[wanted.name] = state[number] if state else np.zeros(_state_shape(wanted.shape, images.shape), np.float32)
+    for number, state_input in enumerate(state_inputs):
+        feed[state_input.name] = state[number] if state else _first_state(state_input.shape, images)
     return feed
 
 
-def _state_shape(declared: list[Any], images: tuple[int, ...]) -> list[int]:
-    """In a dynamic file, its sides have names such as `height/32`."""
-    free = {"batch": images[0], "height": images[1], "width": images[2]}
-    names = [str(axis).partition("/") for axis in declared]
-    return [free[name] // int(stride or 1) if name in free else int(name) for name, _, stride in names]
+def _first_state(axes: list[int | str], images: np.ndarray) -> np.ndarray:
+    """Zeros. In a dynamic file, some axes have names such as `height/32`."""
+    free_sizes = dict(zip(("batch", "height", "width"), images.shape, strict=False))
+    shape = []
+    for axis in axes:
+        name, _, stride = str(axis).partition("/")
+        shape.append(free_sizes[name] // int(stride or 1) if name in free_sizes else int(axis))
+    return np.zeros(shape, np.float32)
 
 
-class _Header(ModelCard):
-    model_config = ConfigDict(extra="ignore")
-    classes: list[Category] = Field(min_length=1)
-    stride: PositiveInt
-    dynamic: bool
-    raw: bool
-    reshapable_levels: list[PositiveInt] | None = None  # the head's strides, if `onnx_reshaping` suits this file
+class _Network(NamedTuple):
+    """A file without its tail."""
+
+    session: Any
+    levels: list[int]
 
 
 class OnnxEngine:
+    """The file's own tail runs where it does what is asked. Otherwise NumPy post-processes the network's maps."""
+
     def __init__(self, path: Path, device: str = "auto", **flags: Any) -> None:
         """`flags` are options of the card, to use in place of the file's own."""
-        self.session = _open_on(path, path, device)
-        header = _read_header(self.session, path)
-        self.stride = header.stride
-        self.raw = header.raw
-        self.fixed = not header.dynamic
-        self.temporal = len(self.session.get_inputs()) > 1
-        stored = header.postprocess
-        if flags.get("nms", stored.nms) != stored.nms:
+        self._path = path
+        self._session = _open_on(path, path, device)
+        self._content = path.read_bytes()  # for `_network`, as the file may be replaced or removed meanwhile
+        self._device = device if _CUDA in self._session.get_providers() else "cpu"
+        self._header = read_header(self._session.get_modelmeta().custom_metadata_map, path)
+        self.stride = self._header.stride
+        self.fixed = not self._header.dynamic
+        self.temporal = len(self._session.get_inputs()) > 1
+
+        if flags.get("nms") not in (None, self._header.postprocess.nms):
             raise UserError(
                 f"{path} holds only one branch of the head. Export it again with --nms {str(flags['nms']).lower()}."
             )
-        if flags.get("max_det", 0) > stored.max_det and not self.raw:
-            log.warning(f"{path} stops at {stored.max_det} detections. Export it with a higher --max-det.")
-            del flags["max_det"]
-        self.card = header.card().with_options(**flags)
-        self.levels = header.reshapable_levels if self.fixed and self.card.preprocess.rect else None
-        if self.levels:
-            import onnx
-
-            from detector.inference.onnx_reshaping import reshapable_network
-
-            self.session = _open_on(reshapable_network(onnx.load(path), self.card.imgsz, self.levels), path, device)
-        elif self.fixed and flags.get("rect"):
-            raise UserError(f"--rect: {path} takes only one shape. Export it again with --dynamic.")
-        elif self.fixed:
+        self.card = self._header.card().with_flags(flags.items())
+        self._reshaped = self.fixed and self.card.preprocess.rect and bool(self._header.reshapable_levels)
+        self._reshaped = self._reshaped and self._network is not None
+        if self.fixed and not self._reshaped:
+            if flags.get("rect"):
+                raise UserError(f"--rect: {path} takes only one shape. Export it again with --dynamic.")
             self.card = self.card.with_options(rect=False)
+        if not self._tail_serves(self.card.postprocess, None):
+            self._require_network()
 
-    def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
-        rows, next_state = [], []
-        for part in np.split(images, len(images)) if self.fixed else [images]:
-            outputs = self.session.run(None, make_feed(self.session, part, state))
-            if self.levels:
-                maps = [output[0] for output in outputs]
-                found = decode_maps(maps, self.levels, min_score(self.card.postprocess, conf))[None]
-            else:
-                found, *next_state = outputs
-            rows += (
-                [best_rows(own, self.card.postprocess, conf) for own in found]
-                if self.raw or self.levels
-                else list(found)
-            )
+    def __call__(
+        self,
+        images: np.ndarray,
+        conf: float,
+        state: State | None = None,
+        labels: Sequence[int] | None = None,
+        max_det: int | None = None,
+    ) -> tuple[np.ndarray, State]:
+        postprocess = self.card.postprocess
+        if max_det is not None and (self._header.raw or self._network):
+            postprocess = postprocess.model_copy(update={"max_det": max_det})
+        run = self._run_file if self._tail_serves(postprocess, labels) else self._run_network
+        rows = []
+        for batch in np.split(images, len(images)) if self.fixed else [images]:
+            batch_rows, next_state = run(batch, state, postprocess, conf, labels)
+            rows += batch_rows
         return np.stack(rows), next_state
+
+    def _tail_serves(self, postprocess: Postprocess, labels: Sequence[int] | None) -> bool:
+        if self._reshaped:
+            return False
+        if self._header.raw:
+            return True
+        stored = self._header.postprocess
+        changed = {name for name, value in postprocess if value != getattr(stored, name)}
+        return labels is None and changed <= {"max_det"} and postprocess.max_det <= stored.max_det
+
+    def _run_file(
+        self, images: np.ndarray, state: State | None, postprocess: Postprocess, conf: float, labels: Any
+    ) -> tuple[list[np.ndarray], State]:
+        output, *next_state = self._session.run(None, make_feed(self._session, images, state))
+        if self._header.raw:
+            return [best_rows(anchors, postprocess, conf, labels) for anchors in output], next_state
+        return list(output[:, : postprocess.max_det]), next_state
+
+    def _run_network(
+        self, images: np.ndarray, state: State | None, postprocess: Postprocess, conf: float, labels: Any
+    ) -> tuple[list[np.ndarray], State]:
+        session, levels = self._require_network()
+        outputs = session.run(None, make_feed(session, images, state))
+        map_count = 2 * len(levels)
+        rows = []
+        for maps in zip(*outputs[:map_count], strict=True):  # image by image
+            anchors = decode_maps(maps, levels, min_score(postprocess, conf))
+            rows.append(best_rows(anchors, postprocess, conf, labels))
+        return rows, outputs[map_count:]
+
+    def _require_network(self) -> _Network:
+        if self._network is None:
+            raise UserError(
+                f"Another tool has rewritten {self._path}, so --classes, --iou, --agnostic and a higher --max-det "
+                "cannot be applied to it. Export it again."
+            )
+        return self._network
+
+    @cached_property
+    def _network(self) -> _Network | None:
+        """Opened when it is first needed. None if the network's last tensors have lost their names."""
+        import onnx  # slow to import
+
+        from detector.inference.onnx_network import cut_tail, find_levels, free_size
+
+        model = onnx.load_from_string(self._content)
+        levels = find_levels(model)
+        if not levels:
+            return None
+        cut_tail(model, levels)
+        if self._reshaped:
+            free_size(model, self.card.imgsz)
+        return _Network(session=_open_on(model.SerializeToString(), self._path, self._device), levels=levels)
 
 
 def _open_on(model: Path | bytes, path: Path, device: str) -> Any:
@@ -118,9 +201,9 @@ def _open_on(model: Path | bytes, path: Path, device: str) -> Any:
             f"--device {device}: this ONNX Runtime cannot use it. Use --device cpu, or the .safetensors weights. For "
             "CUDA, `pip uninstall onnxruntime` first, as the two share files, then `pip install onnxruntime-gpu`."
         )
-    providers: list[Any] = [(_CUDA, {"device_id": int(number)})] if on_gpu else []
+    providers: list[Any] = [(_CUDA, {"device_id": int(number)}), _CPU] if on_gpu else [_CPU]
     try:
-        session = open_session(model, [*providers, "CPUExecutionProvider"], spin=False)
+        session = open_session(model, providers, spin=False)
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise UserError(f"{path} is cut off, or is not an ONNX model. Export it again. ({error})") from None
     if on_gpu and _CUDA not in session.get_providers():
@@ -129,15 +212,3 @@ def _open_on(model: Path | bytes, path: Path, device: str) -> Any:
             raise UserError(f"--device {device}: {problem}, or use --device cpu.")
         log.warning(f"{problem}. {path} runs on the CPU.")
     return session
-
-
-def _read_header(session: Any, path: Path) -> _Header:
-    metadata = session.get_modelmeta().custom_metadata_map
-    if "detector" not in metadata:
-        raise UserError(f"{path} was not written by `detector export`, so its classes are unknown. Export it here.")
-    try:
-        stored = json.loads(metadata["detector"])
-    except ValueError:
-        stored = None
-    stored = ONNX.upgrade(stored, path)
-    return parse(_Header, stored, f"{path} has a damaged header, so export it again")

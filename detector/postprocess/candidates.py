@@ -1,20 +1,39 @@
-"""How much of the network's output post-processing must look at."""
+"""Which of the network's (anchor, class) pairs post-processing looks at. Every engine follows these rules."""
+
+from typing import Any
 
 from detector.config.card import Postprocess
-from detector.postprocess.voting import LEAST_SHARE
+
+ANCHORS_PER_OBJECT = 10  # about what the one2many branch gives
+MAX_VOTERS = 4000  # Voting compares each kept box with each voter, so its cost is quadratic.
+# Of the kept box's score. Because it is a share, a threshold on the scores can still spare most of the work.
+MIN_VOTER_SHARE = 0.25
 
 
-def votes(postprocess: Postprocess) -> bool:
-    return postprocess.nms and postprocess.voters > 0
+def voter_count(postprocess: Postprocess) -> int:
+    """How many of the best candidates vote on the boxes that NMS keeps."""
+    return min(postprocess.voters, MAX_VOTERS) if postprocess.nms else 0
 
 
 def candidate_count(postprocess: Postprocess) -> int:
-    """The (anchor, class) pairs that are looked at. The one2many branch gives an object about ten."""
     if not postprocess.nms:
         return postprocess.max_det
-    return max(10 * postprocess.max_det, postprocess.voters)
+    return max(ANCHORS_PER_OBJECT * postprocess.max_det, voter_count(postprocess))
+
+
+def best_class_only(postprocess: Postprocess) -> bool:
+    """Whether an anchor is one candidate, and not one for each class.
+
+    An anchor's classes share a box, so NMS across classes would remove all but the best anyway.
+    """
+    return postprocess.agnostic or (postprocess.nms and not postprocess.multi_label)
 
 
 def min_score(postprocess: Postprocess, conf: float) -> float:
     """Weaker candidates than this change no detection that reaches `conf`."""
-    return conf * LEAST_SHARE if votes(postprocess) else conf
+    return conf * MIN_VOTER_SHARE if voter_count(postprocess) else conf
+
+
+def rival_groups(labels: Any, postprocess: Postprocess) -> Any:
+    """A number for each of an array or tensor of labels. Boxes suppress and vote on those with the same number."""
+    return labels * 0 if postprocess.agnostic else labels

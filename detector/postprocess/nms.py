@@ -1,20 +1,25 @@
-"""Non-maximum suppression (NMS), with an output of fixed shape so that it can be exported."""
+"""Non-maximum suppression (NMS) in PyTorch, with an output of fixed shape so that it can be exported."""
 
 import torch
 from torch import Tensor
 
 
-def nms_scores(boxes: Tensor, scores: Tensor, iou: float, max_det: int, conf: float = 0.0) -> Tensor:
-    """The [batch, n] scores, best first, with 0 for each of the xyxy [batch, n, 4] that NMS does not keep."""
-    from torchvision.ops import nms  # takes a second to import
+def nms_scores(candidates: Tensor, groups: Tensor, iou: float, max_det: int, conf: float = 0.0) -> Tensor:
+    """The [batch, n] scores of [batch, n, 6] rows, best first, with 0 for each that NMS does not keep.
 
-    kept = torch.zeros_like(scores)
-    for image, (own_boxes, own_scores) in enumerate(zip(boxes, scores, strict=True)):
-        own_scores = own_scores[own_scores >= conf]
+    A box suppresses only those of its own one of the [batch, n] `groups`.
+    """
+    from torchvision.ops import batched_nms  # takes a second to import
+
+    kept_scores = torch.zeros_like(candidates[..., 4])
+    for image, rows in enumerate(candidates):
+        scores = rows[:, 4]
+        boxes = rows[:, :4] - rows[:, :4].nan_to_num().min()  # `batched_nms` takes coordinates to be positive
+        reaching = int(((scores >= conf) & (scores > 0)).sum())
         # NMS is quadratic, and a weaker box never changes a stronger one's fate, so the best few often suffice.
-        for count in sorted({min(3 * max_det, len(own_scores)), len(own_scores)}):
-            indices = nms(own_boxes[:count], own_scores[:count], iou)[:max_det]
-            if len(indices) == max_det:
+        for count in sorted({min(3 * max_det, reaching), reaching}):
+            kept = batched_nms(boxes[:count], scores[:count], groups[image, :count], iou)[:max_det]
+            if len(kept) == max_det:
                 break
-        kept[image, indices] = own_scores[indices]
-    return kept
+        kept_scores[image, kept] = scores[kept]
+    return kept_scores

@@ -1,4 +1,6 @@
+import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -8,17 +10,21 @@ import pytest
 import torch
 
 import detector
-from detector.config.card import Postprocess
+from detector.data.dataset import open_split
+from detector.data.splitting.lineage import remember
 from detector.deploy import int8, onnx_graph
 from detector.deploy.verify import made_up_images
-from detector.inference.onnx_engine import as_input, open_session
+from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.media.images import read_image
 from detector.model.attention import KINDS
 from detector.ops.boxes import iou
-from detector.postprocess.tensors import after_voting
+from detector.postprocess import tensors
+from detector.postprocess.voting import after_voting
 from detector.preprocess.letterbox import letterbox
 from detector.runtime.plugins import load_plugins
-from tests.support import MINI, ROOT, all_anchors_of, liven, network, run, save
+from detector.stored.checkpoint import load_checkpoint, save_checkpoint
+from tests.deploy.half_precision import rounded_to_half
+from tests.support import MINI, ROOT, all_anchors_of, flags, liven, network, run, save
 
 
 def output(path, images):
@@ -27,46 +33,46 @@ def output(path, images):
 
 @pytest.fixture
 def mini():
-    return save(liven(network(MINI, {"p3": "se", "p5": "psa"})), Path("w.safetensors"))
+    return save(liven(network(MINI, {"p3": "se"})), Path("w.safetensors"))
 
 
 @pytest.mark.parametrize(("precision", "dynamic"), [("fp32", True), ("fp16", False)])
 def test_a_file_with_every_kind_gives_the_models_outputs(precision, dynamic):
-    kinds = [kind for kind in KINDS if kind != "temporal"]  # which has inputs of its own
+    kinds = list(KINDS)
+    assert len(kinds) == 15
     model = liven(network(MINI, {"p3": kinds[::3], "p4": kinds[1::3], "p5": kinds[2::3]}), 128)
-    file = detector.export(
-        weights=save(model, Path("w.safetensors"), 128), dynamic=dynamic, raw=True, precision=precision
-    ).file
+    weights = save(model, Path("w.safetensors"), 128)
+    session = open_session(detector.export(weights=weights, dynamic=dynamic, raw=True, precision=precision).file)
     for count, *size in ([3, 96, 64], [1, 352, 736], [2, 32, 32]) if dynamic else [[1, 128, 128]]:
-        images = as_input(made_up_images(count, size))
-        found, wanted = output(file, images), all_anchors_of(model, torch.from_numpy(images)).detach().numpy()
-        assert found.dtype == np.float32
-        np.testing.assert_allclose(found[..., :4], wanted[..., :4], atol=0.02 if precision == "fp32" else 2)
-        np.testing.assert_allclose(found[..., 4:], wanted[..., 4:], rtol=2e-3 if precision == "fp32" else 0.1)
+        images = made_up_images(count, size)
+        anchors, _ = session.run(None, make_feed(session, images))
+        exact = all_anchors_of(model, torch.from_numpy(as_input(images))).numpy()
+        assert anchors.dtype == np.float32
+        np.testing.assert_allclose(anchors[..., :4], exact[..., :4], atol=0.02 if precision == "fp32" else 2)
+        np.testing.assert_allclose(anchors[..., 4:], exact[..., 4:], rtol=2e-3 if precision == "fp32" else 0.1)
+    assert [value.name for value in session.get_inputs()] == ["images", "state0"]
+    assert [value.name for value in session.get_outputs()] == ["output0", "next_state0"]
+    if dynamic:
+        stride = 8 * 2 ** (kinds.index("temporal") % 3)
+        batch, frames, _, *sides = session.get_inputs()[1].shape
+        assert (batch, frames, sides) == ("batch", 3, [f"height/{stride}", f"width/{stride}"])
+        assert session.get_outputs()[0].shape == ["batch", "anchors", 7]
 
 
-@pytest.mark.parametrize(("settings", "shape"), [({"imgsz": (32, 64)}, (1, 32, 64)), ({"dynamic": True}, (2, 32, 64))])
-def test_few_anchors_still_give_300_rows(mini, settings, shape):
-    file = detector.export(weights=mini, nms=True, out="m.onnx", **settings).file
-    rows = output(file, as_input(made_up_images(shape[0], shape[1:])))
-    assert rows.shape == (shape[0], 300, 6)
-    assert (np.diff(rows[..., 4]) <= 0).all() and not rows[:, 8 * 3 :, 4].any()
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_few_anchors_still_give_300_rows(mini, dynamic):
+    file = detector.export(weights=mini, nms=dynamic, out="m.onnx", dynamic=dynamic).file
+    images = made_up_images(2, (32, 64)) if dynamic else made_up_images(1, (64, 64))
+    rows = output(file, as_input(images))
+    pairs = 3 * images[0, ::16, ::16, 0].size
+    assert rows.shape == (len(images), 300, 6)
+    assert (np.diff(rows[..., 4]) <= 0).all() and rows[:, 0, 4].all() and not rows[:, pairs:, 4].any()
 
 
 @pytest.mark.parametrize(("precision", "loss"), [("fp16", 0.005), ("int8", 0.03)])
 def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
-    done = cli(
-        "export",
-        "--weights",
-        learnt.weights,
-        "--out",
-        "m.onnx",
-        "--precision",
-        precision,
-        "--data",
-        learnt.data,
-        "--json",
-    ).json
+    options = flags(weights=learnt.weights, out="m.onnx", precision=precision, data=learnt.data)
+    done = cli("export", *options, "--json").json
     assert done["ap_before"] > 0.3 and abs(done["ap_before"] - done["ap_after"]) < loss
     assert cli("val", "--weights", "m.onnx", "--data", learnt.data, "--json").json["ap"] == done["ap_after"]
     kinds = [node.op_type for node in onnx.load("m.onnx").graph.node]
@@ -74,9 +80,9 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dynamic):
-    body, _ = onnx_graph.trace(liven(network(MINI), 64), (64, 96), Postprocess(), dynamic, raw=False)
-    images = made_up_images(2, (64, 96))
+def test_tiling_changes_no_int8_value_and_joins_convert_nothing(mini, monkeypatch, dynamic):
+    body, _ = onnx_graph.trace_body(load_checkpoint(mini).model(), (64, 64), dynamic, dynamic)
+    images = made_up_images(2, (64, 64))
     tiled = int8.to_int8(body, images)
     monkeypatch.setattr(int8, "tile_for_resize", lambda model: model)
     resized = int8.to_int8(body, images)
@@ -91,6 +97,17 @@ def test_tiling_changes_no_int8_value_and_joins_convert_nothing(monkeypatch, dyn
     joins = [[makers.get(name) for name in node.input] for node in tiled.graph.node if node.op_type == "Concat"]
     joins = [parts for parts in joins if all(part and part.op_type == "DequantizeLinear" for part in parts)]
     assert len(joins) == 2 and all(len({float(constants[own.input[1]]) for own in parts}) == 1 for parts in joins)
+
+
+def spoil(monkeypatch, damage):
+    join = onnx_graph.join
+
+    def damaged_join(*arguments):
+        model = join(*arguments)
+        damage(model)
+        return model
+
+    monkeypatch.setattr(onnx_graph, "join", damaged_join)
 
 
 def wrong_weight(model):
@@ -109,12 +126,12 @@ def baked_batch(model):
 
 @pytest.mark.parametrize("damage", [wrong_weight, worst_first, baked_batch])
 def test_the_check_catches_a_damaged_export(cli, mini, monkeypatch, damage):
-    join = onnx_graph.join
-    monkeypatch.setattr(onnx_graph, "join", lambda *call: (model := join(*call), damage(model))[0])
-    Path("m.onnx").write_bytes(b"the older file")
-    failed = cli("export", "--weights", mini, "--out", "m.onnx", "--dynamic", damage is baked_batch)
+    earlier = detector.export(weights=mini, out="m.onnx").file.read_bytes()
+    spoil(monkeypatch, damage)
+    dynamic = damage is baked_batch
+    failed = cli("export", "--weights", mini, "--out", "m.onnx", "--dynamic", dynamic, "--nms", dynamic)
     assert failed.status == 1 and "failed its check" in failed.err
-    assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": b"the older file"}
+    assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": earlier}
 
 
 def halved_scores(model):
@@ -126,19 +143,70 @@ def halved_scores(model):
     model.graph.node.insert(list(model.graph.node).index(sigmoid) + 1, halving)
 
 
-def test_the_check_catches_wrong_scores_that_are_all_tiny(cli, monkeypatch):
-    model, join = liven(network(MINI)), onnx_graph.join
-    monkeypatch.setattr(onnx_graph, "join", lambda *call: (file := join(*call), halved_scores(file))[0])
+def test_the_check_catches_wrong_scores_that_are_all_tiny(cli, mini, monkeypatch):
+    spoil(monkeypatch, halved_scores)
     images = torch.from_numpy(as_input(made_up_images(2, (64, 64))))
-    assert all_anchors_of(model, images)[..., 4:].max() < 2e-3
-    failed = cli("export", "--weights", save(model, Path("w.safetensors")), "--raw")
+    assert all_anchors_of(load_checkpoint(mini).model(), images)[..., 4:].max() < 2e-3
+    failed = cli("export", "--weights", mini, "--raw")
     assert failed.status == 1 and "its own best boxes and scores" in failed.err
 
 
 def test_the_check_catches_wrong_box_voting(cli, learnt, monkeypatch):
-    monkeypatch.setattr(onnx_graph, "after_voting", lambda kept, voters, iou: after_voting(kept, voters, 0.9))
-    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx")
+    def strict_voting(kept, voters, postprocess, concatenate):
+        return after_voting(kept, voters, postprocess.model_copy(update={"iou": 0.9}), concatenate)
+
+    monkeypatch.setattr(tensors, "after_voting", strict_voting)
+    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--iou", 0.55)  # a tail of its own
     assert failed.status == 1 and "box voting" in failed.err
+
+
+def onnx_files():
+    return {path.name: path.read_bytes() for path in Path().glob("*.onnx")}
+
+
+def test_another_kind_of_export_is_a_second_file(mini, few):
+    first = detector.export(weights=mini).file.read_bytes()
+    assert detector.export(weights=mini, precision="int8", data=few).file.name == "w-int8.onnx"
+    assert detector.export(weights=mini, raw=True, tile=128).file.name == "w-raw-tile128.onnx"
+    assert detector.export(weights=mini, raw=True, tile=128).file.name == "w-raw-tile128.onnx"
+    assert len(onnx_files()) == 3 and onnx_files()["w.onnx"] == first
+    assert detector.export(weights=mini).file.name == "w.onnx"
+    detector.export(weights=mini, raw=True, out="w.onnx")
+    assert len(onnx_files()) == 3 and onnx_files()["w.onnx"] != first
+
+
+def test_no_export_replaces_a_users_file(cli, mini):
+    edited = onnx.load(detector.export(weights=mini).file)
+    edited.doc_string = "checked by hand"
+    onnx.save(edited, "w.onnx")
+    Path("w-2.onnx").write_bytes(b"no model")
+    before = onnx_files()
+    for name in before:
+        assert cli("export", "--weights", mini, "--out", name).refused(name, "overwritten")
+    assert detector.export(weights=mini).file.name == "w-3.onnx"
+    assert before.items() < onnx_files().items()
+
+
+def test_a_released_file_is_replaced_and_a_copy_kept(mini):
+    released = ROOT / "tests/stored/2/model.onnx"
+    shutil.copy(released, "m.onnx")
+    detector.export(weights=mini, out="m.onnx")
+    assert Path("m.onnx.old").read_bytes() == released.read_bytes() != Path("m.onnx").read_bytes()
+
+
+def test_only_images_that_the_weights_have_not_seen_are_scored(cli, mini, few):
+    split, _ = open_split(few / "train")
+    checkpoint = load_checkpoint(mini)
+
+    def export_after_training_on(count):
+        card = checkpoint.card.model_copy(update={"trained_on": remember("", split.images.take(np.arange(count)))})
+        save_checkpoint(mini, replace(checkpoint, card=card))
+        return cli("export", "--weights", mini, "--data", few / "train", "--json")
+
+    done = export_after_training_on(9).json
+    assert (done["images"], done["left_out"]) == (3, 9)
+    unscored = export_after_training_on(12)
+    assert unscored.json["ap_after"] is None and "not scored" in unscored.err
 
 
 @pytest.fixture
@@ -155,6 +223,21 @@ def test_ultralytics_client_gives_our_boxes(learnt, photo):
     theirs = YOLO(learnt.onnx, task="detect").predict(photo, verbose=False)[0]
     assert ours and [found.name for found in ours] == [theirs.names[int(label)] for label in theirs.boxes.cls]
     np.testing.assert_allclose([found.box for found in ours], theirs.boxes.xyxy, atol=1.5)
+
+
+def test_ultralytics_client_refuses_a_raw_file(mini):
+    from ultralytics import YOLO
+
+    file = detector.export(weights=mini, raw=True).file
+    with pytest.raises(ValueError, match="without --raw"):
+        YOLO(file, task="detect").predict(made_up_images(1, (64, 64))[0], verbose=False)
+
+
+def test_the_whole_file_keeps_its_scores_in_half_precision(learnt):
+    onnx.save(rounded_to_half(onnx.load(learnt.onnx)), "half.onnx")
+    files = learnt.onnx, "half.onnx"
+    exact, half = (detector.validate(weights=file, data=learnt.data, rect=False).ap for file in files)
+    assert exact > 0.3 and half == pytest.approx(exact, abs=0.003)
 
 
 def test_openvino_and_opencv_agree_with_onnx_runtime(learnt, photo, monkeypatch):
@@ -266,11 +349,3 @@ def test_a_symmetric_uint8_file_follows_tensorrts_rules(few):
         assert scale.size == 1 or (node.input[0] in constants and axis == [0])
     assert len(pairs) > 30 and not any(node.domain or node.op_type.startswith("QLinear") for node in graph.node)
     assert output(file, made_up_images(1, (64, 64))).shape == (1, 300, 6)
-
-
-def test_a_dynamic_file_takes_and_returns_its_state():
-    weights = save(liven(network(MINI, {"p4": "temporal", "p5": "temporal"})), Path("w.safetensors"))
-    session = open_session(detector.export(weights=weights, dynamic=True).file)
-    assert [own.name for own in session.get_inputs()] == ["images", "state0", "state1"]
-    assert [own.name for own in session.get_outputs()] == ["output0", "next_state0", "next_state1"]
-    assert session.get_inputs()[2].shape == ["batch", 3, 25, "height/32", "width/32"]

@@ -1,0 +1,107 @@
+"""Where an export goes. It replaces only a file that we wrote, and without --out only one of the same kind."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from detector.config.settings import ExportSettings
+from detector.deploy.metadata import read_metadata
+from detector.errors import UserError
+from detector.inference.onnx_engine import OnnxHeader, read_header
+from detector.runtime.files import write
+from detector.runtime.outputs import OutputFolder
+from detector.stored.migrations.exports import predates_manifests
+
+log = logging.getLogger(__name__)
+
+
+def choose_file(settings: ExportSettings, header: OnnxHeader) -> Path:
+    if settings.out is not None:
+        out = Path(settings.out).expanduser()
+        if out.suffix.lower() != ".onnx" or out.is_dir():
+            raise UserError(f"--out {out} must name a file that ends in .onnx.")
+        if not _is_unrecorded_export(out):
+            OutputFolder(out.parent).check(out.name)
+        return out
+
+    usual = Path(settings.weights).expanduser().with_suffix(".onnx")
+    if _may_replace(usual, header):
+        return usual
+    stem = "-".join([usual.stem, *_differences(header, _our_header(usual))])
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    second = next(file for file in map(usual.with_stem, stems) if _may_replace(file, header))
+    log.info(f"{usual} is another kind of export, or is not ours, so it is kept. This one is {second.name}.")
+    return second
+
+
+@contextmanager
+def replacing_export(file: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `file` only if the block succeeds."""
+    folder = OutputFolder(file.parent)
+    if _is_unrecorded_export(file):
+        # Nothing shows whether it has been edited since we wrote it.
+        copy = file.with_name(folder.free_name(f"{file.name}.old"))
+        write(copy, file.read_bytes())
+        folder.record(file.name, file)
+        log.info(f"The earlier {file.name} is kept as {copy.name}.")
+    with folder.replacing(file.name) as partial:
+        yield partial
+
+
+def _may_replace(file: Path, header: OnnxHeader) -> bool:
+    if not os.path.lexists(file):
+        return True
+    earlier = _our_header(file)
+    return earlier is not None and not _differences(header, earlier)
+
+
+def _is_unrecorded_export(file: Path) -> bool:
+    unrecorded = file.is_file() and not OutputFolder(file.parent).holds(file.name)
+    return unrecorded and predates_manifests(read_metadata(file.read_bytes()))
+
+
+def _our_header(file: Path) -> OnnxHeader | None:
+    """None if the file is a user's."""
+    if not (OutputFolder(file.parent).holds(file.name) or _is_unrecorded_export(file)):
+        return None
+    try:
+        return read_header(read_metadata(file.read_bytes()), file)
+    except UserError:  # a newer release wrote it
+        return None
+
+
+def _differences(header: OnnxHeader, earlier: OnnxHeader | None) -> list[str]:
+    """Words for a file's name, such as `int8` and `max_det1000`."""
+    if earlier is None:
+        return []
+    earlier_options = _options(earlier)
+    words = []
+    for name, value in _options(header).items():
+        if value == earlier_options[name]:
+            continue
+        if name in ("precision", "imgsz"):
+            words.append(value)
+        elif isinstance(value, bool):
+            words.append(name if value else f"no_{name}")
+        else:
+            words.append(f"{name}{value}" if isinstance(value, int | float) else name)
+    return words
+
+
+def _options(header: OnnxHeader) -> dict[str, Any]:
+    """All that can differ between two exports of the same weights."""
+    height, width = header.imgsz
+    return {
+        "precision": header.precision,
+        "symmetric": header.symmetric,
+        "imgsz": f"{height}x{width}",
+        "dynamic": header.dynamic,
+        "raw": header.raw,
+        "uint8": header.preprocessing.get("range") == [0, 255],
+        **dict(header.preprocess),
+        **dict(header.postprocess),
+    }
