@@ -4,7 +4,7 @@ BIN := .venv/bin
 # pip is spared compiling every file, so Python must cache those that it imports: torch loads half as fast if not.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint fresh
 
 install: .venv/installed
 
@@ -28,3 +28,12 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# Outside CI, as it downloads two copies of torch. The newest Python is the newest that every dependency has wheels for.
+NEWEST_PYTHON ?= 3.14
+FRESH ?= build/fresh-$(shell date +%Y%m%d-%H%M%S)
+fresh: FOLDER := $(FRESH)
+fresh:
+	$(PYTHON) -m venv $(FOLDER)/uv
+	$(FOLDER)/uv/bin/python -m pip install --quiet uv
+	$(FOLDER)/uv/bin/python tools/fresh.py $(FOLDER) --newest-python $(NEWEST_PYTHON)
