@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import SHARED, coco_scores, report
+from measure import ANNOTATIONS, SHARED, coco_scores, report
 from torchvision.ops import batched_nms, box_convert
 
 from detector.data.dataset import open_split
@@ -18,35 +18,41 @@ from detector.inference.torch_engine import TorchEngine
 from detector.weights.loading import open_weights
 
 
-def after_nms(found: Detections, iou: float) -> Detections:
+def after_nms(detections: Detections, iou: float) -> Detections:
     """Class-wise, in each image."""
-    boxes = box_convert(torch.tensor(found.xywh), "xywh", "xyxy")
-    groups = torch.tensor(found.images * (found.labels.max() + 1) + found.labels)
-    return found.take(np.sort(batched_nms(boxes, torch.tensor(found.scores), groups, iou).numpy()))
+    boxes = box_convert(torch.tensor(detections.xywh), "xywh", "xyxy")
+    groups = torch.tensor(detections.images * (detections.labels.max() + 1) + detections.labels)
+    kept = batched_nms(boxes, torch.tensor(detections.scores), groups, iou)
+    return detections.take(np.sort(kept.numpy()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weights", type=Path, required=True)
+    parser.add_argument("--weights", type=Path, required=True, help="weights with both branches of the head")
     parser.add_argument("--data", type=Path, default=SHARED / "aquarium", help="a data set in Roboflow's layout")
     args = parser.parse_args()
-    checkpoint, (split, classes) = open_weights(args.weights), open_split(str(args.data), "val")
+    checkpoint = open_weights(args.weights)
+    split, classes = open_split(str(args.data), "val")
 
-    def detect(**changes: object) -> Detections:
-        changed = replace(checkpoint, card=checkpoint.card.with_options(**changes))
-        return detect_split(Pipeline(TorchEngine(changed, torch.device("cpu"))), split, classes)
+    def detect(**options: object) -> Detections:
+        changed = replace(checkpoint, card=checkpoint.card.with_options(**options))
+        pipeline = Pipeline(TorchEngine(changed, torch.device("cpu")))
+        return detect_split(pipeline, split, classes)
 
-    outputs = {"default": detect()}
-    outputs["default, then NMS at 0.7"] = after_nms(outputs["default"], 0.7)
-    outputs |= {f"one2many, NMS at {iou}": detect(nms=True, iou=iou, voters=0) for iou in (0.5, 0.6, 0.7)}
-    outputs["one2one"] = detect(nms=False)
-    results = {}
+    ways = {"default": detect()}
+    ways["default, then NMS at 0.7"] = after_nms(ways["default"], 0.7)
+    for iou in (0.5, 0.6, 0.7):
+        ways[f"one2many, NMS at {iou}"] = detect(nms=True, iou=iou, voters=0)
+    ways["one2one"] = detect(nms=False)
+
+    scores = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, found in outputs.items():
-            write_results(file := Path(folder, "results.json"), found, split, classes)
-            ap, ap50 = coco_scores(args.data / "valid" / "_annotations.coco.json", file)
-            results[name] = {"ap": ap, "ap50": ap50}
-    report(results)
+        for number, (name, detections) in enumerate(ways.items()):
+            file = Path(folder, f"{number}.json")
+            write_results(file, detections, split, classes)
+            ap, ap50 = coco_scores(args.data / "valid" / ANNOTATIONS, file)
+            scores[name] = {"ap": ap, "ap50": ap50}
+    report(scores)
 
 
 if __name__ == "__main__":

@@ -18,20 +18,23 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=SHARED / "bccd", help="to calibrate INT8 on")
     parser.add_argument("--edge", type=Path, help="the edge model, with the same classes")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        ours = {
-            "yolo26": {"weights": args.peer},
-            "default": {"weights": args.weights},
-            "default_int8": {"weights": args.weights, "precision": "int8", "data": args.data},
-        }
-        if args.edge:
-            ours["edge_int8"] = {"weights": args.edge, "precision": "int8", "data": args.data}
-        files = {"peer": export_peer(args.peer, folder)}
-        files |= {key: detector.export(out=folder / f"{key}.onnx", imgsz=640, **own).file for key, own in ours.items()}
-        rounds = np.array([measure_latency(list(files.values()), (640, 640), rounds=50) for _ in range(3)])
-    speeds = np.median(rounds[:, :1] / rounds, axis=0)
-    report({"ms": dict(zip(files, rounds.T.tolist(), strict=True)), "speed": dict(zip(files, speeds, strict=True))})
+
+    exports = {
+        "yolo26": {"weights": args.peer},
+        "default": {"weights": args.weights},
+        "default_int8": {"weights": args.weights, "precision": "int8", "data": args.data},
+    }
+    if args.edge:
+        exports["edge_int8"] = {"weights": args.edge, "precision": "int8", "data": args.data}
+    with tempfile.TemporaryDirectory() as folder:
+        files = {"peer": export_peer(args.peer, Path(folder))}
+        for name, settings in exports.items():
+            files[name] = detector.export(out=Path(folder, f"ours_{name}.onnx"), imgsz=640, **settings).file
+        rounds = [measure_latency(list(files.values()), (640, 640), rounds=50) for _ in range(3)]
+
+    milliseconds = dict(zip(files, np.transpose(rounds), strict=True))
+    speeds = {name: np.median(milliseconds["peer"] / times) for name, times in milliseconds.items()}
+    report({"ms": {name: times.tolist() for name, times in milliseconds.items()}, "speed": speeds})
 
 
 if __name__ == "__main__":
