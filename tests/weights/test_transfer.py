@@ -12,7 +12,7 @@ from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from detector.training.prepare import prepare
 from detector.weights.transfer import report, transfer
-from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, flags, liven, network, planned
+from tests.support import ANNOTATIONS, QUICK, TINY, all_anchors_of, edit_json, liven, network, planned
 
 TUNE = {key: value for key, value in QUICK.items() if key != "model"}
 
@@ -40,20 +40,20 @@ def test_classes_keep_their_rows_by_name(learnt, data):
             data / split / ANNOTATIONS,
             lambda coco: [c.update(name=n) for c, n in zip(coco["categories"], names, strict=True)],
         )
-    own, old = (
-        prepare(TrainSettings(data=data, weights=learnt.weights)).model.state_dict(),
-        load_checkpoint(learnt.weights).tensors,
-    )
+    new = prepare(TrainSettings(data=data, weights=learnt.weights)).model.state_dict()
+    old = load_checkpoint(learnt.weights).tensors
     for name in ("head.one2one.classes.0.4.weight", "head.one2many.classes.2.4.bias"):
-        assert torch.equal(own[name][[0, 2]], old[name][[2, 0]])
-        assert not torch.equal(own[name][1], old[name][1])
+        assert torch.equal(new[name][[0, 2]], old[name][[2, 0]])
+        assert not torch.equal(new[name][1], old[name][1])
 
 
-def test_the_report_and_a_poor_match(cli, learnt, few):
-    start = ["train", *flags(data=few, weights=learnt.weights, **TUNE | {"epochs": 1})]
-    changed = cli(*start, "--attention", "p3=none", "out3=eca").err
-    assert "New: attention on out3. Left out: attention on p3." in changed and "poor match" not in changed
-    assert "poor match" in cli(*start, "--model", "default").err
+def test_the_report_and_a_poor_match(learnt, few, caplog):
+    caplog.set_level("INFO", "detector")
+    prepare(TrainSettings(data=few, weights=learnt.weights, attention=["p3=none", "out3=eca"]))
+    assert "New: attention on out3. Left out: attention on p3." in caplog.text
+    assert "poor match" not in caplog.text
+    prepare(TrainSettings(data=few, weights=learnt.weights, model="default"))
+    assert "poor match" in caplog.text
 
 
 def test_frozen_nodes_end_as_they_began(learnt, few):
@@ -91,12 +91,12 @@ def test_a_study_of_starts_gives_all_the_same_sizes(learnt, few):
     variants = {"scratch": {}, "pretrained": {"settings": {"weights": str(learnt.weights)}}}
     Path("study.yaml").write_text(json.dumps({"variants": variants}))
     plans = planned(data=few, model=TINY, imgsz=320, epochs=3).values()
-    assert [own.setup.record.recipe.imgsz_schedule for own in plans] == [[320] * 3] * 2
+    assert [plan.setup.record.recipe.imgsz_schedule for plan in plans] == [[320] * 3] * 2
 
 
 def test_freeze_mistakes(cli, learnt, few):
     assert cli("train", "--data", few, "--weights", learnt.weights, "--freeze", "p33").refused("Did you mean 'p3'")
-    assert cli("train", "--data", few, "--freeze", "p3").refused("--weights")
+    assert cli("train", "--data", few, "--model", TINY, "--freeze", "p3").refused("--weights")
 
 
 @pytest.fixture
@@ -115,13 +115,29 @@ def hub(monkeypatch):
 
 
 def test_a_timm_backbone_trains_exports_and_loads_with_no_download(hub, few):
-    run = detector.train(data=few, **QUICK | {"model": "resnet18", "epochs": 1, "freeze": "backbone"})
-    assert detector.export(weights=run.last).error.logit < 1e-3
+    # An export's time follows the number of layers, so this is timm's smallest ResNet, with no neck.
+    model = {
+        "backbone": {"timm": "test_resnet.r160_in1k", "pretrained": True},
+        "nodes": {"p3": {"type": "backbone", "stride": 8}},
+        "attention": {"p3": {"type": "se"}},
+        "head": {"from": ["p3"], "class_tower": "dense", "one2one": False},
+    }
+    Path("small.yaml").write_text(json.dumps(model))
+    run = detector.train(data=few, **QUICK | {"model": "small.yaml", "epochs": 1, "freeze": "p3"})
+    assert detector.export(weights=run.last, raw=True).error.logit < 1e-3
     checkpoint = load_checkpoint(run.last)
-    assert hub == ["resnet18.a1_in1k"] and checkpoint.architecture.gated == ["p3", "p4", "p5"]
-    backbone, images = checkpoint.model().backbone, torch.rand(1, 3, 64, 64)
+    assert hub == ["test_resnet.r160_in1k"]
+    assert checkpoint.architecture.gated == ["p3"]
+
+
+def test_the_shipped_timm_model_normalises_its_input_and_gates_its_attention(hub, few):
+    model = prepare(TrainSettings(data=few, model="resnet18", freeze="backbone")).model.eval()
+    assert hub == ["resnet18.a1_in1k"]
+    assert model.architecture.gated == ["p3", "p4", "p5"]
+    assert not any(weight.requires_grad for weight in model.backbone.parameters())
+    images = torch.rand(1, 3, 64, 64)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
-    torch.testing.assert_close(backbone(images)[8], backbone.model((images - mean) / std)[1])
+    torch.testing.assert_close(model.backbone(images)[8], model.backbone.model((images - mean) / std)[1])
 
 
 def test_timm_mistakes(cli, few, monkeypatch):
@@ -160,12 +176,10 @@ def test_a_new_level_leaves_the_others_their_towers(learnt, few):
     Path("p2.yaml").write_text(
         f"base: {TINY}\nnodes: {nodes}, out3_down: {{from: out3}}}}\nhead: {{from: [out2, out3, out4, out5]}}"
     )
-    model, images = (
-        prepare(TrainSettings(data=few, weights=learnt.weights, model="p2.yaml")).model,
-        torch.rand(1, 3, 64, 64),
-    )
-    wanted = all_anchors_of(load_checkpoint(learnt.weights).model(), images)
-    torch.testing.assert_close(all_anchors_of(model.eval(), images)[:, 16 * 16 :], wanted)
+    model = prepare(TrainSettings(data=few, weights=learnt.weights, model="p2.yaml")).model
+    images = torch.rand(1, 3, 64, 64)
+    expected = all_anchors_of(load_checkpoint(learnt.weights).model(), images)
+    torch.testing.assert_close(all_anchors_of(model.eval(), images)[:, 16 * 16 :], expected)
 
 
 @pytest.mark.parametrize(
