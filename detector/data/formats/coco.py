@@ -9,7 +9,7 @@ from pathlib import Path
 
 from detector.data.formats.coco_file import read_coco
 from detector.data.formats.foreign import refuse_foreign
-from detector.data.formats.locate import locate_images
+from detector.data.formats.locate import locate_images, sample
 from detector.data.formats.sources import Labels, Layout, SetReader, Source, unclear_splits
 from detector.data.formats.split_names import UNSPLIT, file_split, settle
 from detector.data.formats.text import clean_text, contains, head
@@ -48,11 +48,12 @@ class CocoSource(Source):
 
     def is_absent(self) -> bool:
         """Judged by the first names, as parsing a large file takes long. What a user has described is never stale."""
-        names = self._first_names()
-        if self.images or self.box_format or not names:
+        start = head(self.annotations, _SAMPLED_BYTES)
+        namings = [names for key in (b"file_name", b"path") if (names := _sample_values(key, start))]
+        if self.images or self.box_format or not namings:
             return False
         try:
-            locate_images([names], self.annotations)
+            locate_images(namings, self.annotations)
         except UserError:
             return True
         return False
@@ -62,12 +63,15 @@ class CocoSource(Source):
         files = dict(zip(located.ids, located.files.tolist(), strict=True))
         return replace(images, files=texts([files[image_id] for image_id in images.ids]))
 
-    def _first_names(self) -> list[str]:
-        names = []
-        for quoted in re.findall(rb'"file_name"\s*:\s*("[^"]*")', head(self.annotations, _SAMPLED_BYTES)):
-            with suppress(ValueError):
-                names.append(clean_text(json.loads(quoted)))
-        return [name.replace("\\", "/") for name in names if name]
+
+def _sample_values(key: bytes, json_start: bytes) -> list[str]:
+    """Some of the paths that a key has, in JSON that is cut off."""
+    quoted = re.findall(b'"' + key + rb'"\s*:\s*("[^"]*")', json_start)
+    paths = []
+    for value in sample(quoted):
+        with suppress(ValueError):
+            paths.append(clean_text(json.loads(value)))
+    return [path.replace("\\", "/") for path in paths if path]
 
 
 def _is_coco(file: Path) -> bool:

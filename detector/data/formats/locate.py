@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import AnyStr, NamedTuple
 
 from detector.data.formats.paths import Finder
 from detector.data.formats.sources import AbsentSplitError
@@ -47,12 +47,16 @@ def locate_images(namings: Sequence[Sequence[str]], annotations: Path, folder: P
     return paths
 
 
+def sample(names: Sequence[AnyStr]) -> Sequence[AnyStr]:
+    """Enough of them, evenly spread, to tell where they all lie."""
+    return names[:: max(len(names) // _SAMPLED_NAMES, 1)]
+
+
 def _rules(names: Sequence[str], folders: list[Path], finder: Finder) -> Iterator[_Rule]:
-    step = max(len(names) // _SAMPLED_NAMES, 1)
-    sample = {tuple(name.split("/")) for name in names[::step]}
-    for kept in _shortenings({len(parts) for parts in sample}):
-        shortened = {parts[kept] for parts in sample}
-        if len(shortened) < len(sample):
+    sampled = {tuple(name.split("/")) for name in sample(names)}
+    for kept in _shortenings({len(parts) for parts in sampled}):
+        shortened = {parts[kept] for parts in sampled}
+        if len(shortened) < len(sampled):
             continue
         for folder in folders:
             hits = sum(os.path.isfile(finder.find(folder, parts)) for parts in shortened)

@@ -69,6 +69,8 @@ def _from_folder(folder: Path) -> Layout:
     stale: list[_Candidate] = []
     unrecognised: list[_Candidate] = []
     for candidate in _candidates(folder):
+        if candidate in stale:  # several patterns may match the same files
+            continue
         if not any(map(candidate.reader.recognises, candidate.files)):
             unrecognised.append(candidate)
             continue

@@ -10,14 +10,11 @@ from detector.runtime.files import read_bounded
 from detector.runtime.text import decode
 
 _BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xff\xfe"
-
-
-def read_text(path: Path) -> str:
-    return decode(read_bounded(path, limits.ANNOTATION_BYTES, "The file"), path)
+_UNPRINTABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def read_lines(path: Path) -> list[str]:
-    return read_text(path).splitlines()
+    return decode(read_bounded(path, limits.ANNOTATION_BYTES, "The file"), path).splitlines()
 
 
 def head(path: Path, size: int = 4096) -> bytes:
@@ -49,7 +46,7 @@ def _searchable(content: bytes) -> bytes:
 def clean_text(value: object) -> str | None:
     """Text without the lone surrogates and NULs that JSON allows and no file name or terminal takes."""
     text = str(value) if type(value) in (str, int) else ""
-    if not text.strip() or re.search("[\0\ud800-\udfff]", text):
+    if not text.strip() or _UNPRINTABLE.search(text):
         return None
     return text
 

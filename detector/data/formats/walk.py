@@ -70,7 +70,9 @@ def walk(root: Path, findings: Findings) -> list[Path]:
 def report_unused_images(files: Iterable[Path], findings: Findings) -> None:
     """`files` lie among the images, and are in no split."""
     candidates = [file for file in files if file.suffix.lower() not in _NOT_PICTURES]
-    findings.add("unlisted_image", "images that are in no split, left out", list(filter(is_image, candidates)))
+    findings.add(
+        "unlisted_image", "images that are in no split, left out", [file for file in candidates if is_image(file)]
+    )
     findings.add(
         "unknown_file_type",
         "files of a type that is not read, left out",
