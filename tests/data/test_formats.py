@@ -7,6 +7,8 @@ import pytest
 
 from detector import UserError
 from detector.data.dataset import open_dataset
+from detector.data.formats import readers
+from detector.data.formats.shapes import Annotation, Shape, shape_reader
 from detector.data.splitting.hold_out import open_for_training
 from tests.data.writers import BOX, boxes_of, coco, counts, labelled, labelme, picture, put, voc, yolo
 
@@ -101,6 +103,19 @@ def test_yaml_from_elsewhere(spec, others):
 def test_names_or_their_number_is_enough(names, wanted):
     two_splits("images/{}", "labels/{}/{}.txt", {"data.yaml": f"train: images/train\n{names}", "my.txt": CLASSES})
     assert boxes_of("set") == {"train": {"a": [(wanted, *BOX[1:])]}}
+
+
+def test_a_new_format_is_one_entry_in_the_table(monkeypatch):
+    def read(path):
+        name, *corners = path.read_text().split()
+        return Annotation(shapes=[Shape(name, tuple(map(float, corners)))], left_out=[])
+
+    reader = shape_reader("box", lambda file: file.suffix == ".box", read)
+    monkeypatch.setattr(readers, "READERS", (*readers.READERS, reader))
+    for split, stem in (("train", "a"), ("valid", "b")):
+        picture(f"set/images/{split}/{stem}.png")
+        put(f"set/labels/{split}/{stem}.box", "dog 60 40 80 60")
+    assert boxes_of("set") == BOTH
 
 
 def test_labels_with_no_names_at_all():

@@ -134,8 +134,8 @@ def _from_contents(folder: Path) -> Layout:
     if len(json_files) == 1:  # it is damaged, and reading it says how
         return _from_file(json_files[0])
     raise UserError(
-        f"{folder} holds no annotations in COCO's, YOLO's, Pascal VOC's, labelme's or MOT's format. Masks, and folders "
-        "named by class, give no boxes. Pass the annotation file or a data YAML as --data."
+        f"{folder} holds no annotations in a format that is read, such as COCO's, YOLO's or Pascal VOC's. Masks, and "
+        "folders named by class, give no boxes. Pass the annotation file or a data YAML as --data."
     )
 
 
