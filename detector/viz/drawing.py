@@ -15,15 +15,22 @@ from detector.errors import RunError
 from detector.runtime.files import write
 from detector.viz.fonts import spell_out, split_by_font
 
+_BAND = 1024  # rows
+
 
 def colour(label: int) -> tuple[int, ...]:
     """Hues a golden angle apart, so that neighbouring classes differ most."""
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.33 + label * 0.381966) % 1, 0.7, 1.0))
 
 
-def draw_boxes(image: np.ndarray, boxes: np.ndarray, labels: Sequence[int], captions: Sequence[str]) -> np.ndarray:
-    """A copy of the image with the boxes on it, the first on top. Take the captions' names from `legible_names`."""
-    canvas = np.array(image, order="C")
+def draw_boxes(
+    image: np.ndarray, boxes: np.ndarray, labels: Sequence[int], captions: Sequence[str], in_place: bool = False
+) -> np.ndarray:
+    """The image with the boxes on it, the first on top. Take the captions' names from `legible_names`.
+
+    It is a copy, unless the caller gives the image up with `in_place`, which spares a large photo's memory.
+    """
+    canvas = np.require(image, requirements="CW") if in_place else np.array(image, order="C")
     longest = max(image.shape[:2])
     thickness = max(round(longest / 400), 1)
     scale = max(longest / 1500, 0.35)
@@ -82,8 +89,12 @@ def sheet(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.
     return canvas
 
 
-def encode_image(image: np.ndarray, suffix: str) -> bytes:
-    encoded, content = cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+def encode_image(image: np.ndarray, suffix: str, in_place: bool = False) -> bytes:
+    """With `in_place`, the caller gives up a writable image, whose channels end up swapped."""
+    bgr = image if in_place else np.empty(image.shape, np.uint8)
+    for top in range(0, len(image), _BAND):  # OpenCV would copy the whole image, even to convert it in place
+        bgr[top : top + _BAND] = cv2.cvtColor(image[top : top + _BAND], cv2.COLOR_RGB2BGR)
+    encoded, content = cv2.imencode(suffix, bgr)
     if not encoded:
         raise RunError(f"A picture of {image.shape[1]}x{image.shape[0]} px cannot be stored as {suffix}.")
     return content.tobytes()
