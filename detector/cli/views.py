@@ -28,36 +28,60 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for number, header in enumerate(headers):
         table.add_column(Text(header), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in row))
+        table.add_row(*map(_cell, row))
     return table
+
+
+def _cell(value: object) -> Text:
+    return Text(f"{value:,}" if isinstance(value, int) else printable(str(value)))
 
 
 def _points(fraction: float | None) -> str:
     return "-" if fraction is None or fraction < 0 else f"{100 * fraction:.1f}"
 
 
+def _scored_images(images: int | None, left_out: int, leak_share: float | None) -> View:
+    """What must stand beside a score for it to mean what it says."""
+    from detector.data.splitting.leaks import describe_leak  # `--help` need not import the data's readers
+
+    view: View = []
+    if left_out:
+        view.append(
+            f"Scored on the {images:,} images that the weights have not seen. The other {left_out:,} were trained on, "
+            "or are near copies of images that were."
+        )
+    if leak_share:
+        view.append(describe_leak(leak_share))
+    return view
+
+
 def scores(result: "Scores") -> View:
+    class_rows = []
+    for row in result.per_class:
+        fractions = row.ap, row.ap50, row.ap75, row.ar100, row.precision, row.recall, row.f1
+        class_rows.append((row.name, row.boxes, *map(_points, fractions)))
     figures = [_points(value) for value in result.figures().values()]
-    per_class = [
-        (row.name, row.boxes, *map(_points, (row.ap, row.ap50, row.ap75, row.ar100, row.precision, row.recall, row.f1)))
-        for row in result.per_class
-    ]
     view: View = [
-        _table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100", "precision", "recall", "F1"], per_class),
+        _table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100", "precision", "recall", "F1"], class_rows),
         _table(["mAP50-95", "mAP50", "mAP75", "small", "medium", "large"], [figures[:6]]),
         _table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
+        *_scored_images(result.images, result.left_out, result.leak_share),
     ]
     if result.ar_max_det is not None and result.max_det != 100:
-        view.append(f"With --max-det {result.max_det}, AR is {_points(result.ar_max_det)}.")
+        view.append(
+            f"Up to {result.max_det:,} detections count in each image and class, and AR is then "
+            f"{_points(result.ar_max_det)}."
+        )
+    return view + _thresholds(result)
+
+
+def _thresholds(result: "Scores") -> View:
+    view: View = []
     if result.conf is not None and result.for_recall:
-        rows = [
-            (
-                _points(row["recall"]),
-                conf_text(row["conf"]) if row["conf"] else "out of reach",
-                _points(row["precision"]),
-            )
-            for row in result.for_recall
-        ]
+        rows = []
+        for row in result.for_recall:
+            conf = conf_text(row["conf"]) if row["conf"] else "out of reach"
+            rows.append((_points(row["recall"]), conf, _points(row["precision"])))
         view.append(_table(["for recall", "--conf", "precision"], rows))
         view.append(
             f"At --conf {conf_text(result.conf)} and IoU 0.5: precision {_points(result.precision)}, "
@@ -71,13 +95,16 @@ def scores(result: "Scores") -> View:
 def trained(result: "Trained") -> View:
     view = scores(result.scores) if result.scores else []
     view.append(f"Weights: {result.best} (epoch {result.best_epoch} of {result.epochs})")
-    return [*view, f"ONNX:    {result.onnx}"] if result.onnx else view
+    if result.onnx:
+        view.append(f"ONNX:    {result.onnx}")
+    return view
 
 
 def prediction(result: "Prediction") -> str:
     counts = Counter(detection.name for detection in result.detections)
+    objects = ", ".join(f"{count} {name}" for name, count in counts.most_common())
     page = "" if result.page is None else f", page {result.page}"
-    return f"{result.file}{page}: {', '.join(f'{count} {name}' for name, count in counts.most_common()) or 'nothing'}"
+    return f"{result.file}{page}: {objects or 'nothing'}"
 
 
 def exported(result: "Exported") -> View:
@@ -97,12 +124,15 @@ def exported(result: "Exported") -> View:
 def summary(result: "Summary") -> View:
     rows = []
     for node in result.nodes:
-        attention = f"{node.attention} ({node.at})" if "inner" in (node.at or "") else node.attention or ""
+        attention = node.attention or ""
+        if "inner" in (node.at or ""):
+            attention += f" ({node.at})"
         rows.append((node.name, node.type, node.stride, node.channels, attention, node.tokens, node.pairs or ""))
+    height, width = result.imgsz
     return [
         _table(["node", "type", "stride", "channels", "attention", "tokens", "pairs"], rows),
         f"{result.parameters:,} parameters in training and {result.deployed_parameters:,} deployed; "
-        f"{result.gflops:.2f} GFLOPs at {result.imgsz[0]}x{result.imgsz[1]} px.",
+        f"{result.gflops:.2f} GFLOPs at {height}x{width} px.",
     ]
 
 
@@ -111,22 +141,26 @@ def checked(result: "Checked") -> View:
 
     view: View = []
     for split in result.splits:
+        samples = f" Samples: {split.samples}" if split.samples else ""
         view.append(
             f"{split.name}: {split.images:,} images ({split.backgrounds:,} with no boxes), {split.boxes:,} boxes to "
-            f"train on, {split.crowds:,} crowd regions." + (f" Samples: {split.samples}" if split.samples else "")
+            f"train on, {split.crowds:,} crowd regions.{samples}"
         )
         rows = [(row.name, row.boxes, row.small, row.medium, row.large, row.too_small) for row in split.per_class]
         view.append(_table(["class", "boxes", "small", "medium", "large", f"too small at {result.imgsz}"], rows))
     if result.pixel_range is not None:
         view.append(describe(result.pixel_range))
-    return view + ([str(problem) for problem in result.problems] or ["No problems found."])
+    view += [str(problem) for problem in result.problems] or ["No problems found."]
+    return view
 
 
 def study(result: "Report") -> View:
     from detector.ablation.wording import changes, findings, method, tables
 
     verdicts, figures, _ = tables(result)
-    brief = [[*row[:3], *row[-3:]] for row in (figures.headers, *figures.rows)]
-    view: View = [_table(brief[0], brief[1:]), _table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
-    view += [] if result.effects else changes(result)
+    # A terminal has room for only some of the report's columns.
+    headers, *rows = ([*row[:3], *row[-3:]] for row in (figures.headers, *figures.rows))
+    view: View = [_table(headers, rows), _table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
+    if not result.effects:
+        view += changes(result)
     return [*view, *findings(result), *method(result), f"Report: {result.out}/report.html"]

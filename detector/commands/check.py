@@ -10,12 +10,18 @@ from detector.config.card import PixelRange
 from detector.config.settings import CheckSettings
 from detector.data.advice import TOO_SMALL, shorter_sides, training_warnings
 from detector.data.dataset import open_dataset
-from detector.data.records import Problem, Split
+from detector.data.records import Dataset, Problem, Split
+from detector.data.splitting.leaks import leak_problems, leaking, split_names
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
 from detector.preprocess.letterbox import letterbox
 from detector.runtime.files import claim_folder
-from detector.viz.drawing import draw_boxes, save_image, sheet
+from detector.runtime.output_sets import open_out, write_together
+from detector.runtime.outputs import OutputFolder
+from detector.viz.drawing import draw_boxes, encode_image, sheet
+
+SAMPLES = 16  # images of each split that are drawn
+SAMPLE_SIZE = 416, 416
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class SplitCount:
     backgrounds: int
     per_class: list[ClassCount]
     samples: Path | None
+    leak_share: float | None = None  # of its images, those with a near copy in `train`; None if unknown
 
 
 @dataclass(frozen=True)
@@ -51,38 +58,82 @@ class Checked:
 
 
 def check(settings: CheckSettings) -> Checked:
-    dataset = open_dataset(settings.data, settings.labels_only)
     folder = None
-    if not settings.labels_only:
-        folder = Path(settings.out).expanduser() if settings.out else claim_folder(Path("runs/check"))
+    if settings.out and not settings.labels_only:
+        folder = open_out(settings.out, [f"{name}.jpg" for name in split_names(settings.data)])
+    dataset = open_dataset(settings.data, settings.labels_only)
+    samples = {} if settings.labels_only else _write_samples(dataset, folder)
+
     splits = []
+    problems = list(dataset.problems)
+    train = dataset.splits.get("train")
     for split in dataset.splits.values():
-        boxes = split.objects.take(split.objects.usable)
-        counts = np.zeros((len(dataset.classes), 3), int)
-        np.add.at(counts, (boxes.labels, np.digitize(boxes.areas, [32**2, 96**2])), 1)
-        too_small = np.bincount(boxes.labels[shorter_sides(split, settings.imgsz) < TOO_SMALL], minlength=len(counts))
-        per_class = [
-            ClassCount(category.name, small + medium + large, small, medium, large, int(too_small[label]))
-            for label, (category, (small, medium, large)) in enumerate(
-                zip(dataset.classes, counts.tolist(), strict=True)
-            )
-        ]
-        samples = folder / f"{split.name}.jpg" if folder and len(split) else None
-        if samples:
-            save_image(samples, _samples(split, dataset.classes))
-        backgrounds, crowds = len(split) - len(np.unique(boxes.images)), int(split.objects.crowd.sum())
-        splits.append(SplitCount(split.name, len(split), len(boxes.labels), crowds, backgrounds, per_class, samples))
-    problems = dataset.problems + training_warnings(dataset, settings.imgsz, flip=True)
-    classes = [category._asdict() for category in dataset.classes]
-    return Checked(classes, splits, problems, settings.imgsz, dataset.pixel_range)
+        leak_share = None
+        if train is not None and split is not train and len(split):
+            leaks = leaking(split.images, train.images)
+            problems += leak_problems(split, leaks)
+            if leaks.any() or not settings.labels_only:  # names alone can show a leak, but not that there is none
+                leak_share = float(leaks.mean())
+        count = SplitCount(
+            name=split.name,
+            images=len(split),
+            boxes=int(split.objects.usable.sum()),
+            crowds=int(split.objects.crowd.sum()),
+            backgrounds=len(split) - len(np.unique(split.objects.images[split.objects.usable])),
+            per_class=_count_classes(split, dataset.classes, settings.imgsz),
+            samples=samples.get(split.name),
+            leak_share=leak_share,
+        )
+        splits.append(count)
+    return Checked(
+        classes=[category._asdict() for category in dataset.classes],
+        splits=splits,
+        problems=problems + training_warnings(dataset, settings.imgsz, flip=True),
+        imgsz=settings.imgsz,
+        pixel_range=dataset.pixel_range,
+    )
 
 
-def _samples(split: Split, classes: list[Category]) -> np.ndarray:
+def _count_classes(split: Split, classes: list[Category], imgsz: int) -> list[ClassCount]:
+    boxes = split.objects.take(split.objects.usable)
+    by_size = np.zeros((len(classes), 3), int)
+    np.add.at(by_size, (boxes.labels, np.digitize(boxes.areas, [32**2, 96**2])), 1)
+    too_small = np.bincount(boxes.labels[shorter_sides(split, imgsz) < TOO_SMALL], minlength=len(classes))
+    counts = []
+    for label, category in enumerate(classes):
+        small, medium, large = by_size[label].tolist()
+        count = ClassCount(
+            name=category.name,
+            boxes=small + medium + large,
+            small=small,
+            medium=medium,
+            large=large,
+            too_small=int(too_small[label]),
+        )
+        counts.append(count)
+    return counts
+
+
+def _write_samples(dataset: Dataset, folder: OutputFolder | None) -> dict[str, Path]:
+    """One sheet for each split that has images. Returns their paths."""
+    splits = [split for split in dataset.splits.values() if len(split)]
+    sheets = {f"{split.name}.jpg": encode_image(_draw_samples(split, dataset.classes), ".jpg") for split in splits}
+    folder = folder or OutputFolder(claim_folder(Path("runs/check")))
+    write_together(folder, sheets)
+    return {split.name: folder.path / f"{split.name}.jpg" for split in splits}
+
+
+def _draw_samples(split: Split, classes: list[Category]) -> np.ndarray:
+    positions = np.random.default_rng(0).permutation(len(split))[:SAMPLES]
     pictures = []
-    for position in np.sort(np.random.default_rng(0).permutation(len(split))[:16]):
-        image, placement = letterbox(split.images.read(position), (416, 416))
-        objects = split.objects.of(int(position))
+    for position in sorted(positions.tolist()):
+        image, placement = letterbox(split.images.read(position), SAMPLE_SIZE)
+        objects = split.objects.of(position)
         labels = objects.labels.tolist()
-        captions = [classes[i].name + " (crowd)" * bool(crowd) for i, crowd in zip(labels, objects.crowd, strict=True)]
-        pictures.append(draw_boxes(image, placement.to_input(xywh_to_xyxy(objects.xywh)), labels, captions))
+        captions = [
+            f"{classes[label].name} (crowd)" if is_crowd else classes[label].name
+            for label, is_crowd in zip(labels, objects.crowd, strict=True)
+        ]
+        boxes = placement.to_input(xywh_to_xyxy(objects.xywh))
+        pictures.append(draw_boxes(image, boxes, labels, captions))
     return sheet(pictures)

@@ -1,34 +1,65 @@
 """`detector val`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from detector.config.settings import ValSettings
-from detector.data.dataset import open_split, with_located_images
+from detector.data.dataset import with_located_images
+from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
 from detector.errors import UserError
-from detector.evaluation.detections import detect_split
+from detector.evaluation.detections import Detections
 from detector.evaluation.json_lines import is_json_lines, read_json_lines
 from detector.evaluation.results import read_results, write_results
 from detector.evaluation.scores import Scores
-from detector.evaluation.validation import assess
+from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, remembered, score_files
 from detector.inference.predictor import open_pipeline
 from detector.runtime.files import existing
+from detector.runtime.output_sets import open_out, require_folder, write_together
+from detector.runtime.outputs import OutputFolder
 
 
 def validate(settings: ValSettings) -> Scores:
     if (settings.weights is None) == (settings.predictions is None):
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
-    pipeline = open_pipeline(settings.weights, settings) if settings.weights else None
-    split, classes = open_split(settings.data, settings.split, labels_only=pipeline is None)
-    saved = Path(settings.save_predictions).expanduser() if settings.save_predictions else None
-    if saved and saved.is_file() and not saved.read_bytes().lstrip().startswith(b"["):
-        raise UserError(f"--save-predictions {saved} exists and is not a results list. Choose another name.")
-    if pipeline:
-        found = detect_split(pipeline, split, classes, settings.batch)
+    folder = open_out(settings.out, SCORE_FILES) if settings.out else None
+    results_path = _results_path(settings)
+
+    if settings.weights is None:
+        scored, detections = _read_predictions(settings)
     else:
-        path = existing(str(settings.predictions), "The predictions file")
-        found = (read_json_lines if path.is_file() and is_json_lines(path) else read_results)(path, split, classes)
-    if saved:
-        write_results(saved, found, split, classes)
-    if settings.out and not pipeline:
-        split = with_located_images(split, settings.data)
-    return assess(split, classes, found, settings, pipeline)
+        pipeline = open_pipeline(settings.weights, settings)
+        scored = open_for_scoring(settings.data, settings.split, remembered(settings.weights, pipeline.engine.card))
+        detections = detect_scored(pipeline, scored, settings)
+    assessment = assess(scored, detections, settings)
+
+    with ExitStack() as pending:  # the results list takes its name last, so a failure leaves the earlier one
+        if results_path:
+            partial = pending.enter_context(OutputFolder(results_path.parent).replacing(results_path.name))
+            write_results(partial, detections, scored.split, scored.classes)
+        if folder:
+            write_together(folder, score_files(scored, detections, assessment))
+    return assessment.scores
+
+
+def _results_path(settings: ValSettings) -> Path | None:
+    if not settings.save_predictions:
+        return None
+    path = Path(settings.save_predictions).expanduser()
+    require_folder(path.parent, "--save-predictions")
+    if OutputFolder(path.parent).is_users(path.name):
+        raise UserError(
+            f"--save-predictions {path} exists, and is not a results list as detector wrote it. Choose another name."
+        )
+    if settings.out and path.name in SCORE_FILES and path.parent.resolve() == Path(settings.out).expanduser().resolve():
+        raise UserError(f"--save-predictions {path} is also one of the files of --out. Choose another name.")
+    return path
+
+
+def _read_predictions(settings: ValSettings) -> tuple[ScoredSplit, Detections]:
+    path = existing(str(settings.predictions), "The predictions file")
+    scored = open_for_scoring(settings.data, settings.split, labels_only=True)
+    read = read_json_lines if path.is_file() and is_json_lines(path) else read_results
+    detections = read(path, scored.split, scored.classes)
+    if settings.out:  # the error page shows the images, if they are at hand
+        scored = scored._replace(split=with_located_images(scored.split, settings.data))
+    return scored, detections

@@ -7,34 +7,35 @@ from detector.data.records import Findings, Images, Split
 
 def sequences(images: Images) -> list[np.ndarray]:
     """Each video's positions, sorted by frame. A still is a video of one frame."""
-    videos = np.unique(images.videos, return_inverse=True)[1]
-    videos = np.where(images.videos == "", -1 - np.arange(len(videos))[::-1], videos)
-    order = np.lexsort((images.frames, videos))
-    return np.split(order, np.flatnonzero(np.diff(videos[order])) + 1) if len(order) else []
-
-
-def independent_groups(images: Images) -> np.ndarray:
-    """For each image, the first position of those that must stay on its side of a split: its copies and its video."""
-    _, first, copies = np.unique(images.digests, return_index=True, return_inverse=True)
-    groups = first[copies] if images.digests.any() else np.arange(len(copies))
-    for video in sequences(images):
-        if len(video) > 1:
-            groups[np.isin(groups, groups[video])] = groups[video].min()
-    return groups
+    count = len(images.files)
+    if not count:
+        return []
+    _, video_numbers = np.unique(images.videos, return_inverse=True)
+    still_numbers = np.arange(-count, 0)
+    numbers = np.where(images.videos == "", still_numbers, video_numbers)
+    order = np.lexsort((images.frames, numbers))
+    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
 
 
 def audit_videos(split: Split, earlier: list[Split], findings: Findings) -> None:
-    gaps, repeats, images = [], [], split.images
-    for video in (own for own in sequences(images) if len(own) > 1):
+    images = split.images
+    gaps = []
+    repeats = []
+    for video in sequences(images):
+        if len(video) == 1:
+            continue
         steps = np.diff(images.frames[video])
-        repeats += images.files[video[1:][steps == 0]].tolist()
-        if steps.any():  # a video may be labelled at every nth frame
-            gaps += images.files[video[1:][steps > steps[steps > 0].min()]].tolist()
+        later_files = images.files[video[1:]]
+        repeats += later_files[steps == 0].tolist()
+        if steps.any():
+            usual_step = steps[steps > 0].min()  # a video may be labelled at every nth frame
+            gaps += later_files[steps > usual_step].tolist()
     findings.add("frame_gap", "frames that follow a gap in their video, kept in order", gaps)
-    findings.add(
-        "repeated_frame", "frames with the number of another in their video, kept in the file's order", repeats
-    )
+    message = "frames with the number of another in their video, kept in the file's order"
+    findings.add("repeated_frame", message, repeats)
+
+    names = set(images.videos.tolist()) - {""}
     for other in earlier:
-        shared = sorted(set(images.videos.tolist()) & set(other.images.videos.tolist()) - {""})
+        shared = sorted(names.intersection(other.images.videos.tolist()))
         message = f"videos that are also in '{other.name}' (one video in two splits flatters the scores)"
         findings.add("shared_video", message, shared, advice="Split by video, not by frame.")

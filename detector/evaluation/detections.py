@@ -12,12 +12,13 @@ from detector.data.videos import sequences
 from detector.errors import UserError, some
 from detector.inference.pipeline import Input, Pipeline
 from detector.media.images import Picture
-from detector.ops.categories import Category
+from detector.ops.categories import Category, match_rows
 from detector.runtime.console import progress_bar
 
 log = logging.getLogger(__name__)
 
 LOWEST_SCORE = 0.001
+NOT_SCORED = -1  # in place of the label of a class that the data lacks
 
 
 class Detections(NamedTuple):
@@ -37,8 +38,19 @@ def group_rows(keys: np.ndarray, count: int) -> Iterator[np.ndarray]:
     return (order[start:stop] for start, stop in pairwise(starts))
 
 
+def best_first(scores: np.ndarray) -> np.ndarray:
+    """The order of the scores, in which equal ones keep their own."""
+    return np.argsort(-scores, kind="stable")
+
+
 def from_table(table: np.ndarray) -> Detections:
-    return Detections(table[:, 0].astype(np.int64), table[:, 1:5], table[:, 5], table[:, 6].astype(np.int64))
+    """From [detections, 7]: the image, xywh, the score and the label."""
+    return Detections(
+        images=table[:, 0].astype(np.int64),
+        xywh=table[:, 1:5],
+        scores=table[:, 5],
+        labels=table[:, 6].astype(np.int64),
+    )
 
 
 def join(parts: Sequence[Detections]) -> Detections:
@@ -52,31 +64,44 @@ def detect_split(
 
     Each video is run in order, from an empty memory. `share` picks among the videos and stills.
     """
-    labels = {category.name: label for label, category in enumerate(classes)}
-    own = [category.name for category in pipeline.engine.card.classes]
-    if not labels.keys() & own:
-        raise UserError(
-            f"The model's classes ({some(own)}) and those of {split.source} ({some(list(labels))}) have no name in "
-            "common. Score it on its own data, or fine-tune it with `detector train --weights`."
-        )
-    if strangers := [name for name in labels if name not in own]:
-        log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
-    table = np.array([labels.get(name, -1) for name in own])
-
-    images = split.with_pixel_range(pipeline.engine.card.preprocess.pixel_range).images
-    frames = [
-        (int(position), number > 0) for video in sequences(images)[share] for number, position in enumerate(video)
-    ]
+    card = pipeline.engine.card
+    labels = _labels_of_rows(card.classes, classes, split)
+    images = split.with_pixel_range(card.preprocess.pixel_range).images
+    frames = []  # each one's position, and whether it continues a video
+    for video in sequences(images)[share]:
+        frames += [(position, number > 0) for number, position in enumerate(video.tolist())]
 
     def read(position: int, continues: bool) -> Input:
-        picture = Picture(images.read(position, pipeline.least_side), tuple(images.sizes[position].tolist()))
-        return Input(position, picture, continues)
+        pixels = images.read(position, pipeline.least_side)
+        size = tuple(images.sizes[position].tolist())
+        return Input(key=position, picture=Picture(pixels, size), continues=continues)
 
     gathered = bytearray()  # it grows in place, where joining arrays would hold millions of rows twice
     with progress_bar("Validating", len(frames)) as advance:
-        for position, _, rows, _ in pipeline.detect(starmap(read, frames), LOWEST_SCORE, batch, ahead=batch):
+        for detected in pipeline.detect(starmap(read, frames), LOWEST_SCORE, batch, ahead=batch):
+            rows = detected.rows
             rows[:, 2:4] -= rows[:, :2]
-            rows[:, 5] = table[rows[:, 5].astype(int)]
-            gathered += np.insert(rows[rows[:, 5] >= 0], 0, position, axis=1).tobytes()
+            rows[:, 5] = labels[rows[:, 5].astype(int)]
+            scored_rows = rows[rows[:, 5] != NOT_SCORED]
+            gathered += np.insert(scored_rows, 0, detected.key, axis=1).tobytes()
             advance()
     return from_table(np.frombuffer(gathered, np.float64).reshape(-1, 7))
+
+
+def _labels_of_rows(model_classes: Sequence[Category], classes: Sequence[Category], split: Split) -> np.ndarray:
+    """For each of the model's classes, its position in the data's."""
+    model_names = [category.name for category in model_classes]
+    names = [category.name for category in classes]
+    rows = match_rows(classes, model_classes)
+    if not rows:
+        raise UserError(
+            f"The model's classes ({some(model_names)}) and those of {split.source} ({some(names)}) have no name in "
+            "common. Score it on its own data, or fine-tune it with `detector train --weights`."
+        )
+    if set(names).isdisjoint(model_names):
+        log.info("The weights do not name their classes, so they are matched to the data's in the order of its ids.")
+    if strangers := [name for label, name in enumerate(names) if label not in rows]:
+        log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
+    labels = np.full(len(model_classes), NOT_SCORED)
+    labels[list(rows.values())] = list(rows)
+    return labels

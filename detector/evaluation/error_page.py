@@ -3,91 +3,133 @@
 import base64
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import jinja2
 import numpy as np
 
 from detector.data.records import Split
+from detector.data.splitting.leaks import describe_leak
 from detector.evaluation.detections import Detections, group_rows
 from detector.evaluation.errors import HIT, IGNORED, KINDS, Verdicts, costs, judge
+from detector.evaluation.scores import Scores
 from detector.evaluation.suspects import find_suspects
 from detector.media.images import UnreadableImageError
 from detector.preprocess.letterbox import fitted
-from detector.runtime.files import write, write_json
+from detector.runtime.files import json_text
 
 PICTURE_SIDE = 640
+
 # What the page holds at most. `errors.json` holds all.
-PICTURE_BYTES, MOST_PICTURES, MOST_BOXES, MOST_SUSPECTS = 11_000_000, 300, 100_000, 1000
+MAX_PICTURE_BYTES = 11_000_000
+MAX_PICTURES = 300
+MAX_BOXES = 100_000
+MAX_SUSPECTS = 1000
 
 
-def write_errors(split: Split, names: list[str], found: Detections, conf: float, out: Path) -> None:
-    verdicts = judge(split, found)
-    images = sorted(_images(split, found, verdicts, conf), key=lambda image: -image["missed"] - image["false"])
-    suspects, by_kind = (
-        find_suspects(split, names, found, verdicts, conf),
-        Counter(verdicts.kinds[found.scores >= conf].tolist()),
-    )
+class _ImageErrors(NamedTuple):
+    position: int
+    counts: dict[str, Any]  # its line in errors.json
+    object_rows: np.ndarray
+    object_kinds: np.ndarray  # "crowd", "miss" or "label"
+    detection_rows: np.ndarray
+
+
+def error_files(split: Split, detections: Detections, scores: Scores, conf: float) -> dict[str, str]:
+    """The two files' contents, by their names."""
+    names = [row.name for row in scores.per_class]
+    verdicts = judge(split, detections)
+    images = _errors_by_image(split, detections, verdicts, conf)
+    images.sort(key=lambda image: -image.counts["missed"] - image.counts["false"])
+    suspects = find_suspects(split, names, detections, verdicts, conf)
+    kind_counts = Counter(verdicts.kinds[detections.scores >= conf].tolist())
     summary = {
         "conf": conf,
-        "totals": {key: sum(image[key] for image in images) for key in ("hits", "missed", "false")},
-        "counts": {name: by_kind[kind] for kind, name in enumerate(KINDS) if kind > IGNORED},
-        "costs": costs(split, len(names), found, verdicts),
+        "totals": {key: sum(image.counts[key] for image in images) for key in ("hits", "missed", "false")},
+        "counts": {name: kind_counts[kind] for kind, name in enumerate(KINDS) if kind > IGNORED},
+        "costs": costs(split, len(names), detections, verdicts),
+        "left_out": scores.left_out,
+        "leak_share": scores.leak_share,
     }
-    listed = [{key: image[key] for key in ("file", "image_id", "hits", "missed", "false")} for image in images]
-    write_json(out / "errors.json", summary | {"images": listed, "suspects": suspects})
-
-    page = summary | {"names": names, "images": _shown(split, images, suspects), "total": len(images)}
-    page |= {"suspects": suspects[:MOST_SUSPECTS], "all_suspects": len(suspects)}
+    listing = summary | {"images": [image.counts for image in images], "suspects": suspects}
+    page = summary | {
+        "leak": describe_leak(scores.leak_share) if scores.leak_share else "",
+        "names": names,
+        "images": _shown(split, detections, verdicts, images, suspects),
+        "total": len(images),
+        "suspects": suspects[:MAX_SUSPECTS],
+        "all_suspects": len(suspects),
+    }
     template = jinja2.Template(Path(__file__).with_name("errors.html").read_text("utf-8"), autoescape=True)
-    write(out / "errors.html", template.render(page=page))
+    return {"errors.json": json_text(listing), "errors.html": template.render(page=page)}
 
 
-def _images(split: Split, found: Detections, verdicts: Verdicts, conf: float) -> list[dict[str, Any]]:
+def _errors_by_image(split: Split, detections: Detections, verdicts: Verdicts, conf: float) -> list[_ImageErrors]:
     """A weaker detection never changes a stronger one's verdict, so those at `conf` are a part of those of all."""
-    kept, objects = np.flatnonzero((found.scores >= conf) & (verdicts.kinds != IGNORED)), split.objects
+    objects = split.objects
+    kept = np.flatnonzero((detections.scores >= conf) & (verdicts.kinds != IGNORED))
     is_hit = verdicts.kinds == HIT
-    missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), verdicts.objects[kept[is_hit[kept]]])
+    objects_hit = verdicts.objects[kept[is_hit[kept]]]
+    is_missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), objects_hit)
+    object_kinds = np.select([objects.crowd, is_missed], ["crowd", "miss"], "label")
+
     images = []
-    by_image = zip(group_rows(found.images[kept], len(split)), group_rows(objects.images, len(split)), strict=True)
-    for position, (places, labelled) in enumerate(by_image):
-        rows, hits = kept[places], int(is_hit[kept[places]].sum())
-        labels = np.select([objects.crowd[labelled], missed[labelled]], ["crowd", "miss"], "label")
-        boxes = [*zip(labels, objects.labels[labelled], objects.xywh[labelled], [None] * len(labels), strict=True)]
-        boxes += zip(
-            [KINDS[k] for k in verdicts.kinds[rows]],
-            found.labels[rows],
-            found.xywh[rows],
-            found.scores[rows],
-            strict=True,
-        )
-        image = {
+    by_image = zip(group_rows(detections.images[kept], len(split)), group_rows(objects.images, len(split)), strict=True)
+    for position, (places, object_rows) in enumerate(by_image):
+        rows = kept[places]
+        hits = int(is_hit[rows].sum())
+        counts = {
             "file": str(split.images.files[position]),
             "image_id": split.images.ids[position],
-            "position": position,
+            "hits": hits,
+            "missed": int(is_missed[object_rows].sum()),
+            "false": len(rows) - hits,
         }
-        images.append(
-            image | {"hits": hits, "missed": int(missed[labelled].sum()), "false": len(rows) - hits, "boxes": boxes}
+        image = _ImageErrors(
+            position=position,
+            counts=counts,
+            object_rows=object_rows,
+            object_kinds=object_kinds[object_rows],
+            detection_rows=rows,
         )
+        images.append(image)
     return images
 
 
-def _shown(split: Split, images: list[dict[str, Any]], suspects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _shown(
+    split: Split, detections: Detections, verdicts: Verdicts, images: list[_ImageErrors], suspects: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
     """The worst images, after those of the surest suspects, until the page is full."""
-    doubted = {suspect["file"] for suspect in suspects[: MOST_PICTURES // 4]}
-    shown, spent, boxes = {}, 0, 0
-    for rank, image in sorted(enumerate(images), key=lambda pair: pair[1]["file"] not in doubted)[:MOST_PICTURES]:
-        size, picture = split.images.sizes[image["position"]].tolist(), _picture(split, image["position"])
-        spent, boxes = spent + len(picture), boxes + len(image["boxes"])
-        if spent > PICTURE_BYTES or boxes > MOST_BOXES:
+    doubted = {suspect["file"] for suspect in suspects[: MAX_PICTURES // 4]}
+    priority = sorted(range(len(images)), key=lambda rank: images[rank].counts["file"] not in doubted)
+    shown = {}
+    picture_bytes = 0
+    box_count = 0
+    for rank in priority[:MAX_PICTURES]:
+        image = images[rank]
+        picture = _picture(split, image.position)
+        picture_bytes += len(picture)
+        box_count += len(image.object_rows) + len(image.detection_rows)
+        if picture_bytes > MAX_PICTURE_BYTES or box_count > MAX_BOXES:
             break
-        drawn = [
-            [str(kind), int(label), *xywh.round(1).tolist(), score and round(float(score), 2)]
-            for kind, label, xywh, score in image["boxes"]
-        ]
-        shown[rank] = image | {"boxes": drawn, "size": size, "picture": picture}
+        boxes = _boxes(split, detections, verdicts, image)
+        size = split.images.sizes[image.position].tolist()
+        shown[rank] = image.counts | {"boxes": boxes, "size": size, "picture": picture}
     return [shown[rank] for rank in sorted(shown)]
+
+
+def _boxes(split: Split, detections: Detections, verdicts: Verdicts, image: _ImageErrors) -> list[list[Any]]:
+    """Each as its kind, its label, xywh and any score."""
+    boxes = []
+    for kind, row in zip(image.object_kinds.tolist(), image.object_rows, strict=True):
+        xywh = split.objects.xywh[row].round(1).tolist()
+        boxes.append([kind, int(split.objects.labels[row]), *xywh, None])
+    for row in image.detection_rows:
+        xywh = detections.xywh[row].round(1).tolist()
+        score = round(float(detections.scores[row]), 2)
+        boxes.append([KINDS[verdicts.kinds[row]], int(detections.labels[row]), *xywh, score])
+    return boxes
 
 
 def _picture(split: Split, position: int) -> str:
@@ -97,6 +139,7 @@ def _picture(split: Split, position: int) -> str:
     except UnreadableImageError:
         return ""
     if max(pixels.shape) > PICTURE_SIDE:
-        pixels = cv2.resize(pixels, fitted(pixels.shape[:2], (PICTURE_SIDE,) * 2)[::-1], interpolation=cv2.INTER_AREA)
-    jpeg = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 70])[1]
+        height, width = fitted(pixels.shape[:2], (PICTURE_SIDE, PICTURE_SIDE))
+        pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+    _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 70])
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"

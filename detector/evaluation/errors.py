@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.data.records import Objects, Split
-from detector.evaluation.detections import Detections, group_rows
-from detector.evaluation.matching import OVERLAP, by_image, match_image
+from detector.evaluation.detections import Detections, best_first, group_rows
+from detector.evaluation.matching import OVERLAP, UNMATCHED, by_image, count_objects, match_image
 from detector.ops.boxes import iou, xywh_to_xyxy
 
 KINDS = "hit", "ignored", "wrong_class", "poor_box", "duplicate", "background", "class_and_box"
@@ -21,62 +21,74 @@ class Verdicts(NamedTuple):
     objects: np.ndarray  # the row in the split's objects that it found, or nearly found; or -1
 
 
-def judge(split: Split, found: Detections) -> Verdicts:
-    verdicts, first = Verdicts(np.full(len(found.scores), BACKGROUND, np.int8), np.full(len(found.scores), -1)), 0
-    for objects, rows in by_image(split, found):
+def judge(split: Split, detections: Detections) -> Verdicts:
+    count = len(detections.scores)
+    verdicts = Verdicts(kinds=np.full(count, BACKGROUND, np.int8), objects=np.full(count, UNMATCHED))
+    first_object = 0  # the row in the split's objects at which this image's start
+    for objects, rows in by_image(split, detections):
         if len(rows) and len(objects.labels):
-            verdicts.kinds[rows], own = _judge_image(objects, found.take(rows))
-            verdicts.objects[rows] = np.where(own < 0, -1, first + own)
-        first += len(objects.labels)
+            kinds, targets = _judge_image(objects, detections.take(rows))
+            verdicts.kinds[rows] = kinds
+            verdicts.objects[rows] = np.where(targets == UNMATCHED, UNMATCHED, first_object + targets)
+        first_object += len(objects.labels)
     return verdicts
 
 
-def _judge_image(objects: Objects, found: Detections) -> tuple[np.ndarray, np.ndarray]:
-    matches, counts = match_image(objects, found, across_classes=False)
-    overlaps = iou(xywh_to_xyxy(found.xywh), xywh_to_xyxy(objects.xywh)) * ~objects.crowd
-    same = found.labels[:, None] == objects.labels
-    own, other = overlaps * same, overlaps * ~same
+def _judge_image(objects: Objects, detections: Detections) -> Verdicts:
+    matches, counts = match_image(objects, detections, across_classes=False)
+    overlaps = iou(xywh_to_xyxy(detections.xywh), xywh_to_xyxy(objects.xywh)) * ~objects.crowd
+    same_class = detections.labels[:, None] == objects.labels
+    with_class = overlaps * same_class
+    with_others = overlaps * ~same_class
+    best_with_class = with_class.max(axis=1)
     # The first test that holds decides, in TIDE's order.
     tests = {
-        HIT: (matches >= 0, matches),
-        IGNORED: (~counts, -1),
-        POOR_BOX: ((own.max(1) >= NEAR) & (own.max(1) < OVERLAP), own.argmax(1)),
-        WRONG_CLASS: (other.max(1) >= OVERLAP, other.argmax(1)),
-        DUPLICATE: (own.max(1) >= OVERLAP, own.argmax(1)),
-        BACKGROUND: (overlaps.max(1) < NEAR, -1),
+        HIT: (matches != UNMATCHED, matches),
+        IGNORED: (~counts, UNMATCHED),
+        POOR_BOX: ((best_with_class >= NEAR) & (best_with_class < OVERLAP), with_class.argmax(axis=1)),
+        WRONG_CLASS: (with_others.max(axis=1) >= OVERLAP, with_others.argmax(axis=1)),
+        DUPLICATE: (best_with_class >= OVERLAP, with_class.argmax(axis=1)),
+        BACKGROUND: (overlaps.max(axis=1) < NEAR, UNMATCHED),
     }
     holds, targets = zip(*tests.values(), strict=True)
-    return np.select(holds, list(tests), CLASS_AND_BOX), np.select(holds, targets, -1)
+    return Verdicts(kinds=np.select(holds, list(tests), CLASS_AND_BOX), objects=np.select(holds, targets, UNMATCHED))
 
 
-def costs(split: Split, classes: int, found: Detections, verdicts: Verdicts) -> dict[str, float]:
+def costs(split: Split, classes: int, detections: Detections, verdicts: Verdicts) -> dict[str, float]:
     """What mAP50 would gain, as a fraction, if one kind of error were fixed and the others stayed."""
+    is_scored = count_objects(split, classes) > 0
+    if not is_scored.any():
+        return {}
     kinds, targets = verdicts
-    real, labels = ~split.objects.crowd, split.objects.labels
-    unfound = real & ~np.isin(np.arange(len(labels)), targets[kinds == HIT])
+    true_labels = split.objects.labels
+    object_rows = np.arange(len(true_labels))
+    is_real = ~split.objects.crowd
+    is_unfound = is_real & ~np.isin(object_rows, targets[kinds == HIT])
+
     # An object that nothing found can be won by the best detection that has only its class, or only its box, wrong.
     near = np.flatnonzero(np.isin(kinds, (WRONG_CLASS, POOR_BOX)))
-    near = near[unfound[targets[near]]]
-    near = near[np.argsort(-found.scores[near], kind="stable")]
-    winners = near[np.unique(targets[near], return_index=True)[1]]
-    missed = unfound & ~np.isin(np.arange(len(labels)), targets[winners])
-    scored = np.bincount(labels[real], minlength=classes) > 0
+    near = near[is_unfound[targets[near]]]
+    near = near[best_first(detections.scores[near])]
+    _, first_for_each_object = np.unique(targets[near], return_index=True)
+    winners = near[first_for_each_object]
+    is_missed = is_unfound & ~np.isin(object_rows, targets[winners])
 
-    def map50(fixed: int | None = None, counted: np.ndarray = real) -> float:
-        hits, own_labels, won = kinds == HIT, found.labels.copy(), winners[kinds[winners] == fixed]
-        hits[won], own_labels[won] = True, labels[targets[won]]
+    def map50(fixed: int | None = None, counted: np.ndarray = is_real) -> float:
+        won = winners[kinds[winners] == fixed]
+        hits = kinds == HIT
+        hits[won] = True
+        labels = detections.labels.copy()
+        labels[won] = true_labels[targets[won]]
         kept = np.flatnonzero(hits | ((kinds != fixed) & (kinds != IGNORED)))
-        kept = kept[np.argsort(-found.scores[kept], kind="stable")]
-        by_class = zip(
-            group_rows(own_labels[kept], classes), np.bincount(labels[counted], minlength=classes), strict=True
-        )
-        return float(np.array([average_precision(hits[kept[rows]], count) for rows, count in by_class])[scored].mean())
+        kept = kept[best_first(detections.scores[kept])]
+        object_counts = np.bincount(true_labels[counted], minlength=classes)
+        by_class = zip(group_rows(labels[kept], classes), object_counts, strict=True)
+        ap = np.array([average_precision(hits[kept[rows]], count) for rows, count in by_class])
+        return float(ap[is_scored].mean())
 
-    if not scored.any():
-        return {}
     base = map50()
-    gains = {KINDS[kind]: map50(kind) - base for kind in range(WRONG_CLASS, len(KINDS))}
-    return gains | {"miss": map50(counted=real & ~missed) - base}
+    gains = {KINDS[kind]: map50(fixed=kind) - base for kind in range(WRONG_CLASS, len(KINDS))}
+    return gains | {"miss": map50(counted=is_real & ~is_missed) - base}
 
 
 def average_precision(hits: np.ndarray, objects: int) -> float:
@@ -85,7 +97,10 @@ def average_precision(hits: np.ndarray, objects: int) -> float:
     return interpolated_ap(np.arange(1, len(places) + 1), places, objects)
 
 
-def interpolated_ap(true: np.ndarray, detections: np.ndarray, objects: float) -> float:
+def interpolated_ap(hits: np.ndarray, detections: np.ndarray, objects: float) -> float:
     """From the running counts, at each hit, of hits and of all detections."""
-    envelope = np.maximum.accumulate((true / np.maximum(detections, 1e-30))[::-1])[::-1]
-    return float(np.append(envelope, 0)[np.searchsorted(true / max(objects, 1e-30), np.linspace(0, 1, 101))].mean())
+    precision = hits / np.maximum(detections, 1e-30)
+    recall = hits / max(objects, 1e-30)
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    places = np.searchsorted(recall, np.linspace(0, 1, 101))
+    return float(np.append(envelope, 0)[places].mean())

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.data.records import Objects, Split
-from detector.evaluation.detections import Detections, group_rows
+from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.ops.boxes import area, intersection, iou, xywh_to_xyxy
 
 OVERLAP = 0.5
+UNMATCHED = -1
 
 
 class Matches(NamedTuple):
@@ -19,48 +20,64 @@ class Matches(NamedTuple):
     counts: np.ndarray  # one that only lies in a crowd is neither right nor wrong
 
 
-def by_image(split: Split, found: Detections) -> Iterator[tuple[Objects, np.ndarray]]:
+def count_objects(split: Split, classes: int) -> np.ndarray:
+    """Of each class, without the crowd regions."""
+    return np.bincount(split.objects.labels[~split.objects.crowd], minlength=classes)
+
+
+def by_image(split: Split, detections: Detections) -> Iterator[tuple[Objects, np.ndarray]]:
     """Each image's objects, and the rows of its detections, best first."""
-    for image, rows in enumerate(group_rows(found.images, len(split))):
-        yield split.objects.of(image), rows[np.argsort(-found.scores[rows], kind="stable")]
+    for image, rows in enumerate(group_rows(detections.images, len(split))):
+        yield split.objects.of(image), rows[best_first(detections.scores[rows])]
 
 
 def match_image(
-    objects: Objects, found: Detections, across_classes: bool, least: float = OVERLAP
+    objects: Objects, detections: Detections, across_classes: bool, min_iou: float = OVERLAP
 ) -> tuple[np.ndarray, np.ndarray]:
     """Best score first. Returns each detection's object or -1, and whether it counts: one in a crowd does not."""
-    boxes, truth = xywh_to_xyxy(found.xywh), xywh_to_xyxy(objects.xywh)
-    overlap, same = iou(boxes, truth) * ~objects.crowd, found.labels[:, None] == objects.labels
-    matches, free = np.full(len(boxes), -1), np.ones(len(truth), bool)
-    for allowed in (same, ~same)[: 1 + across_classes]:  # a confusion is only what no right detection explains
-        fitting = overlap * allowed
-        for row in np.flatnonzero((fitting >= least).any(1) & (matches < 0)):
-            best = (fitting[row] * free).argmax()
-            if free[best] and fitting[row, best] >= least:
-                matches[row], free[best] = best, False
-    inside = intersection(boxes, truth) >= least * np.maximum(area(boxes), 1e-12)[:, None]
-    return matches, (matches >= 0) | ~(inside & same & objects.crowd).any(1)
+    boxes = xywh_to_xyxy(detections.xywh)
+    truth = xywh_to_xyxy(objects.xywh)
+    overlaps = iou(boxes, truth)
+    same_class = detections.labels[:, None] == objects.labels
+    matches = np.full(len(boxes), UNMATCHED)
+    is_free = np.ones(len(truth), bool)
+    # A confusion is only what no right detection explains, so other classes come second.
+    for allowed in (same_class, ~same_class) if across_classes else (same_class,):
+        fits = overlaps * (allowed & ~objects.crowd)
+        for row in np.flatnonzero((fits >= min_iou).any(axis=1) & (matches == UNMATCHED)):
+            best = (fits[row] * is_free).argmax()
+            if is_free[best] and fits[row, best] >= min_iou:
+                matches[row] = best
+                is_free[best] = False
+
+    inside = intersection(boxes, truth) >= min_iou * np.maximum(area(boxes), 1e-12)[:, None]
+    excuses = np.where(objects.distractor, overlaps >= min_iou, inside) & same_class & objects.crowd
+    return matches, (matches != UNMATCHED) | ~excuses.any(axis=1)
 
 
-def match(split: Split, found: Detections, least: float = OVERLAP) -> Matches:
-    matches = Matches(np.zeros(len(found.scores), bool), np.ones(len(found.scores), bool))
-    for objects, rows in by_image(split, found):
+def match(split: Split, detections: Detections, min_iou: float = OVERLAP) -> Matches:
+    count = len(detections.scores)
+    matches = Matches(hits=np.zeros(count, bool), counts=np.ones(count, bool))
+    for objects, rows in by_image(split, detections):
         if len(rows) and len(objects.labels):
-            matched, matches.counts[rows] = match_image(objects, found.take(rows), False, least)
-            matches.hits[rows] = matched >= 0
+            matched, counts = match_image(objects, detections.take(rows), across_classes=False, min_iou=min_iou)
+            matches.hits[rows] = matched != UNMATCHED
+            matches.counts[rows] = counts
     return matches
 
 
-def confusion_matrix(split: Split, found: Detections, classes: int, conf: float) -> np.ndarray:
+def confusion_matrix(split: Split, detections: Detections, classes: int, conf: float) -> np.ndarray:
     """Counts by [true, predicted] class. The last row and column are the background."""
+    background = classes
     matrix = np.zeros((classes + 1, classes + 1), np.int64)
-    confident = found.take(found.scores >= conf)
+    confident = detections.take(detections.scores >= conf)
     for objects, rows in by_image(split, confident):
-        own = confident.take(rows)
-        matches, counts = match_image(objects, own, across_classes=True)
-        np.add.at(matrix, (np.append(objects.labels, classes)[matches][counts], own.labels[counts]), 1)
+        predicted = confident.take(rows)
+        matches, counts = match_image(objects, predicted, across_classes=True)
+        true_labels = np.append(objects.labels, background)[matches]  # UNMATCHED picks the last
+        np.add.at(matrix, (true_labels[counts], predicted.labels[counts]), 1)
         missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), matches)
-        np.add.at(matrix, (objects.labels[missed], classes), 1)
+        np.add.at(matrix, (objects.labels[missed], background), 1)
     return matrix
 
 

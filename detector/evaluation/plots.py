@@ -1,72 +1,86 @@
 """The pictures of a validation."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detector.evaluation.scores import Scores
 from detector.evaluation.thresholds import Curve
 from detector.runtime.console import conf_text
-from detector.viz.figures import literal, new_figure, save_figure
+from detector.viz.figures import literal, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_LEGEND = 10  # classes. More are drawn in grey, with no names.
+MAX_NAMED_ROWS = 101  # of the confusion matrix
+MAX_NUMBERED_ROWS = 31
+_UNIT_SQUARE = {"xlim": (0, 1), "ylim": (0, 1.02)}
 
 
-def plot_precision_recall(precision: np.ndarray, curve: Curve, scores: Scores, names: list[str], path: Path) -> None:
+def plot_precision_recall(precision: np.ndarray, curve: Curve, scores: Scores, names: list[str]) -> "Figure":
     """`precision` is [classes, 101 recalls], at IoU 0.5."""
     figure = new_figure(10, 4.2)
     left, right = figure.subplots(1, 2)
     recall = np.linspace(0, 1, precision.shape[1])
-    scored = [i for i, row in enumerate(scores.per_class) if row.boxes]
-    for i in scored:
-        row = scores.per_class[i]
-        style = {"label": f"{literal(names[i])} {row.ap50:.3f}"} if len(scored) <= 10 else {"color": "0.8"}
-        left.plot(recall, precision[i], linewidth=1, **style)
-    if scored:
-        left.plot(recall, precision[scored].mean(0), "k", linewidth=2, label=f"mean {scores.ap50:.3f}")
+    labels = _scored_labels(scores)
+    for label in labels:
+        caption = f"{literal(names[label])} {scores.per_class[label].ap50:.3f}"
+        left.plot(recall, precision[label], **_line_style(caption, len(labels)))
+    if labels:
+        left.plot(recall, precision[labels].mean(axis=0), "k", linewidth=2, label=f"mean {scores.ap50:.3f}")
         left.legend(fontsize="small")
-    left.set(title="Precision and recall at IoU 0.5", xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    left.set(title="Precision and recall at IoU 0.5", xlabel="recall", ylabel="precision", **_UNIT_SQUARE)
+
     step = len(curve.conf) // 20_000 + 1  # far finer than the pixels, while millions of points would fill memory
     for name, values in {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}.items():
         right.plot(curve.conf[::step], values[::step], label=name)
-    right.set(title="Over all objects, at IoU 0.5", xlabel="--conf", xlim=(0, 1), ylim=(0, 1.02))
+    right.set(title="Over all objects, at IoU 0.5", xlabel="--conf", **_UNIT_SQUARE)
     if scores.best_conf is not None:
-        right.axvline(
-            scores.best_conf, color="k", linestyle=":", label=f"{scores.best_f1:.3f} at {conf_text(scores.best_conf)}"
-        )
+        caption = f"{scores.best_f1:.3f} at {conf_text(scores.best_conf)}"
+        right.axvline(scores.best_conf, color="k", linestyle=":", label=caption)
     right.legend()
-    save_figure(figure, path)
+    return figure
 
 
-def plot_thresholds(by_class: list[Curve], scores: Scores, names: list[str], path: Path) -> None:
+def plot_thresholds(by_class: list[Curve], scores: Scores, names: list[str]) -> "Figure":
     figure = new_figure(13, 4)
-    scored = [i for i, row in enumerate(scores.per_class) if row.boxes]
-    for axes, key in zip(figure.subplots(1, 3), ("precision", "recall", "f1"), strict=True):
-        for i in scored:
-            step, style = (
-                len(by_class[i].conf) // 500 + 1,
-                {"label": literal(names[i])} if len(scored) <= 10 else {"color": "0.7"},
-            )
-            axes.plot(by_class[i].conf[::step], getattr(by_class[i], key)[::step], linewidth=1, **style)
+    labels = _scored_labels(scores)
+    for axes, measure in zip(figure.subplots(1, 3), ("precision", "recall", "f1"), strict=True):
+        for label in labels:
+            curve = by_class[label]
+            step = len(curve.conf) // 500 + 1
+            values = getattr(curve, measure)
+            axes.plot(curve.conf[::step], values[::step], **_line_style(literal(names[label]), len(labels)))
         axes.axvline(scores.conf, color="k", linestyle=":")
-        axes.set(title=f"{key.title()} at IoU 0.5", xlabel="--conf", xlim=(0, 1), ylim=(0, 1.02))
-    if 0 < len(scored) <= 10:
+        axes.set(title=f"{measure.title()} at IoU 0.5", xlabel="--conf", **_UNIT_SQUARE)
+    if 0 < len(labels) <= MAX_LEGEND:
         axes.legend(fontsize="small")
-    save_figure(figure, path)
+    return figure
 
 
-def plot_confusion(matrix: np.ndarray, names: list[str], conf: float, path: Path) -> None:
+def plot_confusion(matrix: np.ndarray, names: list[str], conf: float) -> "Figure":
     side = min(4 + 0.3 * len(matrix), 18)
     figure = new_figure(side + 1, side)
     title = f"Confusion at --conf {conf_text(conf)} and IoU 0.5"
     axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
-    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     cells = axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation_stage="data")  # as RGBA it takes 4x the memory
     figure.colorbar(cells, label="share of the row", shrink=0.7)
-    if len(matrix) <= 101:
-        labels = [*map(literal, names), "background"]
-        axes.set_xticks(range(len(matrix)), labels, rotation=90)
-        axes.set_yticks(range(len(matrix)), labels)
-    if len(matrix) <= 31:
+    if len(matrix) <= MAX_NAMED_ROWS:
+        captions = [*map(literal, names), "background"]
+        axes.set_xticks(range(len(matrix)), captions, rotation=90)
+        axes.set_yticks(range(len(matrix)), captions)
+    if len(matrix) <= MAX_NUMBERED_ROWS:
         for row, column in np.argwhere(matrix):
             ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(matrix[row, column]), ha="center", va="center", color=ink, fontsize="small")
-    save_figure(figure, path)
+    return figure
+
+
+def _scored_labels(scores: Scores) -> list[int]:
+    return [label for label, row in enumerate(scores.per_class) if row.boxes]
+
+
+def _line_style(caption: str, lines: int) -> dict[str, Any]:
+    return {"linewidth": 1, "label": caption} if lines <= MAX_LEGEND else {"linewidth": 1, "color": "0.75"}

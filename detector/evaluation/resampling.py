@@ -1,40 +1,56 @@
-"""What mAP would be on other images of the same kind: a bootstrap over images, or over whole videos."""
+"""What mAP would be on other images of the same kind: a bootstrap over groups, such as whole videos."""
 
 import numpy as np
 
 from detector.data.records import Split
-from detector.data.videos import independent_groups
-from detector.evaluation.detections import Detections, group_rows
+from detector.data.splitting.groups import find_groups
+from detector.evaluation.caps import ranks_within_class
+from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.evaluation.errors import interpolated_ap
-from detector.evaluation.matching import match, ranks
+from detector.evaluation.matching import match
 
 RESAMPLINGS = 200
 _IOUS = np.linspace(0.5, 0.95, 10)
 
 
 def count_groups(split: Split) -> int:
-    return len(np.unique(independent_groups(split.images)))
+    return int(_group_numbers(split).max()) + 1
 
 
 def draw_weights(split: Split) -> np.ndarray:
     """[RESAMPLINGS, images]: how often each image is drawn. It depends on the images alone, so runs are paired."""
-    firsts, groups = np.unique(independent_groups(split.images), return_inverse=True)
+    groups = _group_numbers(split)
+    count = groups.max() + 1
     random = np.random.default_rng(split.images.digests[:8].tolist())
-    return random.multinomial(len(firsts), np.full(len(firsts), 1 / len(firsts)), RESAMPLINGS)[:, groups]
+    draws = random.multinomial(count, np.full(count, 1 / count), RESAMPLINGS)
+    return draws[:, groups]
 
 
-def weighted_ap(split: Split, classes: int, found: Detections, weights: np.ndarray, max_det: int) -> np.ndarray:
+def _group_numbers(split: Split) -> np.ndarray:
+    """A fixed camera's pictures are drawn in runs of neighbours."""
+    return find_groups(split.images).parts().numbers
+
+
+def weighted_ap(split: Split, classes: int, detections: Detections, weights: np.ndarray, max_det: int) -> np.ndarray:
     """[resamplings, 10]: mAP at each IoU from 0.5, were each image there as often as its weight says."""
-    found = found.take(ranks(found.labels * len(split) + found.images, found.scores) < max_det)
-    found = found.take(np.argsort(-found.scores, kind="stable"))
-    matches, objects = [match(split, found, iou) for iou in _IOUS], split.objects.take(~split.objects.crowd)
-    totals, scored = np.zeros((len(weights), len(_IOUS))), np.zeros((len(weights), 1))
-    for rows, labelled in zip(group_rows(found.labels, classes), group_rows(objects.labels, classes), strict=True):
-        masks = [(own.hits[rows], own.counts[rows]) for own in matches]
-        for number, drawn in enumerate(weights):
-            if count := drawn[objects.images[labelled]].sum():
-                own = drawn[found.images[rows]]
-                scored[number] += 1
-                for level, (hits, counts) in enumerate(masks):
-                    totals[number, level] += interpolated_ap(own[hits].cumsum(), (own * counts).cumsum()[hits], count)
-    return totals / np.maximum(scored, 1)
+    detections = detections.take(ranks_within_class(split, detections) < max_det)
+    detections = detections.take(best_first(detections.scores))
+    matches_by_iou = [match(split, detections, min_iou) for min_iou in _IOUS]
+    objects = split.objects.take(~split.objects.crowd)
+    ap_sums = np.zeros((len(weights), len(_IOUS)))
+    scored_classes = np.zeros((len(weights), 1))
+
+    by_class = zip(group_rows(detections.labels, classes), group_rows(objects.labels, classes), strict=True)
+    for rows, object_rows in by_class:
+        class_matches = [(matches.hits[rows], matches.counts[rows]) for matches in matches_by_iou]
+        for resampling, image_weights in enumerate(weights):
+            object_count = image_weights[objects.images[object_rows]].sum()
+            if not object_count:
+                continue
+            scored_classes[resampling] += 1
+            repeats = image_weights[detections.images[rows]]
+            for column, (hits, counts) in enumerate(class_matches):
+                hits_so_far = repeats[hits].cumsum()
+                detections_so_far = (repeats * counts).cumsum()[hits]
+                ap_sums[resampling, column] += interpolated_ap(hits_so_far, detections_so_far, object_count)
+    return ap_sums / np.maximum(scored_classes, 1)

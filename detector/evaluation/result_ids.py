@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from detector.data.records import Split, id_key
-from detector.evaluation.detections import Detections
+from detector.evaluation.detections import Detections, best_first
 from detector.evaluation.matching import OVERLAP
 from detector.ops.boxes import iou, xywh_to_xyxy
 from detector.ops.categories import Id
@@ -19,7 +19,8 @@ class IdColumn:
     """The `image_id` or the `category_id` of every result. `known` gives the position of each id in the data."""
 
     def __init__(self, key: str, known: dict[Id | None, int]) -> None:
-        self.key, self.known = key, known
+        self.key = key
+        self.known = known
         self._distinct: dict[Id, int] = {}
         self._codes = array("q")
 
@@ -36,16 +37,16 @@ class IdColumn:
         return table[np.frombuffer(self._codes, np.int64)[rows]]
 
 
-def describe_shift(split: Split, found: Detections, images: IdColumn, categories: IdColumn) -> str | None:
+def describe_shift(split: Split, detections: Detections, images: IdColumn, categories: IdColumn) -> str | None:
     """Say which shift of the ids would put far more of the confident results on objects of their class, if any."""
-    rows = np.argsort(-found.scores, kind="stable")[: min(SAMPLE, len(split.objects.labels))]
-    boxes = xywh_to_xyxy(found.xywh[rows])
+    rows = best_first(detections.scores)[: min(SAMPLE, len(split.objects.labels))]
+    boxes = xywh_to_xyxy(detections.xywh[rows])
     labels = {shift: categories.positions(shift, rows).tolist() for shift in SHIFTS}
     beneath = {shift: _labels_beneath(split, images.positions(shift, rows), boxes) for shift in SHIFTS}
-    hits = {
-        (image_shift, category_shift): sum(map(set.__contains__, beneath[image_shift], labels[category_shift]))
-        for image_shift, category_shift in product(SHIFTS, SHIFTS)
-    }
+    hits = {}
+    for image_shift, category_shift in product(SHIFTS, SHIFTS):
+        pairs = zip(labels[category_shift], beneath[image_shift], strict=True)
+        hits[image_shift, category_shift] = sum(label in true_labels for label, true_labels in pairs)
     best = max(hits, key=hits.__getitem__)
     # A weak model also lands on a neighbouring class now and then, so only a large gain is evidence.
     if hits[best] <= 3 * hits[0, 0] or hits[best] < 0.2 * len(rows):

@@ -15,19 +15,24 @@ from detector.errors import UserError, brief
 from detector.evaluation.detections import Detections
 from detector.evaluation.result_ids import IdColumn, describe_shift
 from detector.ops.categories import Category
-from detector.runtime.files import read_json, replacing
+from detector.runtime.files import read_json
 
 log = logging.getLogger(__name__)
 
 
-def write_results(path: Path, found: Detections, split: Split, classes: Sequence[Category]) -> None:
+def write_results(path: Path, detections: Detections, split: Split, classes: Sequence[Category]) -> None:
     """With the split's own ids. Where it gives one name several ids, the first stands for them."""
     ids = {category.name: category.id for category in (*classes, *reversed(split.categories))}
-    with replacing(path) as partial, partial.open("w") as file:
+    with path.open("w") as file:
         file.write("[")
-        for number, (image, box, score, label) in enumerate(zip(*found, strict=True)):
-            result = {"image_id": split.images.ids[image], "category_id": ids[classes[label].name]}
-            file.write(", " * bool(number) + json.dumps(result | {"bbox": box.tolist(), "score": float(score)}))
+        for number, (image, xywh, score, label) in enumerate(zip(*detections, strict=True)):
+            result = {
+                "image_id": split.images.ids[image],
+                "category_id": ids[classes[label].name],
+                "bbox": xywh.tolist(),
+                "score": float(score),
+            }
+            file.write(f"{', ' if number else ''}{json.dumps(result)}")
         file.write("]")
 
 
@@ -35,12 +40,15 @@ class _Columns:
     """Takes each result as it is parsed: in arrays it needs 56 bytes, and as a dict about ten times that."""
 
     def __init__(self, images: IdColumn, categories: IdColumn) -> None:
-        self.images, self.categories, self.numbers = images, categories, array("d")
+        self.images = images
+        self.categories = categories
+        self.numbers = array("d")
 
     def take(self, record: dict[str, Any]) -> object:
         """Leaves `self` in the place of a whole result, and any other record as it is."""
         try:
-            image, category = record["image_id"], record["category_id"]
+            image = record["image_id"]
+            category = record["category_id"]
             x, y, width, height = record["bbox"]
             numbers = [float(value) for value in (x, y, width, height, record["score"])]
         except (KeyError, TypeError, ValueError, OverflowError):
@@ -59,12 +67,15 @@ class _Columns:
 def read_results(path: Path, split: Split, classes: Sequence[Category]) -> Detections:
     labels = {category.name: label for label, category in enumerate(classes)}
     images = IdColumn("image_id", {id_key(key): position for position, key in enumerate(split.images.ids)})
-    categories = IdColumn("category_id", {id_key(own.id): labels[own.name] for own in split.categories})
+    labels_by_id = {id_key(category.id): labels[category.name] for category in split.categories}
+    categories = IdColumn("category_id", labels_by_id)
     numbers = _parse(path, _Columns(images, categories))
-    found = Detections(images.positions(), numbers[:, :4], numbers[:, 4], categories.positions())
+    detections = Detections(
+        images=images.positions(), xywh=numbers[:, :4], scores=numbers[:, 4], labels=categories.positions()
+    )
 
-    shift = describe_shift(split, found, images, categories)
-    for column, positions in ((images, found.images), (categories, found.labels)):
+    shift = describe_shift(split, detections, images, categories)
+    for column, positions in ((images, detections.images), (categories, detections.labels)):
         if len(strangers := np.flatnonzero(positions < 0)):
             row = strangers[0]
             raise UserError(
@@ -73,7 +84,7 @@ def read_results(path: Path, split: Split, classes: Sequence[Category]) -> Detec
             )
     if shift:
         log.warning(f"{path} is scored as it is written. {shift}")
-    return found
+    return detections
 
 
 def _parse(path: Path, columns: _Columns) -> np.ndarray:

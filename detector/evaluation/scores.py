@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detector.config.card import USUAL_MAX_DET, Postprocess
 from detector.data.records import Objects, Split, id_order
+from detector.evaluation.caps import COCO_MAX_DET, fit_scoring_cap
 from detector.evaluation.detections import Detections, group_rows
+from detector.evaluation.matching import count_objects
 from detector.ops.categories import Category, Id
 
-COCO_MAX_DET = 100
+# Positions along the axes of COCO's tables.
+IOU_50 = 0
+IOU_75 = 5
+ALL, SMALL, MEDIUM, LARGE = range(4)
+TOP_1, TOP_10, TOP_100, TOP_MAX_DET = range(4)
 
 
 @dataclass(frozen=True)
@@ -75,19 +80,18 @@ class Tables(NamedTuple):
     max_det: int
 
 
-def scoring_cap(postprocess: Postprocess) -> int | None:
-    """The detections that count in each image and class. None is COCO's 100, which holds unless a cap was set."""
-    return None if postprocess.max_det == USUAL_MAX_DET else postprocess.max_det
+def scoring_cap(postprocess: Any) -> int | None:
+    return None
 
 
-def score(split: Split, classes: Sequence[Category], found: Detections, max_det: int | None = None) -> Scores:
-    """`max_det` is how many detections count in each image and class (default: COCO's 100). This never warns."""
-    return summarise(split, classes, evaluate(split, len(classes), found, max_det))
+def score(split: Split, classes: Sequence[Category], detections: Detections, max_det: int | None = None) -> Scores:
+    """`max_det` detections count in each image and class: by default COCO's 100, or more in crowds."""
+    return summarise(split, classes, evaluate(split, len(classes), detections, max_det))
 
 
-def evaluate(split: Split, classes: int, found: Detections, max_det: int | None = None) -> Tables:
+def evaluate(split: Split, classes: int, detections: Detections, max_det: int | None = None) -> Tables:
     """The evaluator keeps a record for each image and class, so it gets one class, and only the images that hold it."""
-    max_det = max_det or COCO_MAX_DET
+    max_det = max_det or fit_scoring_cap(split)
     limits = [min(limit, max_det) for limit in (1, 10, COCO_MAX_DET, max_det)]
     tables = Tables(
         ap=np.full((classes, 10, 4), -1.0),
@@ -96,25 +100,29 @@ def evaluate(split: Split, classes: int, found: Detections, max_det: int | None 
         max_det=max_det,
     )
     # Images keep the order of their own ids, since that order breaks ties between equal scores.
+    by_id = sorted(range(len(split)), key=lambda position: id_order(split.images.ids[position]))
     image_numbers = np.empty(len(split), np.int64)
-    image_numbers[sorted(range(len(split)), key=lambda i: id_order(split.images.ids[i]))] = np.arange(len(split)) + 1
+    image_numbers[by_id] = np.arange(len(split)) + 1
 
-    by_class = zip(group_rows(split.objects.labels, classes), group_rows(found.labels, classes), strict=True)
+    by_class = zip(group_rows(split.objects.labels, classes), group_rows(detections.labels, classes), strict=True)
     for label, (object_rows, detection_rows) in enumerate(by_class):
         if len(object_rows):
-            objects, detections = split.objects.take(object_rows), found.take(detection_rows)
-            precision, tables.recall[label] = _evaluate_class(objects, detections, image_numbers, limits)
-            tables.ap[label], tables.precision50[label] = precision.mean(1), precision[0, :, 0]
+            objects = split.objects.take(object_rows)
+            precision, recall = _evaluate_class(objects, detections.take(detection_rows), image_numbers, limits)
+            tables.ap[label] = precision.mean(axis=1)
+            tables.recall[label] = recall
+            tables.precision50[label] = precision[IOU_50, :, ALL]
     return tables
 
 
 def _evaluate_class(
-    objects: Objects, found: Detections, image_numbers: np.ndarray, limits: list[int]
+    objects: Objects, detections: Detections, image_numbers: np.ndarray, limits: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Precision [IoU, recall, size] at the last limit, and recall [IoU, size, limit]."""
     from faster_coco_eval import COCO, COCOeval_faster
 
-    images = [{"id": number} for number in image_numbers[np.union1d(objects.images, found.images)].tolist()]
+    positions_in_use = np.union1d(objects.images, detections.images)
+    images = [{"id": number} for number in image_numbers[positions_in_use].tolist()]
 
     def index(positions: np.ndarray, **columns: np.ndarray) -> Any:
         # Ids count from 1: the evaluator takes annotation 0 for "unmatched", and wants small integers.
@@ -123,43 +131,63 @@ def _evaluate_class(
         annotations = [dict(zip(columns, row, strict=True), category_id=1) for row in rows]
         return COCO({"images": images, "categories": [{"id": 1}], "annotations": annotations}, print_function=_silent)
 
-    truth = index(objects.images, bbox=objects.xywh, area=objects.areas, iscrowd=objects.crowd * 1)
-    areas = found.xywh[:, 2:].prod(1)
-    results = index(found.images, bbox=found.xywh, area=areas, score=found.scores, iscrowd=found.labels * 0)
+    # COCO ignores an object outside every range of sizes, yet matches it by IoU. That is MOT's rule for a distractor.
+    truth = index(
+        objects.images,
+        bbox=objects.xywh,
+        area=np.where(objects.distractor, -1.0, objects.areas),
+        iscrowd=(objects.crowd & ~objects.distractor).astype(int),
+    )
+    results = index(
+        detections.images,
+        bbox=detections.xywh,
+        area=detections.xywh[:, 2:].prod(axis=1),
+        score=detections.scores,
+        iscrowd=np.zeros_like(detections.labels),
+    )
     evaluator = COCOeval_faster(truth, results, "bbox", print_function=_silent)
     distinct = sorted(set(limits))
-    evaluator.params.maxDets = [min(limit, len(areas) + 1) for limit in distinct]  # it takes 32-bit integers
+    evaluator.params.maxDets = [min(limit, len(detections.scores) + 1) for limit in distinct]  # it takes 32 bits
     evaluator.evaluate()
     evaluator.accumulate()
-    precision, recall = evaluator.eval["precision"][:, :, 0], evaluator.eval["recall"][:, 0]
+    precision = evaluator.eval["precision"][:, :, 0]
+    recall = evaluator.eval["recall"][:, 0]
     return precision[..., -1], recall[..., [distinct.index(limit) for limit in limits]]
 
 
 def summarise(split: Split, classes: Sequence[Category], tables: Tables) -> Scores:
-    counts = np.bincount(split.objects.labels[~split.objects.crowd], minlength=len(classes)).tolist()
+    ap = tables.ap
+    recall = tables.recall
+    counts = count_objects(split, len(classes)).tolist()
     per_class = [
-        ClassScores(category.id, category.name, count, _mean(ap), _mean(ap[0]), _mean(ap[5]), _mean(recall))
-        for category, count, ap, recall in zip(
-            classes, counts, tables.ap[..., 0], tables.recall[..., 0, 2], strict=True
+        ClassScores(
+            id=category.id,
+            name=category.name,
+            boxes=counts[label],
+            ap=_mean(ap[label, :, ALL]),
+            ap50=_mean(ap[label, IOU_50, ALL]),
+            ap75=_mean(ap[label, IOU_75, ALL]),
+            ar100=_mean(recall[label, :, ALL, TOP_100]),
         )
+        for label, category in enumerate(classes)
     ]
-    ap, recall = tables.ap, tables.recall
     return Scores(
-        ap=_mean(ap[..., 0]),
-        ap50=_mean(ap[:, 0, 0]),
-        ap75=_mean(ap[:, 5, 0]),
-        ap_small=_mean(ap[..., 1]),
-        ap_medium=_mean(ap[..., 2]),
-        ap_large=_mean(ap[..., 3]),
-        ar1=_mean(recall[..., 0, 0]),
-        ar10=_mean(recall[..., 0, 1]),
-        ar100=_mean(recall[..., 0, 2]),
-        ar_small=_mean(recall[..., 1, -1]),
-        ar_medium=_mean(recall[..., 2, -1]),
-        ar_large=_mean(recall[..., 3, -1]),
+        ap=_mean(ap[..., ALL]),
+        ap50=_mean(ap[:, IOU_50, ALL]),
+        ap75=_mean(ap[:, IOU_75, ALL]),
+        ap_small=_mean(ap[..., SMALL]),
+        ap_medium=_mean(ap[..., MEDIUM]),
+        ap_large=_mean(ap[..., LARGE]),
+        ar1=_mean(recall[..., ALL, TOP_1]),
+        ar10=_mean(recall[..., ALL, TOP_10]),
+        ar100=_mean(recall[..., ALL, TOP_100]),
+        ar_small=_mean(recall[..., SMALL, TOP_MAX_DET]),
+        ar_medium=_mean(recall[..., MEDIUM, TOP_MAX_DET]),
+        ar_large=_mean(recall[..., LARGE, TOP_MAX_DET]),
         per_class=per_class,
         max_det=tables.max_det,
-        ar_max_det=_mean(recall[..., 0, -1]),
+        ar_max_det=_mean(recall[..., ALL, TOP_MAX_DET]),
+        images=len(split),
     )
 
 

@@ -14,30 +14,56 @@ _DOMINANCE = 3  # times the score that the model gives the label's own class
 
 
 def find_suspects(
-    split: Split, names: list[str], found: Detections, verdicts: Verdicts, conf: float
+    split: Split, names: list[str], detections: Detections, verdicts: Verdicts, conf: float
 ) -> list[dict[str, Any]]:
-    """The surest first. How much a score says differs by model and class, so each bar comes from that class's hits."""
-    hits = (verdicts.kinds == HIT) & (found.scores >= conf / 4)
-    by_class = [found.scores[hits & (found.labels == label)] for label in range(len(names))]
-    # To overrule a label, a score need only be like the class's weaker hits. To add one, it must be like the best.
-    overrules = np.array([np.quantile(own, 0.05) if len(own) else conf for own in by_class])
-    adds = np.array([max(np.quantile(own, 0.9), conf) if len(own) else max(conf, 0.5) for own in by_class])
-    suspects = []
+    """The surest first."""
+    scores = detections.scores
+    labels = detections.labels
+    to_overrule, to_add = _bars(detections, verdicts, len(names), conf)
+    suspects: list[dict[str, Any]] = []
 
-    def add(kind: str, image: int, xywh: np.ndarray, label: str | None, row: int) -> None:
-        place = {"kind": kind, "file": str(split.images.files[image]), "image_id": split.images.ids[image]}
-        guess = {"predicted": names[found.labels[row]], "score": float(found.scores[row])}
-        suspects.append(place | {"bbox": xywh.round(2).tolist(), "label": label} | guess)
+    def add(kind: str, xywh: np.ndarray, label: str | None, row: int) -> None:
+        image = detections.images[row]
+        suspect = {
+            "kind": kind,
+            "file": str(split.images.files[image]),
+            "image_id": split.images.ids[image],
+            "bbox": xywh.round(2).tolist(),
+            "label": label,
+            "predicted": names[labels[row]],
+            "score": float(scores[row]),
+        }
+        suspects.append(suspect)
 
-    for image, (objects, rows) in enumerate(by_image(split, found)):
-        on_object = iou(xywh_to_xyxy(objects.xywh), xywh_to_xyxy(found.xywh[rows])) >= OVERLAP
+    for objects, rows in by_image(split, detections):
+        is_on_object = iou(xywh_to_xyxy(objects.xywh), xywh_to_xyxy(detections.xywh[rows])) >= OVERLAP
         for number in np.flatnonzero(~objects.crowd):
-            near = rows[on_object[number]]
-            agreeing = found.labels[near] == objects.labels[number]
-            rivals = near[~agreeing & (verdicts.kinds[near] != HIT)]  # a hit belongs to another object there
-            own = found.scores[near[agreeing]].max(initial=0)
-            if len(rivals) and found.scores[rivals[0]] >= max(overrules[found.labels[rivals[0]]], _DOMINANCE * own):
-                add("wrong_class", image, objects.xywh[number], names[objects.labels[number]], rivals[0])
-        for row in rows[(verdicts.kinds[rows] == BACKGROUND) & (found.scores[rows] >= adds[found.labels[rows]])]:
-            add("missing", image, found.xywh[row], None, row)
+            near = rows[is_on_object[number]]
+            agrees = labels[near] == objects.labels[number]
+            rivals = near[~agrees & (verdicts.kinds[near] != HIT)]  # a hit belongs to another object there
+            if not len(rivals):
+                continue
+            rival = rivals[0]
+            support = scores[near[agrees]].max(initial=0)
+            if scores[rival] >= max(to_overrule[labels[rival]], _DOMINANCE * support):
+                add("wrong_class", objects.xywh[number], names[objects.labels[number]], rival)
+        is_unlabelled = (verdicts.kinds[rows] == BACKGROUND) & (scores[rows] >= to_add[labels[rows]])
+        for row in rows[is_unlabelled]:
+            add("missing", detections.xywh[row], None, row)
     return sorted(suspects, key=lambda suspect: -suspect["score"])
+
+
+def _bars(detections: Detections, verdicts: Verdicts, classes: int, conf: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each class, the score that overrules a label, and the score that adds one.
+
+    How much a score says differs by model and class. So the first bar is like that class's weaker hits, and the
+    second like its best.
+    """
+    to_overrule = np.full(classes, float(conf))
+    to_add = np.full(classes, max(conf, 0.5))
+    is_hit = (verdicts.kinds == HIT) & (detections.scores >= conf / 4)
+    for label in np.unique(detections.labels[is_hit]):
+        hit_scores = detections.scores[is_hit & (detections.labels == label)]
+        to_overrule[label] = np.quantile(hit_scores, 0.05)
+        to_add[label] = max(np.quantile(hit_scores, 0.9), conf)
+    return to_overrule, to_add

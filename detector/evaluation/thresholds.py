@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.data.records import Split
-from detector.evaluation.detections import Detections, group_rows
-from detector.evaluation.matching import Matches
+from detector.evaluation.detections import Detections, best_first, group_rows
+from detector.evaluation.matching import Matches, count_objects
 
 RECALLS = 0.5, 0.8, 0.9, 0.95, 0.99  # that a threshold is looked up for
 
@@ -25,30 +25,34 @@ class Curve(NamedTuple):
     def at(self, conf: float) -> dict[str, float]:
         """With no detection at all, precision is taken as 0."""
         kept = int(np.searchsorted(-self.conf, -conf, side="right"))
-        precision, recall = (float(own[kept - 1]) if kept else 0.0 for own in (self.precision, self.recall))
-        return {"precision": precision, "recall": recall, "f1": 2 * precision * recall / (precision + recall or 1)}
+        precision = float(self.precision[kept - 1]) if kept else 0.0
+        recall = float(self.recall[kept - 1]) if kept else 0.0
+        f1 = 2 * precision * recall / (precision + recall or 1)
+        return {"precision": precision, "recall": recall, "f1": f1}
 
     def for_recalls(self) -> list[dict[str, float | None]]:
         """The highest threshold that reaches each of `RECALLS`, with its precision. None where none does."""
         rows: list[dict[str, float | None]] = []
         for recall, place in zip(RECALLS, np.searchsorted(self.recall, RECALLS), strict=True):
-            conf, precision = (float(own[place]) if place < len(own) else None for own in (self.conf, self.precision))
+            is_reached = place < len(self.conf)
+            conf = float(self.conf[place]) if is_reached else None
+            precision = float(self.precision[place]) if is_reached else None
             rows.append({"recall": recall, "conf": conf, "precision": precision})
         return rows
 
 
-def curves(split: Split, classes: int, found: Detections, matches: Matches) -> tuple[Curve, list[Curve]]:
+def curves(split: Split, classes: int, detections: Detections, matches: Matches) -> tuple[Curve, list[Curve]]:
     """Over all objects together, and for each class."""
-    order = np.argsort(-found.scores, kind="stable")
+    order = best_first(detections.scores)
     order = order[matches.counts[order]]
-    objects = np.bincount(split.objects.labels[~split.objects.crowd], minlength=classes)
+    object_counts = count_objects(split, classes)
 
-    def curve(rows: np.ndarray, count: int) -> Curve:
-        scores, hits = found.scores[rows], matches.hits[rows].cumsum()
+    def curve(rows: np.ndarray, object_count: int) -> Curve:
+        scores = detections.scores[rows]
         last_of_equals = np.flatnonzero(np.diff(scores, append=-np.inf))
-        return Curve(
-            scores[last_of_equals], hits[last_of_equals] / (last_of_equals + 1), hits[last_of_equals] / max(count, 1)
-        )
+        hits = matches.hits[rows].cumsum()[last_of_equals]
+        precision = hits / (last_of_equals + 1)
+        return Curve(conf=scores[last_of_equals], precision=precision, recall=hits / max(object_count, 1))
 
-    by_class = zip(group_rows(found.labels[order], classes), objects, strict=True)
-    return curve(order, objects.sum()), [curve(order[rows], count) for rows, count in by_class]
+    by_class = zip(group_rows(detections.labels[order], classes), object_counts, strict=True)
+    return curve(order, object_counts.sum()), [curve(order[rows], count) for rows, count in by_class]

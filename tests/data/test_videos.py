@@ -33,7 +33,11 @@ def test_frames_are_sorted_and_gaps_repeats_and_shared_videos_reported(clips):
         edit_json(clips / split / ANNOTATIONS, lambda coco: coco.update(videos=[{"id": 0, "name": "yard.mp4"}]))
     dataset = open_dataset(clips)
     assert sorted(names(dataset.splits["train"])) == names(clean.splits["train"])
-    assert {own.kind: own.count for own in dataset.problems} == {"frame_gap": 2, "repeated_frame": 1, "shared_video": 1}
+    assert {problem.kind: problem.count for problem in dataset.problems} == {
+        "frame_gap": 2,
+        "repeated_frame": 1,
+        "shared_video": 1,
+    }
 
 
 def test_mot_gives_what_coco_vid_gives(clips):
@@ -44,11 +48,11 @@ def test_mot_gives_what_coco_vid_gives(clips):
             (video / folder).mkdir(parents=True, exist_ok=True)
         shutil.copy(clips / "train" / image["file_name"], video / f"img1/{frame:06}.png")
         with (video / "gt/gt.txt").open("a") as lines:
-            for box in (own for own in coco["annotations"] if own["image_id"] == image["id"]):
+            for box in (box for box in coco["annotations"] if box["image_id"] == image["id"]):
                 print(frame, 1, *box["bbox"], 1, box["category_id"], 1.0, sep=",", file=lines)
-    mot, wanted = (open_dataset(path).splits["train"] for path in ("mot", clips))
-    np.testing.assert_array_equal(mot.objects.xywh, wanted.objects.xywh)
-    np.testing.assert_array_equal(sequences(mot.images), sequences(wanted.images))
+    mot, coco_vid = (open_dataset(path).splits["train"] for path in ("mot", clips))
+    np.testing.assert_array_equal(mot.objects.xywh, coco_vid.objects.xywh)
+    np.testing.assert_array_equal(sequences(mot.images), sequences(coco_vid.images))
 
 
 def test_hold_outs_folds_and_resampling_keep_videos_whole(clips):
@@ -65,7 +69,8 @@ def test_a_clip_is_frames_in_order_under_one_augmentation(clips):
     split = open_for_training(clips).splits["train"]
     sampler = ClipSampler(Sampler(split, ImageCache(split.images, 64, 2**20), 0), 3)
     samples = sampler.samples(0, range(90), 64, Augmentation())
-    tiles = np.array([sample.tiles for sample in samples]).reshape(30, 3, 4, 6)
-    assert (tiles[..., 1:] == tiles[:, :1, :, 1:]).all() and (tiles[..., 0] // 8 == tiles[:, :1, :, 0] // 8).all()
-    steps = np.diff(tiles[..., 0], axis=1)
+    images = np.array([sample.placements.images for sample in samples]).reshape(30, 3, 4)
+    extents = np.array([sample.placements.extents for sample in samples]).reshape(30, 3, 4, 4)
+    assert (extents == extents[:, :1]).all() and (images // 8 == images[:, :1] // 8).all()
+    steps = np.diff(images, axis=1)
     assert set(steps.ravel()) == {1, 2} and (steps[:, 0] == steps[:, 1]).all()

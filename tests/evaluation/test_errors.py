@@ -14,6 +14,8 @@ from tests.support import ANNOTATIONS, coco_figures, edit_json
 
 NAME = "</script><b>&"
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 def write_results(truth, seed):
     """Each object gets a few noisy guesses, some of the wrong class."""
@@ -58,9 +60,14 @@ def test_counts_precision_and_recall_are_pycocotools_matching(data, conf):
 
 @pytest.mark.parametrize(
     ("kind", "change"),
-    [("wrong_class", {"category_id": 2}), ("poor_box", {"bbox": [10, 10, 20, 8]}), ("miss", None),
-     ("duplicate", {"bbox": [50, 10, 20, 20]}), ("background", {"bbox": [100, 100, 20, 20]})],
-)  # fmt: skip
+    [
+        ("wrong_class", {"category_id": 2}),
+        ("poor_box", {"bbox": [10, 10, 20, 8]}),
+        ("miss", None),
+        ("duplicate", {"bbox": [50, 10, 20, 20]}),
+        ("background", {"bbox": [100, 100, 20, 20]}),
+    ],
+)
 def test_each_kind_is_told_apart_and_priced(data, kind, change):
     boxes = [{"image_id": 1, "category_id": 1, "bbox": [x, 10, 20, 20], "score": 0.9 - x / 1000} for x in (10, 50, 90)]
     edit_json(data / "valid" / ANNOTATIONS, lambda coco: coco.update(annotations=boxes))

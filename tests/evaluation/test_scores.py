@@ -1,5 +1,7 @@
+import errno
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,15 @@ import pytest
 
 import detector
 from detector.cli import views
+from detector.data.dataset import open_split
+from detector.evaluation.detections import detect_split
+from detector.evaluation.matching import match
+from detector.evaluation.results import read_results
+from detector.evaluation.scores import score
+from detector.evaluation.validation import SCORE_FILES
+from detector.runtime.files import write_content
+from detector.stored.checkpoint import save_checkpoint
+from detector.weights.loading import open_weights
 from tests.support import ANNOTATIONS, ROOT, SHARED, coco_figures, edit_json, needs_shared
 
 
@@ -25,8 +36,8 @@ def write(boxes, results, images=(1,), categories=(1, 2)):
     Path("results.json").write_text(json.dumps([dict(zip(keys, result, strict=True)) for result in results]))
 
 
-def scored():
-    return detector.validate(data="truth.json", predictions="results.json", out="out")
+def scored(out=None):
+    return detector.validate(data="truth.json", predictions="results.json", out=out)
 
 
 @needs_shared
@@ -66,25 +77,26 @@ def test_annotation_zero_can_be_matched():
 
 def test_no_detections_score_zero():
     write([(1, 1, [10, 10, 50, 50], 0)], [])
-    scores = scored()
+    scores = scored("out")
     assert (scores.ap, scores.ar100, scores.ap_medium, scores.ap_small, scores.best_conf) == (0, 0, 0, -1, None)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_f1_and_confusion_of_a_worked_example():
     a, b, c, crowd = [0, 0, 50, 50], [100, 0, 50, 50], [200, 0, 50, 50], [0, 200, 150, 150]
     boxes = [(1, 1, a, 0), (1, 1, b, 0), (1, 2, c, 0), (1, 1, crowd, 1)]
     in_crowd, stray = [10, 210, 30, 30], [300, 300, 20, 20]
     write(boxes, [(1, 1, a, 0.9), (1, 1, in_crowd, 0.85), (1, 1, c, 0.8), (1, 1, b, 0.7), (1, 2, stray, 0.2)])
-    scores = scored()
+    scores = scored("out")
     assert (scores.best_conf, scores.best_f1) == (0.7, pytest.approx(2 / 3))
     assert json.loads(Path("out/scores.json").read_text())["confusion"] == [[2, 0, 0], [1, 0, 0], [0, 0, 0]]
 
 
 def test_the_conf_shown_keeps_the_detection_that_set_it(monkeypatch):
     figures = []
-    monkeypatch.setattr("detector.evaluation.plots.save_figure", lambda figure, path: figures.append(figure))
+    monkeypatch.setattr("detector.evaluation.validation.render", lambda figure: figures.append(figure) or b"")
     write([(1, 1, [10, 10, 50, 50], 0)], [(1, 1, [10, 10, 50, 50], 0.4518)])
-    assert views.scores(scored())[-1] == "The best F1 is 1.000, at --conf 0.451."
+    assert views.scores(scored("out"))[-1] == "The best F1 is 1.000, at --conf 0.451."
     curves, _, confusion = figures
     assert curves.axes[1].get_legend().get_texts()[-1].get_text() == "1.000 at 0.451"
     assert confusion.axes[0].get_title() == "Confusion at --conf 0.451 and IoU 0.5"
@@ -124,15 +136,33 @@ def grid(count):
     return [[20 * (number % 20), 20 * (number // 20), 12, 12] for number in range(count)]
 
 
-def test_max_det_lifts_cocos_cap_and_the_cap_is_named_where_it_binds(cli):
+def test_a_crowd_lifts_cocos_cap_and_the_flag_overrides_that(cli):
     write([(1, 1, box, 0) for box in grid(400)], [(1, 1, box, 0.9) for box in grid(400)], categories=[1])
     val = ["val", "--data", "truth.json", "--predictions", "results.json", "--json"]
-    capped, lifted = cli(*val), cli(*val, "--max-det", 1000)
-    assert capped.json["ap"] == pytest.approx(26 / 101) and "best 100" in capped.err and "--max-det 400" in capped.err
-    assert [lifted.json[key] for key in ("ap", "ar100", "ar_max_det")] == pytest.approx([1, 0.25, 1])
-    assert lifted.err == ""
+    lifted = cli(*val)
+    assert [lifted.json[key] for key in ("ap", "ar100", "ar_max_det", "max_det")] == pytest.approx([1, 0.25, 1, 1200])
+    assert "400 objects of one class" in lifted.err and "leaves out" not in lifted.err
+    capped = cli(*val, "--max-det", 100)
+    assert capped.json["ap"] == pytest.approx(26 / 101) and "leaves out 300 right ones" in capped.err
+    assert cli(*val, "--max-det", 1000).err == ""
     assert cli(*val, "--max-det", 4).json["ar100"] == pytest.approx(0.01)
-    assert cli(*val, "--max-det", 10**5).json["ap"] == pytest.approx(1)
+
+
+def test_a_hundred_objects_of_each_class_keep_cocos_cap():
+    boxes = [(1, 1 + number % 2, box, 0) for number, box in enumerate(grid(200))]
+    write(boxes, [(*box[:3], 0.9) for box in boxes])
+    assert scored().max_det == 100
+
+
+def test_a_distractor_excuses_only_a_detection_that_matches_it():
+    person, statue, in_statue = [0, 0, 50, 50], [100, 100, 100, 100], [110, 110, 20, 20]
+    write([(1, 1, person, 0), (1, 1, statue, 1)], [(1, 1, statue, 0.9), (1, 1, in_statue, 0.8), (1, 1, person, 0.7)])
+    split, classes = open_split("truth.json", labels_only=True)
+    detections = read_results(Path("results.json"), split, classes)
+    assert score(split, classes, detections).ap == pytest.approx(1)
+    split = replace(split, objects=replace(split.objects, distractor=split.objects.crowd))
+    assert score(split, classes, detections).ap == pytest.approx(0.5)
+    assert match(split, detections).counts.tolist() == [False, True, True]
 
 
 def test_a_cap_that_only_drops_wrong_guesses_is_not_mentioned(caplog):
@@ -141,16 +171,65 @@ def test_a_cap_that_only_drops_wrong_guesses_is_not_mentioned(caplog):
     assert not caplog.records
 
 
-def test_a_model_with_fewer_rows_than_objects_is_named(cli):
+def test_a_model_with_fewer_rows_than_objects_gets_more(cli, monkeypatch):
     shutil.copytree(ROOT / "tests/stored/1/data", "data")
-    edit_json(
-        Path("data/valid", ANNOTATIONS),
-        lambda coco: coco.update(
-            annotations=[coco["annotations"][0] | {"id": n, "bbox": [n, 1, 9, 9]} for n in range(1, 9)]
-        ),
+    box = {"image_id": 1, "category_id": 1}
+    crowd = [box | {"id": number, "bbox": [number / 10, 1, 9, 9]} for number in range(1, 9)]
+    edit_json(Path("data/valid", ANNOTATIONS), lambda coco: coco.update(annotations=crowd))
+    checkpoint = open_weights(ROOT / "tests/stored/1/run/last.safetensors")
+    save_checkpoint(Path("five.safetensors"), replace(checkpoint, card=checkpoint.card.with_options(max_det=5)))
+    caps = []
+    monkeypatch.setattr(
+        "detector.evaluation.validation.detect_split",
+        lambda pipeline, *rest: caps.append(pipeline.max_det) or detect_split(pipeline, *rest),
     )
-    val = ["val", "--data", "data", "--weights", ROOT / "tests/stored/1/model.onnx"]
-    assert "at most 5 detections" in cli(*val, "--max-det", 5).err and "at most" not in cli(*val).err
+    val = ["val", "--data", "data", "--weights", "five.safetensors"]
+    assert "up to 100 detections" in cli(*val).err
+    assert "at most 5 detections" in cli(*val, "--max-det", 5).err
+    assert caps == [100, 5]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_results_replace_only_what_was_written_and_only_as_a_whole(cli, monkeypatch):
+    def contents():
+        return {file: file.read_bytes() for file in [Path("saved.json"), *Path("out").glob("[!.]*")]}
+
+    box = [10, 10, 50, 50]
+    write([(1, 1, box, 0)], [(1, 1, box, 0.9)])
+    val = ["val", "--data", "truth.json", "--predictions", "results.json", "--out", "out"]
+    val += ["--save-predictions", "saved.json"]
+    assert cli(*val).status == cli(*val).status == 0
+    earlier = contents()
+    assert {file.name for file in earlier} == {"saved.json", *SCORE_FILES}
+
+    def fill_the_disk(path, content):
+        if path.suffix == ".html":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_content(path, content)
+
+    write([(1, 1, box, 0)], [(1, 2, box, 0.5)])
+    monkeypatch.setattr("detector.runtime.output_sets.write_content", fill_the_disk)
+    assert cli(*val).status != 0 and contents() == earlier
+
+    Path("truth.json").unlink()  # so a refusal that names another file came before any work
+    for file in (Path("out/errors.json"), Path("saved.json")):
+        file.write_bytes(earlier[file].replace(b"0.9", b"0.8"))
+        assert cli(*val).refused(file.name)
+        file.write_bytes(earlier[file])
+    assert cli(*val, "--out", "results.json/scores").refused("is a file")
+
+
+def test_check_keeps_a_users_picture(cli, few):
+    assert cli("check", "--data", few, "--out", "out").status == cli("check", "--data", few, "--out", "out").status == 0
+    Path("out/val.jpg").write_text("mine")
+    assert cli("check", "--data", few, "--out", "out").refused("val.jpg") and Path("out/val.jpg").read_text() == "mine"
+
+
+def test_json_lines_may_be_utf_16():
+    write([(1, 1, [10, 10, 50, 50], 0)], [])
+    line = {"file": "1.jpg", "detections": [{"box": [10, 10, 60, 60], "score": 0.01, "name": "class 1"}]}
+    Path("lines.txt").write_text(json.dumps(line) + "\r\n", "utf-16")
+    assert detector.validate(data="truth.json", predictions="lines.txt").ap == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

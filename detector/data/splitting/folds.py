@@ -1,27 +1,87 @@
 """Cross-validation. A video, or the copies of one image, always lies in one fold."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from detector.data.records import Dataset, Objects
-from detector.data.videos import independent_groups
+from detector.data.records import Dataset, Objects, Split
+from detector.data.splitting.groups import Parts, classes_by_part, describe_cut, find_groups
+from detector.data.splitting.lineage import seen_in
 from detector.errors import UserError
+
+log = logging.getLogger(__name__)
+
+NO_FOLD = -1  # for images that train in every fold
 
 
 def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> list[Dataset]:
-    """Each validates on its own part of `train` and `val` together. The parts depend on the data alone."""
-    train, val = dataset.splits["train"], dataset.splits["val"]
-    later = replace(val.objects, images=val.objects.images + len(train))
-    columns = zip(vars(train.objects).values(), vars(later).values(), strict=True)
-    pool = replace(train, images=train.images.joined(val.images), objects=Objects(*map(np.concatenate, columns)))
-    firsts, groups = np.unique(independent_groups(pool.images), return_inverse=True)
-    parts = (np.random.default_rng(0).permutation(len(firsts)) % count)[groups]
+    """Each validates on its own part of `train` and `val` together. The parts depend on the data alone.
+
+    No fold validates on what weights that remember `trained_on` have seen.
+    """
+    pool = _pooled(dataset.splits["train"], dataset.splits["val"])
+    grouping = find_groups(pool.images)
+    seen = seen_in(grouping, trained_on)
+    if seen.mean() > 0.5:
+        raise UserError(
+            f"--folds {count} would leak: the starting weights were trained on {seen.sum():,} of the {len(pool):,} "
+            "images, or on near copies of them. Start from weights that have not seen this data, or leave --folds out."
+        )
+
+    for cut_all in (False, True):
+        parts = grouping.parts(cut_all)
+        fold_numbers = _deal(pool, parts, seen, count)
+        folds_with_boxes = fold_numbers[pool.objects.images[pool.objects.usable]]
+        # Videos are cut for the sake of a class that has only one, and never just to fill more folds.
+        if np.isin(np.arange(count), folds_with_boxes).all() or parts.numbers.max() + 1 < count:
+            break
+    if not np.isin(np.arange(count), folds_with_boxes).all():
+        raise UserError(
+            f"--folds {count}: {parts.numbers.max() + 1:,} images or videos leave a fold with no boxes. Use fewer."
+        )
+
+    if parts.is_cut.any():
+        log.info(describe_cut(parts))
+    if unscored := (fold_numbers == NO_FOLD).sum():
+        log.info(
+            f"{unscored:,} images train in every fold and are scored in none, as the starting weights have seen them "
+            "or they hold all the boxes of a class."
+        )
     folds = []
     for number in range(count):
-        splits = {"train": pool.subset(parts != number, "train"), "val": pool.subset(parts == number, "val")}
-        if not all(split.objects.usable.any() for split in splits.values()):
-            raise UserError(f"--folds {count}: {len(firsts):,} images or videos leave a fold with no boxes. Use fewer.")
+        is_scored = fold_numbers == number
+        splits = {"train": pool.subset(~is_scored, "train"), "val": pool.subset(is_scored, "val")}
         folds.append(replace(dataset, splits=splits))
     return folds
+
+
+def _pooled(train: Split, val: Split) -> Split:
+    val_objects = replace(val.objects, images=val.objects.images + len(train))
+    objects = Objects.concatenate([train.objects, val_objects])
+    return replace(train, images=train.images.joined(val.images), objects=objects)
+
+
+def _deal(pool: Split, parts: Parts, seen: np.ndarray, count: int) -> np.ndarray:
+    """Each image's fold. The largest parts go first, each to the emptiest fold that then has no whole class."""
+    numbers = np.where(seen, parts.numbers.max() + 1, parts.numbers)
+    sizes = np.bincount(numbers)
+    classes = classes_by_part(pool, numbers)
+    parts_outside = np.tile(np.bincount(np.concatenate(classes)), (count, 1))  # [folds, classes]
+    draws = np.zeros(len(sizes))
+    draws[numbers] = parts.draws
+    is_background = np.array([not len(labels) for labels in classes])
+    can_be_scored = np.isin(np.arange(len(sizes)), numbers[~seen])
+
+    folds = np.full(len(sizes), NO_FOLD)
+    fold_sizes = np.zeros(count)
+    order = np.lexsort((draws, -sizes, is_background))
+    for part in order[can_be_scored[order]]:
+        allowed = (parts_outside[:, classes[part]] > 1).all(axis=1)
+        if allowed.any():
+            fold = np.where(allowed, fold_sizes, np.inf).argmin()
+            folds[part] = fold
+            fold_sizes[fold] += sizes[part]
+            parts_outside[fold, classes[part]] -= 1
+    return folds[numbers]
