@@ -4,7 +4,7 @@ import numpy as np
 
 from detector.data.splitting.appearance import SIDE
 from detector.data.splitting.hash_search import chunks, cosines
-from detector.data.splitting.near_copies import Links, compare
+from detector.data.splitting.near_copies import Links, compare, correlation
 
 SAME_GREY = 2  # levels by which a pixel may differ between frames
 SAME_BACKGROUND = 0.3  # the share of pixels that must agree in place, and not a little to one side
@@ -13,7 +13,8 @@ _PROBES = 5  # pixels that each search sorts the images by
 _NEAREST = 4
 _NEAR = 0.25  # the distance between two layouts, each of length 1
 _NEAR_A_CLIP = 0.45  # for an image that has neighbours already, and so may be where a camera starts to pan
-_MANY = 10_000
+_LONG_CLIP = 12  # frames
+_MANY = 10_000  # images, past which fewer pairs are compared
 
 
 def link_frames(greys: np.ndarray, copies: Links) -> Links:
@@ -65,7 +66,15 @@ def _link_nearest(greys: np.ndarray, groups: np.ndarray, per_group: int) -> Link
     pairs = pairs.take(groups[pairs.firsts] != groups[pairs.seconds])
     if len(greys) > _MANY:  # one pair for each group, to bound the work
         pairs = pairs.take(np.unique(groups[pairs.firsts], return_index=True)[1][:_MANY])
-    return pairs.take(compare(greys, pairs).alike)
+    return pairs.take(compare(greys, pairs).alike | _are_strays(greys, groups, pairs))
+
+
+def _are_strays(greys: np.ndarray, groups: np.ndarray, pairs: Links) -> np.ndarray:
+    """A lone image that is nearly a frame of a long clip is most likely one, spoilt by a flash or a shutter."""
+    sizes = np.bincount(groups)[groups]
+    strays = (sizes[pairs.firsts] == 1) & (sizes[pairs.seconds] >= _LONG_CLIP)
+    strays[strays] = correlation(greys[pairs.firsts[strays]], greys[pairs.seconds[strays]]) >= 0.9
+    return strays
 
 
 def _nearest(points: np.ndarray, rows: np.ndarray, max_distance: float) -> Links:

@@ -23,10 +23,11 @@ BEYOND_DOUBT = 0.99
 ALIKE = 0.89
 WORTH_ALIGNING = 0.45
 
-# How far most pixels may differ: in grey levels, or else as a share of the image's contrast.
-_MIN_ERROR = 1.6
+# How far most pixels may differ: as a share of the image's contrast, within bounds in grey levels.
 _COPY_ERROR = 0.12
 _FRAME_ERROR = 0.27
+_MIN_ERROR = 1.6
+_MAX_COPY_ERROR = 2.5
 
 MAX_BITS = 16  # by which the hashes of a pair that is compared may differ
 NOISE = 2  # grey levels in a miniature that say nothing of the scene
@@ -136,13 +137,13 @@ def compare(greys: np.ndarray, pairs: Links, warps: np.ndarray | None = None) ->
 def _compare(moving: np.ndarray, fixed: np.ndarray, warps: np.ndarray) -> Comparison:
     fixed_details = details(fixed)
     laid = warped(moving, warps)
-    likeness = _correlation(details(laid), fixed_details)
+    likeness = correlation(details(laid), fixed_details)
     results = _judge(likeness, laid, fixed)
 
     doubtful = np.flatnonzero(~results.copies & (likeness >= WORTH_ALIGNING))
     refined = [align(moving[row], fixed[row, MIDDLE, MIDDLE], warps[row]) for row in doubtful]
     laid = warped(moving[doubtful], np.reshape(refined, (-1, 3, 3)))
-    aligned = _judge(_correlation(details(laid), fixed_details[doubtful]), laid, fixed[doubtful])
+    aligned = _judge(correlation(details(laid), fixed_details[doubtful]), laid, fixed[doubtful])
     results.alike[doubtful] |= aligned.alike
     results.copies[doubtful] = aligned.copies
     return results
@@ -159,22 +160,25 @@ def _judge(likeness: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> Com
     gains = np.vecdot(first_pixels, second_pixels) / (np.vecdot(first_pixels, first_pixels) + 1)
     errors = median_deviations(second_pixels - gains[:, None] * first_pixels)
     contrasts = median_deviations(second_pixels)
-    results.copies[doubtful] = errors <= np.maximum(_MIN_ERROR, _COPY_ERROR * contrasts)
+    results.copies[doubtful] = errors <= np.clip(_COPY_ERROR * contrasts, _MIN_ERROR, _MAX_COPY_ERROR)
     results.alike[doubtful] = errors <= np.maximum(_MIN_ERROR, _FRAME_ERROR * contrasts)
     return results
 
 
 def _backgrounds_differ(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """Whether both have texture in the quietest quarter of the picture, and not the same one."""
-    first_edges = _edges(firsts, broad=1.2)
-    second_edges = _edges(seconds, broad=1.2)
-    activity = _circles(_blur(1.2) @ (np.square(first_edges) + np.square(second_edges)) @ _blur(1.2))
+    """Whether both have a pattern in the quarter of the picture with the fewest edges, and not the same one."""
+    energy = np.square(_edges(firsts, broad=1.2)) + np.square(_edges(seconds, broad=1.2))
+    activity = _circles(_blur(1.2) @ energy @ _blur(1.2))
     quiet = np.argpartition(activity, len(_CIRCLE) // 4, axis=1)[:, : len(_CIRCLE) // 4]
-    first_edges = np.take_along_axis(_circles(first_edges), quiet, axis=1)
-    second_edges = np.take_along_axis(_circles(second_edges), quiet, axis=1)
-    spreads = np.sqrt([np.square(edges).mean(axis=1) for edges in (first_edges, second_edges)])
-    covariances = (first_edges * second_edges).mean(axis=1)
-    return (spreads.min(axis=0) > 0.5) & (covariances < 0.5 * spreads.prod(axis=0))
+    patterns = []
+    for greys in (firsts, seconds):
+        pixels = np.take_along_axis(_circles(greys), quiet, axis=1)
+        pixels -= np.median(pixels, axis=1, keepdims=True)
+        limits = 3 * np.median(np.abs(pixels), axis=1, keepdims=True)  # the inside of a plain object is quiet too
+        patterns.append(pixels.clip(-limits, limits))
+    spreads = np.sqrt(np.square(patterns).mean(axis=2))
+    covariances = (patterns[0] * patterns[1]).mean(axis=1)
+    return (spreads.min(axis=0) > 1.5 * NOISE) & (covariances < 0.8 * spreads.prod(axis=0))
 
 
 def align(grey: np.ndarray, window: np.ndarray, warp: np.ndarray) -> np.ndarray:
@@ -204,7 +208,8 @@ def _edges(greys: np.ndarray, broad: float) -> np.ndarray:
     return _blur(0.6) @ greys @ _blur(0.6) - _blur(broad) @ greys @ _blur(broad)
 
 
-def _correlation(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+def correlation(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """Of each pair of miniatures, in the middle."""
     firsts = _centred_circles(firsts)
     seconds = _centred_circles(seconds)
     return np.vecdot(firsts, seconds) / np.sqrt(np.vecdot(firsts, firsts) * np.vecdot(seconds, seconds) + 1)
