@@ -146,6 +146,8 @@ def checked(result: "Checked") -> View:
             f"{split.name}: {split.images:,} images ({split.backgrounds:,} with no boxes), {split.boxes:,} boxes to "
             f"train on, {split.crowds:,} crowd regions.{samples}"
         )
+        if split.leak_share:
+            view.append(f"{split.leak_share:.1%} of them have a near copy in 'train'.")
         rows = [(row.name, row.boxes, row.small, row.medium, row.large, row.too_small) for row in split.per_class]
         view.append(_table(["class", "boxes", "small", "medium", "large", f"too small at {result.imgsz}"], rows))
     if result.pixel_range is not None:

@@ -71,7 +71,7 @@ def check(settings: CheckSettings) -> Checked:
         leak_share = None
         if train is not None and split is not train and len(split):
             leaks = leaking(split.images, train.images)
-            problems += leak_problems(split, leaks)
+            problems += leak_problems(split, train.images, leaks)
             if leaks.any() or not settings.labels_only:  # names alone can show a leak, but not that there is none
                 leak_share = float(leaks.mean())
         count = SplitCount(

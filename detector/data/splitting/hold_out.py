@@ -48,7 +48,7 @@ def train_and_val(dataset: Dataset, trained_on: Sequence[str] = (), held_out: st
     _require_training_boxes(train, dataset)
     if others:
         val = others[0]
-        for problem in leak_problems(val, leaking(val.images, train.images, trained_on)):
+        for problem in leak_problems(val, train.images, leaking(val.images, train.images, trained_on)):
             log.warning(str(problem))
     else:
         held = _hold_out(train, trained_on) if held_out is None else _restore(train.images, held_out)

@@ -63,9 +63,11 @@ def describe_leak(share: float) -> str:
     )
 
 
-def leak_problems(split: Split, leaks: np.ndarray) -> list[Problem]:
+def leak_problems(split: Split, training: Images, leaks: np.ndarray) -> list[Problem]:
+    """Nothing if the leaks are all the very same files, as reading the data has reported those."""
     findings = Findings(split.name)
-    if leaks.any():
+    is_same_file = np.isin(split.images.digests, training.digests) & (split.images.digests != 0)
+    if (leaks & ~is_same_file).any():
         findings.add(
             "near_copy",
             f"images with a near copy among the training images ({_percent(leaks.mean())}), which flatter the scores",
