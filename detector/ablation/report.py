@@ -28,6 +28,7 @@ from detector.ablation.study import Study
 from detector.config.settings import AblateSettings
 from detector.errors import some
 from detector.evaluation.resampling import count_groups
+from detector.runtime.output_sets import write_together
 from detector.runtime.outputs import OutputFolder
 from detector.stored.migrations.studies import REPORT
 from detector.stored.studies import StudyFolder
@@ -112,8 +113,7 @@ def _write(report: Report, figures: dict[str, Figure], maps: list[HeatMap]) -> R
     names = {usual: folder.free_name(usual) for usual in (*files, "report.json")}
     report = replace(report, renamed={usual: name for usual, name in names.items() if name != usual})
     files["report.json"] = json.dumps(asdict(report), indent=1, default=str) + "\n"
-    for usual, content in files.items():
-        folder.write(names[usual], content)
+    write_together(folder, {names[usual]: content for usual, content in files.items()})
     for pattern in _SOMETIMES_WRITTEN:
         for stale in {file.name for file in report.out.glob(pattern)} - set(names.values()):
             folder.remove(stale)

@@ -8,6 +8,7 @@ from detector.ablation.study import read_study
 from detector.config.settings import AblateSettings
 from detector.errors import UserError
 from detector.runtime.console import each_warning_once
+from detector.runtime.output_sets import require_folder
 from detector.stored.runs import RunFolder
 from detector.weights.loading import as_weights
 
@@ -17,6 +18,7 @@ def ablate(settings: AblateSettings) -> Report:
     settings = as_weights(settings)
     study = read_study(settings.study, settings.model)
     out = Path(settings.out).expanduser()
+    require_folder(out, "--out")
     if RunFolder(out).holds_run():
         raise UserError(f"{out} holds a training run. Give the study another --out.")
     if study.usual_seeds and "seeds" not in settings.model_fields_set:

@@ -117,4 +117,4 @@ def test_a_named_model_is_not_compared_with_a_start_that_nobody_named(default_st
     assert default_start("pretrained", model="plain", out="named") == ["plain"] * 2
     assert default_start("pretrained", weights="none", out="scratch") == [None] * 2
     study(base={}, other={"model": "plain"})
-    assert default_start("pretrained") == ["default", "plain"]
+    assert [Path(model).stem for model in default_start("pretrained")] == ["default", "plain"]
