@@ -10,6 +10,7 @@ process's own CPU time. A case depends on its number alone, so `--first N --case
 import argparse
 import collections
 import copy
+import functools
 import io
 import itertools
 import logging
@@ -125,8 +126,8 @@ class YamlCases:
         architecture = Architecture(spec=model.spec, scale=model.scale or model.spec.usual_scale)
         with torch.device("meta"):
             build(architecture, 3)
-        self.path.write_text(dump_model(architecture))
-        assert read_model(self.path).spec == model.spec
+        self.path.write_text(dump_model(model))
+        assert read_model(self.path) == model
 
 
 class PickleCases:
@@ -135,23 +136,27 @@ class PickleCases:
         unknown_layers = insert_row(small_yaml(), 2, [-1, 1, "C3", [48]])
         unknown_layers["backbone"][4][2:] = "ADown", [64]
         self.models = [their_model(values).half() for values in [*seed_yamls(), unknown_layers]]
+        self.files = [_saved({"model": model, "train_args": {"imgsz": 64}}) for model in self.models]
 
     def write(self, generator: random.Random) -> None:
-        model = copy.deepcopy(generator.choice(self.models))
-        stored = {"model": model, "train_args": {"imgsz": 64}}
+        number = generator.randrange(len(self.models))
         level = generator.choice(["yaml", "layers", "layers", "opcodes", "opcodes", "pickle", "archive"])
+        if level == "archive":
+            content = mutate_bytes(self.files[number], generator)
+        elif level in ("opcodes", "pickle"):
+            mutate = mutate_bytes if level == "pickle" else _mutate_opcode
+            content = self._mutate_pickle(self.files[number], generator, mutate)
+        else:
+            content = self._mutate_objects(copy.deepcopy(self.models[number]), level, generator)
+        self.path.write_bytes(content)
+
+    def _mutate_objects(self, model: Any, level: str, generator: random.Random) -> bytes:
+        stored = {"model": model, "train_args": {"imgsz": 64}}
         if level == "yaml":
             mutate_tree(generator.choice([model.yaml] * 4 + [model.names, stored["train_args"]]), generator)
-        elif level == "layers":
+        else:
             self._mutate_layer(model, generator)
-        buffer = io.BytesIO()
-        torch.save(stored, buffer)
-        content = buffer.getvalue()
-        if level == "archive":
-            content = mutate_bytes(content, generator)
-        elif level in ("opcodes", "pickle"):
-            content = self._mutate_pickle(content, generator, mutate_bytes if level == "pickle" else _mutate_opcode)
-        self.path.write_bytes(content)
+        return _saved(stored)
 
     def _mutate_layer(self, model: torch.nn.Module, generator: random.Random) -> None:
         layers = list(model.modules())
@@ -193,10 +198,22 @@ class PickleCases:
             model(torch.zeros(1, 3, model.stride, model.stride))
 
 
+def _saved(stored: object) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(stored, buffer)
+    return buffer.getvalue()
+
+
+@functools.cache
+def _spans(content: bytes) -> list[tuple[str, int, int]]:
+    """Each opcode's name, start and end."""
+    opcodes = pickletools.genops(content)
+    return [(opcode.name, start, end) for (opcode, _, start), (_, _, end) in itertools.pairwise(opcodes)]
+
+
 def _mutate_opcode(content: bytes, generator: random.Random) -> bytes:
     """Put another value in one value's place. The pickle stays well formed, so the change reaches the reader."""
-    opcodes = list(pickletools.genops(content))
-    spans = [(opcode.name, start, end) for (opcode, _, start), (_, _, end) in itertools.pairwise(opcodes)]
+    spans = _spans(content)
     kind = generator.choice(["BININT", "BINUNICODE", "GLOBAL", "BINGET", "NEWTRUE", "NEWFALSE", "BINFLOAT"])
     alike = [(start, end) for name, start, end in spans if kind in name] or [spans[1][1:]]
     start, end = generator.choice(alike)
@@ -228,6 +245,11 @@ def outcome_of(read: Callable[[], None]) -> tuple[str, str]:
     return ("fault", f"{seconds:.0f} seconds") if seconds > MAX_SECONDS else (outcome, "")
 
 
+def report(counts: collections.Counter[str], seconds: float) -> None:
+    outcomes = f"{counts['read']:,} read, {counts['refused']:,} refused, {counts['fault']} faults"
+    print(f"{counts.total():,} cases in {seconds / 60:.1f} minutes: {outcomes}", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("reader", choices=["yaml", "pickle"])
@@ -242,16 +264,18 @@ def main() -> int:
     counts: collections.Counter[str] = collections.Counter()
     with tempfile.TemporaryDirectory() as folder:
         cases = (YamlCases if arguments.reader == "yaml" else PickleCases)(Path(folder))
-        end = time.process_time() + 60 * arguments.minutes
+        start = time.process_time()
         for number in itertools.islice(itertools.count(arguments.first), arguments.cases):
-            if time.process_time() > end:
+            if time.process_time() - start > 60 * arguments.minutes:
                 break
             cases.write(random.Random(number))
             outcome, fault = outcome_of(cases.read)
             counts[outcome] += 1
             if fault:
                 print(f"case {number}: {fault}", flush=True)
-    print(f"{counts.total():,} cases: {counts['read']:,} read, {counts['refused']:,} refused, {counts['fault']} faults")
+            if counts.total() % 500 == 0:
+                report(counts, time.process_time() - start)
+    report(counts, time.process_time() - start)
     return int(counts["fault"] > 0)
 
 

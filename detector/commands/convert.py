@@ -5,8 +5,7 @@ from pathlib import Path
 
 from detector.config.settings import ConvertSettings
 from detector.errors import UserError
-from detector.model.architecture import Architecture
-from detector.model.spec import dump_model, read_model
+from detector.model.spec import NamedModel, dump_model, read_model
 from detector.runtime.outputs import OutputFolder
 from detector.weights.loading import names_weights, open_weights
 
@@ -24,15 +23,16 @@ def convert(settings: ConvertSettings) -> Converted:
         raise UserError(f"--out {file} must end in .yaml. `convert` writes a network, and no weights.")
     folder = OutputFolder(file.parent)
     folder.check(file.name)
-    architecture = _read_architecture(settings.model)
-    folder.write(file.name, dump_model(architecture))
-    return Converted(file=file, scale=architecture.scale, nodes=list(architecture.spec.nodes))
+    model = _network_of(settings.model) if names_weights(settings.model) else read_model(settings.model)
+    folder.write(file.name, dump_model(model))
+    return Converted(file=file, scale=model.scale or model.spec.usual_scale, nodes=list(model.spec.nodes))
 
 
-def _read_architecture(name: str | Path) -> Architecture:
-    if names_weights(name):
-        checkpoint = open_weights(name)
-        checkpoint.refuse_unknown_layers()
-        return checkpoint.architecture
-    model = read_model(name)
-    return Architecture(spec=model.spec, scale=model.scale or model.spec.usual_scale)
+def _network_of(weights: str | Path) -> NamedModel:
+    checkpoint = open_weights(weights)
+    checkpoint.refuse_unknown_layers()
+    architecture = checkpoint.architecture
+    head_options = architecture.spec.head_options
+    inherited = {key: width for key, width in architecture.inherited.items() if getattr(head_options, key) is None}
+    spec = architecture.spec.model_copy(update={"head_options": head_options.model_copy(update=inherited)})
+    return NamedModel(spec=spec, scale=architecture.scale)

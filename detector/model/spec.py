@@ -12,7 +12,7 @@ from pydantic import Field
 from detector.config.schema import Schema, parse
 from detector.config.yaml_files import dump_yaml, read_yaml
 from detector.errors import UserError, brief, unknown
-from detector.model.architecture import Architecture, BackboneSpec, Entry, ModelSpec
+from detector.model.architecture import Architecture as Architecture, BackboneSpec, Entry, ModelSpec
 from detector.model.head import HeadOptions
 from detector.model.layers import Activation, Scale
 from detector.model.ultralytics_yaml import convert_yaml, is_ultralytics_yaml
@@ -60,8 +60,7 @@ def read_model(name: str | Path, near: Path = Path(), children: tuple[Path, ...]
     scale_in_name = _SCALE_IN_NAME.search(Path(name).name)
     scale = scale_in_name[2] if scale_in_name else None
     if is_ultralytics_yaml(values):
-        architecture = convert_yaml(values, scale, str(path))
-        return NamedModel(spec=architecture.spec, scale=architecture.scale)
+        return _read_ultralytics(values, scale, path)
     if path.stem == Path(name).stem:  # a file of ours says its scale inside, whatever its name
         scale = None
     file = parse(_File, values, str(path))
@@ -69,6 +68,13 @@ def read_model(name: str | Path, near: Path = Path(), children: tuple[Path, ...]
     if file.base:
         base = read_model(file.base, path.parent, (*children, path.resolve()))
     return NamedModel(spec=_lay_over(base.spec, file, path), scale=scale or file.scale or base.scale)
+
+
+def _read_ultralytics(values: dict[Any, Any], scale: str | None, path: Path) -> NamedModel:
+    architecture = convert_yaml(values, scale, str(path))
+    # A file that lists the usual scales and chooses none leaves the choice to the starting weights.
+    is_open = not (scale or values.get("scale")) and architecture.scale == "n" and len(architecture.spec.scales) > 1
+    return NamedModel(spec=architecture.spec, scale=None if is_open else architecture.scale)
 
 
 def find_model(name: str | Path, near: Path = Path()) -> str:
@@ -101,20 +107,21 @@ def _model_folders() -> list[Path]:
     return [CONFIGS / "models", *sorted(theirs)]
 
 
-def dump_model(architecture: Architecture) -> str:
+def dump_model(model: NamedModel) -> str:
     """A YAML file that needs no base, with a line for each node."""
-    spec = architecture.spec
-    head = {"from": spec.head} | architecture.inherited | spec.head_options.model_dump(exclude_defaults=True)
-    lines = [_line("scale", architecture.scale)]
+    spec = model.spec
+    head = {"from": spec.head} | spec.head_options.model_dump(exclude_defaults=True)
+    lines = [_line("scale", model.scale)] if model.scale else []
     if spec.activation != "silu":
         lines.append(_line("activation", spec.activation))
     if spec.backbone:
         lines.append(_line("backbone", spec.backbone.model_dump()))
     scales = {name: scale.model_dump() for name, scale in spec.scales.items()}
-    for section, entries in {"scales": scales, "nodes": spec.nodes, "attention": spec.attention}.items():
+    sections: dict[str, Mapping[str, object]] = {"scales": scales, "nodes": spec.nodes, "attention": spec.attention}
+    for section, entries in sections.items():
         if entries:
             lines += ["", f"{section}:", *(f"  {_line(name, entry)}" for name, entry in entries.items())]
-    return "\n".join([*lines, "", _line("head", head), ""])
+    return "\n".join([*lines, "", _line("head", head), ""]).lstrip()
 
 
 def _line(key: str, value: object) -> str:

@@ -75,6 +75,14 @@ def test_their_names_build_with_their_parameters(name):
     assert sorted(weight.shape for weight in ours.parameters()) == sorted(their_shapes)
 
 
+def test_a_file_that_names_no_scale_takes_the_weights_or_its_first():
+    values = their_yaml("yolo11.yaml")
+    assert read_model(written(values)).scale is None
+    values["scales"] = dict(reversed(values["scales"].items()))
+    assert read_model(written(values, "yolo11-mine.yaml")).scale == "x"
+    assert read_model("yolo11s-mine.yaml").scale == "s"
+
+
 def test_shipped_names_need_no_ultralytics(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     assert read_model("yolo12s.yaml") == read_model(find_model("yolo12s")) == (read_spec("yolo12"), "s")

@@ -168,7 +168,7 @@ class _Matcher:
     def pair(self, layer: Layer, their_path: str, our_path: str) -> None:
         """Pair one of Ultralytics' or PyTorch's own layers, and all inside it."""
         ours = self._ours(our_path)
-        is_leaf = hasattr(nn, layer.kind)
+        is_leaf = isinstance(getattr(nn, layer.kind, None), type)
         if ours is None or not layer.is_stock or not (is_leaf or layer.kind in _PARTS):
             self.match.unknown.append(layer.kind)
             return
@@ -213,7 +213,7 @@ class _Matcher:
 
     def finish(self, prefixes: list[str]) -> Match:
         """Keep the tensors that fit. Together they must be all that our layers under `prefixes` have."""
-        shapes = {}
+        shapes: dict[str, torch.Size] = {}
         for prefix in prefixes:
             state = self.model.get_submodule(prefix).state_dict(prefix=f"{prefix}.")
             shapes |= {name: tensor.shape for name, tensor in state.items()}
@@ -265,7 +265,7 @@ def _role(our_path: str) -> str:
 def check_inputs(layer: Layer, row: Row) -> None:
     """Ultralytics runs a layer on what its own `f` names, whatever the YAML says."""
     stored = layer.settings.get("f")
-    listed = stored if isinstance(stored, list) else [stored]
+    listed: list[Any] = stored if isinstance(stored, list) else [stored]
     if row.sources and all(isinstance(source, int) for source in listed):
         agrees = [source + row.number if source < 0 else source for source in listed] == list(row.sources)
     else:
