@@ -11,8 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 import detector
-from detector.config.card import Postprocess
-from detector.deploy.onnx_graph import trace
+from detector.deploy.onnx_graph import trace_body
 from detector.errors import UserError
 from detector.inference.onnx_engine import open_session
 from detector.model.architecture import Architecture, ModelSpec
@@ -133,7 +132,7 @@ def test_the_papers_nodes_export_with_free_sides():
         fused={"type": "fusion", "from": ["b", "added", "a", "c"]},
     )
     liven(model, size=16)
-    body, _ = trace(model, (32, 32), Postprocess(), dynamic=True, raw=True)
+    body, _ = trace_body(model, (32, 32), nms=False, dynamic=True)
     session = open_session(body.SerializeToString())
     images = torch.rand(3, 3, 16, 40)
     exported = session.run(None, {session.get_inputs()[0].name: images.numpy()})
