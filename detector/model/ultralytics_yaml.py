@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import torch
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PositiveFloat
 
 from detector.config.schema import Schema, parse
 from detector.errors import UserError, brief, unknown
@@ -30,7 +30,12 @@ ACTIVATIONS: dict[str, Activation] = {
     "Mish": "mish",
 }
 # The first YOLOv8 files have a depth and a width in place of named scales.
-_SCALE_NAMES = {(0.33, 0.5): "s", (0.67, 0.75): "m", (1.0, 1.0): "l", (1.0, 1.25): "x"}
+_SCALE_NAMES: dict[tuple[object, object], str] = {
+    (0.33, 0.5): "s",
+    (0.67, 0.75): "m",
+    (1.0, 1.0): "l",
+    (1.0, 1.25): "x",
+}
 _SEPARABLE_HEAD_AFTER = {"C3k2", "A2C2f", "C2fCIB"}  # Ultralytics chooses its head by the modules before it
 _QUOTED = {"None": None, "True": True, "False": False}
 
@@ -43,8 +48,8 @@ class _File(Schema):
     head: list[Any] = Field(min_length=1)
     scales: dict[str, tuple[Any, Any, Any]] | None = Field(default=None, max_length=16)
     scale: str | None = None
-    depth_multiple: float = 1.0
-    width_multiple: float = 1.0
+    depth_multiple: PositiveFloat | None = None
+    width_multiple: PositiveFloat | None = None
     activation: str | None = None
     reg_max: int = Field(default=16, gt=0, le=64)
     end2end: bool | None = None
@@ -64,7 +69,7 @@ class TheirModel:
     backbone_rows: int
     scales: dict[str, Scale]
     scale: str
-    their_scale_names: dict[str, str]  # by ours. They differ only in a file that names no scale.
+    has_named_scales: bool  # or else its one scale's name is ours, and Ultralytics changed no row by it
     head_options: HeadOptions
     activation: Activation
 
@@ -104,18 +109,11 @@ def read_rows(values: Mapping[Any, Any], scale: str | None, where: str) -> Their
         if len(written) > limits.FOREIGN_ROWS:
             raise UserError(f"it has {len(written):,} rows, past the limit of {limits.FOREIGN_ROWS}.")
         *rows, head = (_read_row(number, row) for number, row in enumerate(written))
-        scale = scale or file.scale
-        if file.scales:
-            scales = {name: _read_scale(name, *factors) for name, factors in file.scales.items()}
-            their_scale_names = {name: name for name in scales}
-            scale = scale or next(iter(scales))
-            if scale not in scales:
-                raise UserError(unknown("scale", scale, scales))
-        else:
-            name = scale or _SCALE_NAMES.get((file.depth_multiple, file.width_multiple), "n")
-            scales = {name: _read_scale(name, file.depth_multiple, file.width_multiple, UNSCALED.max_channels)}
-            their_scale_names = {name: scale or ""}
-            scale = name
+        stated_scale = scale or file.scale
+        scales = _read_scales(file, stated_scale)
+        scale = stated_scale or next(iter(scales))
+        if scale not in scales:
+            raise UserError(unknown("scale", scale, scales))
         units = sum(scales[scale].repeats(row.repeats) for row in rows)
         if units > limits.FOREIGN_UNITS:
             raise UserError(f"its rows have {units:,} repeats in all, past the limit of {limits.FOREIGN_UNITS:,}.")
@@ -127,12 +125,19 @@ def read_rows(values: Mapping[Any, Any], scale: str | None, where: str) -> Their
         backbone_rows=len(file.backbone),
         scales=scales,
         scale=scale,
-        their_scale_names=their_scale_names,
+        has_named_scales=bool(file.scales or stated_scale),
         head_options=HeadOptions(
             class_tower="separable" if is_separable else "dense", dfl_bins=file.reg_max, one2one=bool(file.end2end)
         ),
         activation=activation,
     )
+
+
+def _read_scales(file: _File, stated_scale: str | None) -> dict[str, Scale]:
+    if file.scales:
+        return {name: _read_scale(name, *factors) for name, factors in file.scales.items()}
+    name = stated_scale or _SCALE_NAMES.get((file.depth_multiple, file.width_multiple), "n")
+    return {name: _read_scale(name, file.depth_multiple or 1, file.width_multiple or 1, UNSCALED.max_channels)}
 
 
 def _read_scale(name: str, depth: Any, width: Any, max_channels: Any) -> Scale:
@@ -173,7 +178,7 @@ def at_every_scale(row: Row, model: TheirModel) -> Parts:
     parts = {}
     for name, scale in model.scales.items():
         try:
-            parts[name] = translate(row, model.their_scale_names[name], scale)
+            parts[name] = translate(row, name if model.has_named_scales else "", scale)
         except UserError:
             if name == model.scale:
                 raise

@@ -1,11 +1,13 @@
 """Open a file of `torch.save` as plain data. No class or function that it names is imported or run."""
 
+import pickletools
 import sys
 import warnings
 import zipfile
 from collections import OrderedDict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -69,7 +71,7 @@ def read_pickle(path: Path) -> Any:
 
 
 def _check_archive(path: Path) -> None:
-    """Refuse what would fill the memory before anything could be checked."""
+    """Refuse what would exhaust the memory or the time before anything could be checked."""
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         if sum(member.file_size for member in members) > limits.CHECKPOINT_BYTES:
@@ -80,8 +82,49 @@ def _check_archive(path: Path) -> None:
             if member.filename.lower().endswith("/data.pkl"):
                 if member.file_size > limits.PICKLE_BYTES:
                     raise UserError(f"{path} holds a pickle past the limit of {limits.PICKLE_BYTES:,} bytes.")
-                if b"\nbytearray\n" in archive.read(member):  # PyTorch allows it, and fills as many bytes as it asks
-                    raise UserError(f"{path} is refused: it asks for a bytearray, which no weights need.")
+                _check_pickle(archive.read(member), path)
+
+
+class _Extent(NamedTuple):
+    """Of a value, counting only through tuples."""
+
+    values: int = 1
+    depth: int = 0
+
+
+def _check_pickle(content: bytes, path: Path) -> None:
+    """Follow the pickle's stack, and build nothing. Hashing a tuple that is nested without bound never ends."""
+    frames: list[list[_Extent]] = [[]]  # each MARK opens one
+    memo: dict[Any, _Extent] = {}
+    for opcode, argument, _ in pickletools.genops(content):
+        if opcode.name == "GLOBAL" and str(argument).endswith(" bytearray"):  # PyTorch would fill any size of one
+            raise UserError(f"{path} is refused: it asks for a bytearray, which no weights need.")
+        if opcode.name == "MARK":
+            frames.append([])
+        elif opcode.name.endswith("PUT"):
+            memo[argument] = frames[-1][-1]
+        elif opcode.name.endswith("GET"):
+            frames[-1].append(memo[argument])
+        else:
+            operands = _pop_operands(frames, opcode.stack_before)
+            extent = _tuple_extent(operands, path) if opcode.name.startswith("TUPLE") else _Extent()
+            frames[-1] += [extent] * len(opcode.stack_after)
+
+
+def _pop_operands(frames: list[list[_Extent]], kinds: Sequence[object]) -> list[_Extent]:
+    if pickletools.markobject not in kinds:
+        return [frames[-1].pop() for _ in kinds]
+    marked = frames.pop()
+    return marked + [frames[-1].pop() for _ in range(kinds.index(pickletools.markobject))]
+
+
+def _tuple_extent(items: list[_Extent], path: Path) -> _Extent:
+    values = 1 + sum(item.values for item in items)
+    depth = 1 + max((item.depth for item in items), default=0)
+    if values > limits.YAML_VALUES or depth > limits.YAML_DEPTH:
+        limit = f"{limits.YAML_VALUES:,} values and {limits.YAML_DEPTH} levels"
+        raise UserError(f"{path} holds a tuple that is past the limit of {limit}.")
+    return _Extent(values=values, depth=depth)
 
 
 def _is_dangerous(name: str) -> bool:

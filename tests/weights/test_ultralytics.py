@@ -376,6 +376,15 @@ def test_an_endless_structure_is_refused(cli, where):
     assert cli("info", "--weights", "theirs.pt").refused("limit")
 
 
+@pytest.mark.parametrize(("width", "depth"), [(1, 100), (10, 20)])
+def test_a_tuple_that_could_not_be_hashed_is_refused(cli, width, depth):
+    nested = ()
+    for _ in range(depth):
+        nested = (nested,) * width
+    torch.save({"model": nested}, "bad.pt")
+    assert cli("info", "--weights", "bad.pt").refused("tuple", "limit")
+
+
 def test_cut_off_and_foreign_files(cli):
     torch.save({"weight": torch.zeros(1000)}, "foreign.pt")
     assert cli("info", "--weights", "foreign.pt").refused("Ultralytics")
