@@ -70,7 +70,7 @@ class Images:
     videos: np.ndarray  # of text: each frame's video; empty for a still
     frames: np.ndarray  # its number there
     windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
-    appearances: np.ndarray  # [images, HASHES]: perceptual hashes; 0 where not read
+    appearances: np.ndarray  # [images, HASHES]: a perceptual hash and a miniature; 0 where not read
     pixel_range: PixelRange = None
 
     @classmethod
