@@ -37,7 +37,9 @@ print(marks[-1] - marks[0])"""
 def write_photos(labelled: Path, folder: Path) -> None:
     """100 stretched copies of a split's images, with their boxes. Grain gives them the sizes that cameras write."""
     folder.mkdir()
-    coco, images, boxes = json.loads((labelled / ANNOTATIONS).read_bytes()), [], []
+    coco = json.loads((labelled / ANNOTATIONS).read_bytes())
+    images = []
+    boxes = []
     grain = np.random.default_rng(0).integers(0, 8, (*PHOTO[::-1], 3), np.uint8)
     for number in range(100):
         image = coco["images"][number % len(coco["images"])]
@@ -56,9 +58,11 @@ def write_video(pictures: list[Path], path: Path) -> None:
     """Five scenes of two seconds, each a slow pan."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
-        stream.width, stream.height = 1920, 1080
+        stream.width = 1920
+        stream.height = 1080
         for number in range(300):
-            scene, pan = cv2.resize(cv2.imread(str(pictures[number // 60])), (2040, 1080)), 2 * (number % 60)
+            scene = cv2.resize(cv2.imread(str(pictures[number // 60])), (2040, 1080))
+            pan = 2 * (number % 60)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(scene[:, pan : pan + 1920].copy(), "bgr24")))
         container.mux(stream.encode())
 
@@ -74,10 +78,10 @@ def time_in_turn(theirs: Path, ours: Path, source: Path) -> dict[str, object]:
 
 
 def score(file: Path, labelled: Path, shortcuts: bool) -> float:
-    found = file.with_suffix(".json")
-    settings = flags(weights=file, data=labelled, rect=shortcuts, reduce_jpeg=shortcuts, save_predictions=found)
+    results_file = file.with_suffix(".json")
+    settings = flags(weights=file, data=labelled, rect=shortcuts, reduce_jpeg=shortcuts, save_predictions=results_file)
     measure([*OURS, "val", *settings], file.with_name("log"))
-    return coco_ap(labelled / ANNOTATIONS, found)
+    return coco_ap(labelled / ANNOTATIONS, results_file)
 
 
 def main() -> None:
@@ -88,7 +92,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        photos, video = folder / "photos", folder / "video.mp4"
+        photos = folder / "photos"
+        video = folder / "video.mp4"
         write_photos(args.split, photos)
         write_video(sorted(args.split.glob("*.jpg")), video)
         theirs = export_peer(args.peer, folder)

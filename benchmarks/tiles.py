@@ -14,15 +14,19 @@ import detector
 
 def write_montages(split: Path, out: Path) -> None:
     """The images must all have one size. Spare places stay grey."""
-    coco, images, boxes = json.loads((split / ANNOTATIONS).read_bytes()), [], []
-    width, height = coco["images"][0]["width"], coco["images"][0]["height"]
+    coco = json.loads((split / ANNOTATIONS).read_bytes())
+    images = []
+    boxes = []
+    width = coco["images"][0]["width"]
+    height = coco["images"][0]["height"]
     out.mkdir(parents=True, exist_ok=True)
     for first in range(0, len(coco["images"]), 16):
         montage = np.full((4 * height, 4 * width, 3), 114, np.uint8)
         for place, image in enumerate(coco["images"][first : first + 16]):
-            x, y = place % 4 * width, place // 4 * height
+            x = place % 4 * width
+            y = place // 4 * height
             montage[y : y + height, x : x + width] = cv2.imread(str(split / image["file_name"]))
-            for box in (own for own in coco["annotations"] if own["image_id"] == image["id"]):
+            for box in (box for box in coco["annotations"] if box["image_id"] == image["id"]):
                 boxes.append(box | {"image_id": first, "bbox": np.add(box["bbox"], [x, y, 0, 0]).tolist()})
         cv2.imwrite(str(out / f"{first}.png"), montage)
         images.append({"id": first, "file_name": f"{first}.png", "width": 4 * width, "height": 4 * height})
@@ -41,20 +45,24 @@ def merged_by_sahi(weights: Path, data: Path, tile: int, out: Path) -> dict[str,
 
     from detector.preprocess.tiles import tile_windows
 
-    model, found = detector.load(weights), {}
+    model = detector.load(weights)
+    views_by_image = {}
     for image in json.loads((data / "valid" / ANNOTATIONS).read_bytes())["images"]:
         pixels = cv2.imread(str(data / "valid" / image["file_name"]))
         windows = [*tile_windows(pixels.shape[:2], tile), (0, 0, image["width"], image["height"])]
         views = model.predict([pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in windows], 0.01, bgr=True, tile=0)
-        found[image["id"]] = list(zip(windows, views, strict=True))
+        views_by_image[image["id"]] = list(zip(windows, views, strict=True))
 
     def objects(views: list[Any]) -> list[Any]:
-        return [
-            ObjectPrediction(np.add(own.box, [*window[:2]] * 2).tolist(), own.category_id, own.name, score=own.score)
-            for window, view in views
-            for own in view.detections
-            if own.box[2] > own.box[0] and own.box[3] > own.box[1]
-        ]
+        predictions = []
+        for window, view in views:
+            for detection in view.detections:
+                box = np.add(detection.box, [*window[:2]] * 2).tolist()
+                if box[2] > box[0] and box[3] > box[1]:
+                    predictions.append(
+                        ObjectPrediction(box, detection.category_id, detection.name, score=detection.score)
+                    )
+        return predictions
 
     scores = {}
     for name, (merge, last) in {
@@ -63,11 +71,11 @@ def merged_by_sahi(weights: Path, data: Path, tile: int, out: Path) -> dict[str,
         "nms_ios_tiles_only": (NMSPostprocess(0.5, "IOS", False), -1),
         "nms_iou_tiles_only": (NMSPostprocess(0.5, "IOU", False), -1),
     }.items():
-        results = [
-            {"image_id": key, "category_id": own.category.id, "bbox": own.bbox.to_xywh(), "score": own.score.value}
-            for key, views in found.items()
-            for own in merge(objects(views[:last]))
-        ]
+        results = []
+        for image_id, views in views_by_image.items():
+            for merged in merge(objects(views[:last])):
+                record = {"image_id": image_id, "category_id": merged.category.id}
+                results.append(record | {"bbox": merged.bbox.to_xywh(), "score": merged.score.value})
         out.write_text(json.dumps(results, default=float))
         scores[name] = 100 * detector.validate(predictions=out, data=data, max_det=1600).ap
     return scores
@@ -82,19 +90,20 @@ def main() -> None:
     parser.add_argument("--sahi", action="store_true")
     parser.add_argument("--epochs", type=int, help="also train on the montages for this long, at 320 px")
     args = parser.parse_args()
-    montages, found = args.out / "montages", args.out / "found.json"
+    montages = args.out / "montages"
+    results_file = args.out / "results.json"
     for split in ("train", "valid"):
         write_montages(args.data / split, montages / split)
-    scored(args.weights, args.data, found)
-    results: dict[str, Any] = {"singly": coco_ap(args.data / "valid" / ANNOTATIONS, found)}
-    results["whole"] = scored(args.weights, montages, found)
-    results["tiled"] = scored(args.weights, montages, found, tile=args.tile)
+    scored(args.weights, args.data, results_file)
+    results: dict[str, Any] = {"singly": coco_ap(args.data / "valid" / ANNOTATIONS, results_file)}
+    results["whole"] = scored(args.weights, montages, results_file)
+    results["tiled"] = scored(args.weights, montages, results_file, tile=args.tile)
     if args.sahi:
-        results["sahi"] = merged_by_sahi(args.weights, montages, args.tile, found)
+        results["sahi"] = merged_by_sahi(args.weights, montages, args.tile, results_file)
     if args.epochs:
         settings = {"tile": args.tile, "imgsz": 320, "epochs": args.epochs, "val_every": 0, "resume": True}
         run = detector.train(data=montages, out=args.out / f"run-{args.epochs}", **settings)
-        results["trained_on_tiles"] = scored(run.last, montages, found)
+        results["trained_on_tiles"] = scored(run.last, montages, results_file)
     report(results)
 
 

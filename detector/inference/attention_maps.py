@@ -2,11 +2,11 @@
 
 import copy
 import logging
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,10 +22,21 @@ from detector.model.attention.temporal import Temporal
 from detector.model.detector import Detector, Slot
 from detector.model.gradient_map import gradient_map
 from detector.model.memory import Stream
+from detector.model.user_blocks import any_layout
 from detector.preprocess.letterbox import Placement
-from detector.viz.figures import new_figure, save_figure
+from detector.viz.figures import new_figure, render
 
 log = logging.getLogger(__name__)
+
+_COLUMNS = 4
+
+
+class _Panel(NamedTuple):
+    """One map over the image that it concerns."""
+
+    title: str
+    image: np.ndarray
+    weights: Tensor
 
 
 def _labelled_slots(model: Detector) -> dict[str, tuple[Slot, int]]:
@@ -33,8 +44,8 @@ def _labelled_slots(model: Detector) -> dict[str, tuple[Slot, int]]:
     slots = {}
     for name, node in model.named_nodes.items():
         for slot in node.slots:
-            alike = [other for other in node.slots if other.kind == slot.kind]
-            number = f"-{alike.index(slot) + 1}" if len(alike) > 1 else ""
+            same_kind = [other for other in node.slots if other.kind == slot.kind]
+            number = f"-{same_kind.index(slot) + 1}" if len(same_kind) > 1 else ""
             slots[f"{name}-{slot.kind}{number}"] = slot, node.wiring.stride
     return slots
 
@@ -46,8 +57,11 @@ def explain(model: Detector, images: Tensor, point: tuple[float, float], memory:
     def record(name: str, stride: int) -> Any:
         def hook(layer: Any, inputs: tuple[Any, ...]) -> None:
             height, width = inputs[0].shape[2:]
-            column, row = min(int(point[0] // stride), width - 1), min(int(point[1] // stride), height - 1)
-            explanations[name] = layer.explain(*inputs[:2], row * width + column, *(own.fork() for own in inputs[2:]))
+            column = min(int(point[0] // stride), width - 1)
+            row = min(int(point[1] // stride), height - 1)
+            memories = [memory.fork() for memory in inputs[2:]]  # so that the layer's own pass is unchanged
+            with any_layout():
+                explanations[name] = layer.explain(*inputs[:2], row * width + column, *memories)
 
         return hook
 
@@ -61,7 +75,10 @@ def explain(model: Detector, images: Tensor, point: tuple[float, float], memory:
 class AttentionMaps:
     def __init__(self, pipeline: Pipeline, detection: int, point: tuple[float, float] | None) -> None:
         assert isinstance(pipeline.engine, TorchEngine)
-        self.engine, self.letterbox, self.detection, self.point = pipeline.engine, pipeline.letterbox, detection, point
+        self.engine = pipeline.engine
+        self.letterbox = pipeline.letterbox
+        self.detection = detection
+        self.point = point
         # Hooks would also fire in the thread that predicts.
         self.model = copy.deepcopy(self.engine.model)
         self.slots = {label: slot for label, (slot, _) in _labelled_slots(self.model).items()}
@@ -70,65 +87,77 @@ class AttentionMaps:
         self.states: list[Tensor] | None = None
         self.frames: deque[np.ndarray] = deque(maxlen=self.model.frames)  # the newest first
 
-    def __call__(self, frame: Frame, image: np.ndarray, prediction: Prediction, picture: Path) -> None:
-        """Write `<picture's stem>.<node>-<kind>.png` for each layer. Of video, only the temporal layers are drawn."""
-        framed, placement = self.letterbox(image)
-        if not (frame.continues and self.frames and self.frames[0].shape == framed.shape):
+    def __call__(
+        self, frame: Frame, image: np.ndarray, prediction: Prediction, stem: str
+    ) -> Iterator[tuple[str, bytes]]:
+        """`<stem>.<node>-<kind>.png` and its content, for each layer. Of video, only the temporal layers are drawn."""
+        canvas, placement = self.letterbox(image)
+        if not (frame.continues and self.frames and self.frames[0].shape == canvas.shape):
             self.states = None
             self.frames.clear()
-        self.frames.appendleft(framed)
-        chosen = self._chosen(prediction, picture.name)
-        x, y = placement.to_input(np.array((chosen or (0, 0)) * 2))[:2]
-        inputs, memory = self.engine.inputs(framed[None]), Stream(self.states)
-        explanations, self.states = explain(self.model, inputs, (x, y), memory), memory.next_states
-        stem = picture.stem if frame.number is None else f"{picture.stem}_{frame.number:06}"
-        for name, found in explanations.items() if chosen else ():
-            titles, images = [f"{name}, head {head}" for head in range(1, 1000)], [framed] * 1000
-            if isinstance(self.slots[name].layer, Temporal) and found.maps is not None:
-                found, images = Explanation(found.maps[: len(self.frames)]), list(self.frames)
-                titles = [f"{name}, {age} frames ago: {own.sum():.0%}" for age, own in enumerate(found.maps)]  # type: ignore[arg-type]
-            elif frame.number is not None:
-                continue
-            elif found.maps is None and found.gates is None:  # a plugin with no `explain`
-                found = Explanation(gradient_map(self.model, self.slots[name], inputs, (x, y))[None])
-                titles = [f"{name}, by gradient"]
-            _draw(images, titles, placement, (x, y), name, found, picture.with_name(f"{stem}.{name}.png"))
+        self.frames.appendleft(canvas)
 
-    def _chosen(self, prediction: Prediction, name: str) -> tuple[float, float] | None:
-        width, height = prediction.width, prediction.height
+        chosen = self._chosen_point(prediction, stem)
+        x, y, _, _ = placement.to_input(np.array((chosen or (0, 0)) * 2))
+        inputs = self.engine.inputs(canvas[None])
+        memory = Stream(self.states)
+        explanations = explain(self.model, inputs, (x, y), memory)  # with no point too, to advance the memory
+        self.states = memory.next_states
+        if not chosen:
+            return
+        if frame.number is not None:
+            stem = f"{stem}_{frame.number:06}"
+        for name, explanation in explanations.items():
+            if frame.number is None or isinstance(self.slots[name].layer, Temporal):
+                panels = self._panels(name, explanation, inputs, (x, y))
+                yield f"{stem}.{name}.png", _draw(name, panels, explanation.gates, placement, (x, y))
+
+    def _chosen_point(self, prediction: Prediction, stem: str) -> tuple[float, float] | None:
+        width = prediction.width
+        height = prediction.height
         if self.point and not (0 <= self.point[0] <= width and 0 <= self.point[1] <= height):
-            log.warning(f"{name} gets no maps: --point lies outside its {width}x{height} pixels.")
+            log.warning(f"{stem} gets no maps: --point lies outside its {width}x{height} pixels.")
             return None
         if self.point:
             return self.point
         if self.detection < len(prediction.detections):
-            return tuple(prediction.boxes[self.detection].reshape(2, 2).mean(0))
-        log.warning(f"{name} has no detection number {self.detection}, so its maps explain the centre.")
+            x0, y0, x1, y1 = prediction.detections[self.detection].box
+            return (x0 + x1) / 2, (y0 + y1) / 2
+        log.warning(f"{stem} has no detection number {self.detection}, so its maps explain the centre.")
         return width / 2, height / 2
+
+    def _panels(self, name: str, explanation: Explanation, inputs: Tensor, point: tuple[float, float]) -> list[_Panel]:
+        slot = self.slots[name]
+        canvas = self.frames[0]
+        if explanation.maps is None and explanation.gates is None:  # a plugin with no `explain`
+            return [_Panel(f"{name}, by gradient", canvas, gradient_map(self.model, slot, inputs, point))]
+        if explanation.maps is None:
+            return []
+        if not isinstance(slot.layer, Temporal):
+            return [_Panel(f"{name}, head {head}", canvas, weights) for head, weights in enumerate(explanation.maps, 1)]
+        panels = []
+        for age, (earlier, weights) in enumerate(zip(self.frames, explanation.maps, strict=False)):
+            panels.append(_Panel(f"{name}, {age} frames ago: {weights.sum():.0%}", earlier, weights))
+        return panels
 
 
 def _draw(
-    images: Sequence[np.ndarray],
-    titles: Sequence[str],
-    placement: Placement,
-    point: Any,
-    name: str,
-    found: Explanation,
-    path: Path,
-) -> None:
-    maps = [] if found.maps is None else list(found.maps.cpu().numpy())
-    count = len(maps) + (found.gates is not None)
-    columns, rows = min(count, 4), -(-count // 4)
+    name: str, panels: list[_Panel], gates: Tensor | None, placement: Placement, point: tuple[float, float]
+) -> bytes:
+    count = len(panels) + (gates is not None)
+    columns = min(count, _COLUMNS)
+    rows = math.ceil(count / _COLUMNS)
     figure = new_figure(4.4 * columns, 3.8 * rows)
-    for number, (weights, image, title) in enumerate(zip(maps, images, titles, strict=False), 1):
-        axes = figure.add_subplot(rows, columns, number, title=title, xticks=[], yticks=[])
-        extent = (0, image.shape[1], image.shape[0], 0)
-        axes.imshow(image, extent=extent)
-        figure.colorbar(axes.imshow(weights, "inferno", extent=extent, alpha=0.65, vmin=0), shrink=0.7)
+    for number, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number, title=panel.title, xticks=[], yticks=[])
+        extent = (0, panel.image.shape[1], panel.image.shape[0], 0)
+        axes.imshow(panel.image, extent=extent)
+        heat = axes.imshow(panel.weights.cpu().numpy(), "inferno", extent=extent, alpha=0.65, vmin=0)
+        figure.colorbar(heat, shrink=0.7)
         axes.plot(*point, marker="+", color="cyan", markersize=14, markeredgewidth=2)
         axes.set_xlim(placement.left, placement.left + placement.scaled[1])
         axes.set_ylim(placement.top + placement.scaled[0], placement.top)
-    if found.gates is not None:
+    if gates is not None:
         axes = figure.add_subplot(rows, columns, count, title=name, xlabel="channel", ylabel="gate", ylim=(0, 1))
-        axes.bar(range(len(found.gates)), found.gates.cpu().numpy(), width=1)
-    save_figure(figure, path)
+        axes.bar(range(len(gates)), gates.cpu().numpy(), width=1)
+    return render(figure)

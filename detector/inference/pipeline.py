@@ -1,8 +1,9 @@
 """From images to rows of detections in their own pixels: the one loop behind `predict`, `stream` and `val`."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
-from itertools import starmap
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,14 @@ from detector.media.images import Picture
 from detector.postprocess.merging import merge_views
 from detector.preprocess.letterbox import Placement, check_size, letterbox
 from detector.preprocess.tiles import tile_windows
+from detector.runtime import limits
 from detector.runtime.background import read_ahead
 
+log = logging.getLogger(__name__)
+
 HELD_BYTES = 256 * 2**20  # of decoded images that wait for their batch: eight 4K frames, but not two 48 MP photos
+CONFIDENT = 0.25  # weaker boxes never raise the cap, as any image has hundreds of them
+_CAP_GROWTH = 4
 
 
 class Input(NamedTuple):
@@ -26,36 +32,52 @@ class Input(NamedTuple):
     held: int = 0  # bytes that `key` keeps in memory
 
 
-class Found(NamedTuple):
+class Detected(NamedTuple):
     key: Any
     size: tuple[int, int]
     rows: np.ndarray  # [detections, 6]: xyxy in the image's pixels, score and class, best first
-    capped: bool  # whether even the last row that the engine could give reached `conf`
+    capped: bool  # whether the cap may have left out boxes that the caller wants
 
 
-class _Framed(NamedTuple):
-    """An image as the network's inputs: one view, or its tiles and then the whole."""
+class _View(NamedTuple):
+    """One input of the network."""
+
+    canvas: np.ndarray
+    placement: Placement
+
+
+class _Prepared(NamedTuple):
+    """An image as one view, or as its tiles and then the whole."""
 
     key: Any
     size: tuple[int, int]
     continues: bool
     held: int
-    windows: np.ndarray
-    views: list[tuple[np.ndarray, Placement]]
+    views: Iterator[_View]
+    windows: np.ndarray | None  # each view's xyxy, if there are tiles
+
+
+class _ViewResult(NamedTuple):
+    rows: np.ndarray
+    capped: bool
 
 
 class Pipeline:
     """A call changes nothing in it, so threads and streams can share one."""
 
     def __init__(
-        self, engine: Engine, imgsz: tuple[int, int] | None = None, preprocess: Preprocess | None = None
+        self,
+        engine: Engine,
+        imgsz: tuple[int, int] | None = None,
+        preprocess: Preprocess | None = None,
+        cap_is_given: bool = False,
     ) -> None:
-        self.engine, self.imgsz, self.preprocess = (
-            engine,
-            imgsz or engine.card.imgsz,
-            preprocess or engine.card.preprocess,
-        )
+        """`cap_is_given` says that the user chose the card's `max_det`, so that `predict` never raises it."""
+        self.engine = engine
+        self.imgsz = imgsz or engine.card.imgsz
+        self.preprocess = preprocess or engine.card.preprocess
         self.max_det = engine.card.postprocess.max_det
+        self.cap_is_given = cap_is_given
         check_size(self.imgsz, engine.stride)
         if engine.fixed and self.imgsz != engine.card.imgsz:
             height, width = engine.card.imgsz
@@ -65,79 +87,170 @@ class Pipeline:
             )
 
     @property
-    def least_side(self) -> int:
+    def min_side(self) -> int:
         """What a JPEG may be reduced to as it is decoded, or 0."""
         return max(self.imgsz) if self.preprocess.reduce_jpeg and not self.preprocess.tile else 0
+
+    least_side = min_side
+
+    def with_tile(self, tile: int) -> "Pipeline":
+        preprocess = self.preprocess.model_copy(update={"tile": tile})
+        return Pipeline(self.engine, self.imgsz, preprocess, self.cap_is_given)
 
     def letterbox(self, pixels: np.ndarray, size: tuple[int, int] | None = None) -> tuple[np.ndarray, Placement]:
         return letterbox(pixels, self.imgsz, self.engine.stride if self.preprocess.rect else 0, size)
 
-    def detect(self, inputs: Iterable[Input], conf: float, batch: int, ahead: int = 0) -> Generator[Found, None, None]:
-        """With `ahead`, another thread reads and frames that many inputs while the network runs."""
-        waiting: list[_Framed] = []
-        states: dict[Any, State] = {}  # by view
-        batch = 1 if self.engine.temporal or self.engine.fixed else batch  # neither gains from waiting
-        # Unlike a generator's variables, starmap holds no image while the next is decoded.
-        with read_ahead(starmap(self._frame, inputs), min(ahead, 1) if self.preprocess.tile else ahead) as framed:
-            for item in framed:
-                waiting.append(item)
-                next_would_not_fit = sum(own.held for own in waiting) + item.held > HELD_BYTES
-                del item
-                if sum(len(own.views) for own in waiting) >= batch or next_would_not_fit:
-                    yield from self._run(waiting, conf, batch, states)
+    def detect(
+        self, inputs: Iterable[Input], conf: float, batch: int, ahead: int = 0
+    ) -> Generator[Detected, None, None]:
+        """For scoring, at the card's cap. Another thread reads and prepares `ahead` inputs while the network runs."""
+        return _Call(self, conf, batch, labels=None, highest_cap=self.max_det).detect(inputs, ahead)
+
+    def predict(
+        self, inputs: Iterable[Input], conf: float, batch: int, ahead: int = 0, labels: Sequence[int] | None = None
+    ) -> Generator[Detected, None, None]:
+        """As `detect`, for an application: only the classes in `labels` count, and a crowd raises the cap."""
+        highest_cap = self.max_det if self.cap_is_given else max(self.max_det, limits.MAX_DET)
+        call = _Call(self, conf, batch, labels, highest_cap)
+        capped = 0
+        for detected in call.detect(inputs, ahead):
+            capped += detected.capped
+            yield detected
+        if capped:
+            log.warning(
+                f"{capped:,} images or frames reached the limit of {call.cap_reached:,} detections, so more may score "
+                f"{conf:g} or higher. Raise --conf or --max-det, or use --tile, as the limit holds for each tile."
+            )
+
+
+class _Call:
+    """What one call of a `Pipeline` was asked, and what it remembers from image to image."""
+
+    def __init__(
+        self, pipeline: Pipeline, conf: float, batch: int, labels: Sequence[int] | None, highest_cap: int
+    ) -> None:
+        self.pipeline = pipeline
+        self.engine = pipeline.engine
+        self.tile = pipeline.preprocess.tile
+        self.conf = conf
+        self.batch = 1 if self.engine.temporal or self.engine.fixed else batch  # neither gains from waiting
+        self.labels = labels
+        self.highest_cap = highest_cap
+        self.cap_reached = 0  # the largest that an image has filled
+        self._has_raised_cap = False
+        self._states: dict[tuple[Any, ...], State] = {}  # of the last frame, by view
+
+    def detect(self, inputs: Iterable[Input], ahead: int) -> Generator[Detected, None, None]:
+        waiting: list[_Prepared] = []
+        if self.tile:  # such images are big
+            ahead = min(ahead, 1)
+        # Unlike a generator's variables, `map` holds no image while the next is decoded.
+        with read_ahead(map(self._prepare, inputs), ahead) as images:
+            for image in images:
+                waiting.append(image)
+                next_would_not_fit = sum(other.held for other in waiting) + image.held > HELD_BYTES
+                is_tiled = image.windows is not None
+                del image
+                if len(waiting) >= self.batch or next_would_not_fit or is_tiled:
+                    yield from self._run(waiting)
                     waiting = []
-            yield from self._run(waiting, conf, batch, states)
+            yield from self._run(waiting)
 
-    def _frame(self, key: Any, picture: Picture, continues: bool, held: int) -> _Framed:
-        """This copies the pixels, so their source is free to refill the same buffer."""
-        (height, width), tile = picture.size, self.preprocess.tile
-        windows = tile_windows(picture.size, tile) if tile and max(picture.size) > tile else np.zeros((0, 4), int)
-        views = [self.letterbox(picture.pixels[y0:y1, x0:x1]) for x0, y0, x1, y1 in windows]
-        views.append(self.letterbox(*picture))
-        return _Framed(key, picture.size, continues, held, np.vstack([windows, [0, 0, width, height]]), views)
-
-    def _run(self, items: list[_Framed], conf: float, batch: int, states: dict[Any, State]) -> Iterator[Found]:
-        canvases = [canvas for item in items for canvas, _ in item.views]
-        if self.engine.temporal and items:
-            outputs = self._advance(canvases, items[0].continues, conf, states)
+    def _prepare(self, image: Input) -> _Prepared:
+        """An image that may wait for its batch is copied, so that its source is free to refill the same buffer."""
+        picture = image.picture
+        height, width = picture.size
+        windows = None
+        if self.tile and max(height, width) > self.tile:
+            windows = np.vstack([tile_windows(picture.size, self.tile), [0, 0, width, height]])
+            views = self._views(picture.pixels, windows)
         else:
-            outputs = self._in_batches(canvases, conf, batch)
-        for item in items:
-            found = [self._in_pixels(next(outputs), placement, conf) for _, placement in item.views]
-            capped = any(len(rows) >= self.max_det for rows in found[:-1] or found)
-            for rows, window in zip(found, item.windows, strict=True):
-                rows[:, :4] += np.tile(window[:2], 2)
-            if self.preprocess.tile and len(found) > 1:
-                found = [
-                    merge_views(found, item.windows, item.size, self.preprocess.tile, self.engine.card.postprocess.iou)
-                ]
-            yield Found(item.key, item.size, found[0], capped)
+            views = iter([_View(*self.pipeline.letterbox(picture.pixels, picture.size))])
+        return _Prepared(
+            key=image.key, size=picture.size, continues=image.continues, held=image.held, views=views, windows=windows
+        )
 
-    def _in_batches(self, canvases: list[np.ndarray], conf: float, batch: int) -> Iterator[np.ndarray]:
+    def _views(self, pixels: np.ndarray, windows: np.ndarray) -> Iterator[_View]:
+        """Each is made only when the network is ready for it, as together they can be many times the image."""
+        for x0, y0, x1, y1 in windows:
+            yield _View(*self.pipeline.letterbox(pixels[y0:y1, x0:x1]))
+
+    def _run(self, images: list[_Prepared]) -> Iterator[Detected]:
+        views = (view for image in images for view in image.views)
+        if self.engine.temporal and images:
+            results = self._advance(list(views), images[0].continues)
+        else:
+            results = self._in_batches(views)
+        results_in_order = iter(results)
+        for image in images:
+            if image.windows is None:
+                rows, capped = next(results_in_order)
+            else:
+                rows, capped = self._merged(list(islice(results_in_order, len(image.windows))), image.windows)
+            yield Detected(key=image.key, size=image.size, rows=rows, capped=capped)
+
+    def _merged(self, results: list[_ViewResult], windows: np.ndarray) -> _ViewResult:
+        for result, (left, top, _, _) in zip(results, windows, strict=True):
+            result.rows[:, :4] += [left, top, left, top]
+        rows = merge_views([result.rows for result in results], windows, self.tile, self.engine.card.postprocess)
+        return _ViewResult(rows=rows, capped=any(result.capped for result in results[:-1]))
+
+    def _in_batches(self, views: Iterator[_View]) -> list[_ViewResult]:
         """Only inputs of one shape share a batch, so that no image's result depends on its neighbours."""
-        by_shape, outputs = defaultdict(list), dict[int, np.ndarray]()
-        for number, canvas in enumerate(canvases):
-            by_shape[canvas.shape].append(number)
-        for numbers in by_shape.values():
-            for chunk in (numbers[first : first + batch] for first in range(0, len(numbers), batch)):
-                outputs.update(zip(chunk, self.engine(np.stack([canvases[n] for n in chunk]), conf)[0], strict=True))
-        return (outputs[number] for number in range(len(canvases)))
+        results: list[_ViewResult] = []
+        while batch := list(islice(views, self.batch)):
+            by_shape = defaultdict(list)
+            for position, view in enumerate(batch):
+                by_shape[view.canvas.shape].append(position)
+            outputs: dict[int, np.ndarray] = {}
+            for positions in by_shape.values():
+                rows, _ = self._forward([batch[position] for position in positions])
+                outputs.update(zip(positions, rows, strict=True))
+            results += [self._result(view, outputs[position]) for position, view in enumerate(batch)]
+        return results
 
-    def _advance(
-        self, canvases: list[np.ndarray], continues: bool, conf: float, states: dict[Any, State]
-    ) -> Iterator[np.ndarray]:
+    def _advance(self, views: list[_View], continues: bool) -> list[_ViewResult]:
         """One frame. Each of its views has a memory of its own, which a change of shape also clears."""
-        earlier, outputs = dict(states) if continues else {}, []
-        states.clear()
-        for number, canvas in enumerate(canvases):
-            view = number, len(canvases), canvas.shape
-            rows, states[view] = self.engine(canvas[None], conf, earlier.get(view))
-            outputs.append(rows[0])
-        return iter(outputs)
+        earlier_states = self._states if continues else {}
+        self._states = {}
+        results = []
+        for position, view in enumerate(views):
+            key = position, len(views), view.canvas.shape
+            state = earlier_states.get(key)
+            rows, self._states[key] = self._forward([view], state)
+            results.append(self._result(view, rows[0], state))
+        return results
 
-    def _in_pixels(self, rows: np.ndarray, placement: Placement, conf: float) -> np.ndarray:
-        rows = rows[: self.max_det]
-        kept = rows[(rows[:, 4] >= conf) & (rows[:, 4] > 0) & np.isfinite(rows).all(1)].astype(np.float64)
-        kept[:, :4] = placement.to_image(kept[:, :4])
+    def _forward(
+        self, views: list[_View], state: State | None = None, max_det: int | None = None
+    ) -> tuple[np.ndarray, State]:
+        images = np.stack([view.canvas for view in views])
+        return self.engine(images, self.conf, state, self.labels, max_det)
+
+    def _result(self, view: _View, rows: np.ndarray, state: State | None = None) -> _ViewResult:
+        """From the engine's rows for one view to detections in its pixels."""
+        cap = self.pipeline.max_det
+        rows = rows[:cap]
+        # Fewer rows than were asked for are all that the engine can give.
+        while len(rows) == cap < self.highest_cap and rows[-1, 4] >= max(self.conf, CONFIDENT):
+            cap = min(_CAP_GROWTH * cap, self.highest_cap)
+            more_rows, _ = self._forward([view], state, max_det=cap)
+            rows = more_rows[0]
+            self._say_cap_is_raised()
+
+        scores = rows[:, 4]
+        kept = rows[(scores >= self.conf) & (scores > 0) & np.isfinite(rows).all(1)].astype(np.float64)
+        kept[:, :4] = view.placement.to_image(kept[:, :4])
         kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
-        return kept
+        capped = len(kept) == len(rows) >= self.pipeline.max_det
+        if capped:
+            self.cap_reached = max(self.cap_reached, len(rows))
+        return _ViewResult(rows=kept, capped=capped)
+
+    def _say_cap_is_raised(self) -> None:
+        if not self._has_raised_cap:
+            log.info(
+                f"Confident boxes fill the model's cap of {self.pipeline.max_det:,} detections, so such images are "
+                "run again with a higher one. --max-det sets one cap for all."
+            )
+        self._has_raised_cap = True

@@ -1,6 +1,6 @@
 """Run a network in PyTorch."""
 
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ from torch import Tensor
 from detector.inference.engine import State
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.postprocess.nms import nms_scores
 from detector.postprocess.tensors import boxes_and_logits, detections
 from detector.runtime.hardware import memory_format, network_input
 from detector.stored.checkpoint import Checkpoint
@@ -21,7 +20,8 @@ class TorchEngine:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, model: Detector | None = None) -> None:
         """`model` is the checkpoint's, for a caller that has built it already."""
         self.card = checkpoint.card
-        self.device, self.layout = device, memory_format(device, training=False)
+        self.device = device
+        self.layout = memory_format(device, training=False)
         deployed = (model or checkpoint.model()).deployed(self.card.postprocess.nms)
         self.model = deployed.to(device, memory_format=self.layout)  # type: ignore[call-overload]
         self.stride = deployed.stride
@@ -31,8 +31,19 @@ class TorchEngine:
         return network_input(torch.from_numpy(images), self.device, self.layout)
 
     @torch.inference_mode()
-    def __call__(self, images: np.ndarray, conf: float, state: State | None = None) -> tuple[np.ndarray, State]:
+    def __call__(
+        self,
+        images: np.ndarray,
+        conf: float,
+        state: State | None = None,
+        labels: Sequence[int] | None = None,
+        max_det: int | None = None,
+    ) -> tuple[np.ndarray, State]:
+        postprocess = self.card.postprocess
+        if max_det is not None:
+            postprocess = postprocess.model_copy(update={"max_det": max_det})
         memory = Stream(state)
-        boxes, logits = boxes_and_logits(self.model(self.inputs(images), memory), self.model.levels)
-        rows = detections(boxes, logits, self.card.postprocess, nms=partial(nms_scores, conf=conf))
+        maps = self.model(self.inputs(images), memory)
+        boxes, logits = boxes_and_logits(maps, self.model.levels)
+        rows = detections(boxes, logits, postprocess, conf=conf, labels=labels)
         return rows.cpu().numpy(), memory.next_states

@@ -1,4 +1,4 @@
-"""Expand `--source` into files and cameras, and count each file that is passed over, with the reason."""
+"""Expand `--source` into files, cameras and streams, and count each file that is passed over, with the reason."""
 
 import functools
 import glob
@@ -10,16 +10,17 @@ from itertools import takewhile
 from pathlib import Path
 
 from detector.errors import UserError, some
-from detector.media.frames import Source, Url
+from detector.media.frames import Source
 from detector.media.images import SUFFIXES
-from detector.media.ledger import LEDGER, PREDICTIONS, Ledger
 from detector.media.sources import VIDEO_SUFFIXES
+from detector.media.urls import as_url
 from detector.runtime.files import LOCK, existing
+from detector.runtime.outputs import MANIFEST, OutputFolder
 
 log = logging.getLogger(__name__)
 
-_SCHEMES = "http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp", "srt"
-_EARLIER_OUTPUT = "earlier output of predict"
+_MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
+_EARLIER_OUTPUT = "earlier output of detector"
 
 
 def find_sources(names: Sequence[str], out: Path | None = None) -> tuple[list[Source], int]:
@@ -29,8 +30,8 @@ def find_sources(names: Sequence[str], out: Path | None = None) -> tuple[list[So
     for name in map(os.path.expanduser, names):
         if os.path.isfile(name):
             sources.append(Path(name))
-        elif "://" in name and name.partition("://")[0].lower() in _SCHEMES:
-            sources.append(Url(name))
+        elif not os.path.isdir(name) and (url := as_url(name)):
+            sources.append(url)
         elif name.isdecimal() and not os.path.exists(name):
             sources.append(int(name))
         elif os.path.isdir(name) or _is_pattern(name):
@@ -65,30 +66,30 @@ class _Search:
     """The files under one folder, or that match one pattern."""
 
     def __init__(self, name: str, out: Path | None) -> None:
+        self.files: list[Path] = []
         self.passed_over: dict[Path, str] = {}
-        self.ledger_of = functools.cache(Ledger)
+        self._output_folder = functools.cache(OutputFolder)
         if os.path.isdir(name):
-            root, found = Path(name), list(self._walk(name))
+            root = Path(name)
+            candidates = list(self._walk(name))
         else:
             root = Path(*takewhile(lambda part: not _is_pattern(part), Path(name).parts))
-            found = [match for match in glob.glob(name, recursive=True) if not ("**" in name and os.path.isdir(match))]
+            candidates = glob.glob(name, recursive=True)
+            if "**" in name:  # it matches the folders on its way too
+                candidates = [candidate for candidate in candidates if not os.path.isdir(candidate)]
         # Where the whole source lies in --out, it is the sources that the user means, not the results.
-        self.out = out.resolve() if out and not root.resolve().is_relative_to(out.resolve()) else None
+        self._out = out.resolve() if out and not root.resolve().is_relative_to(out.resolve()) else None
 
-        self.files: list[Path] = []
-        for path in map(Path, sorted(found)):
-            if path.name in (LOCK, LEDGER):
+        for path in map(Path, sorted(candidates)):
+            if path.name in (LOCK, MANIFEST):
                 continue
             if reason := self._reason_to_pass(path):
                 self.passed_over[path] = reason
             else:
                 self.files.append(path)
         if not self.files:  # a folder of nothing but results was named on purpose
-            self.files = [
-                path
-                for path, reason in self.passed_over.items()
-                if reason == _EARLIER_OUTPUT and path.parent == root and path.suffix not in (".json", ".jsonl", ".yaml")
-            ]
+            outputs = [path for path, reason in self.passed_over.items() if reason == _EARLIER_OUTPUT]
+            self.files = [path for path in outputs if path.parent == root and path.suffix.lower() in _MEDIA_SUFFIXES]
 
     def _walk(self, top: str) -> Iterator[str]:
         def unreadable(error: OSError) -> None:
@@ -108,13 +109,18 @@ class _Search:
             return "folders that a pattern matches; name one to read it"
         if path.name.startswith("."):
             return "hidden"
-        in_data_set = self.ledger_of(path.parent.parent).holds(f"{path.parent.name}/{path.name}")
-        if path.name == PREDICTIONS or in_data_set or self.ledger_of(path.parent).holds(path.name):
+        if self._is_output(path):
             return _EARLIER_OUTPUT
-        if self.out and path.resolve().is_relative_to(self.out):
+        if self._out and path.resolve().is_relative_to(self._out):
             return "inside --out"
-        if path.suffix.lower() not in SUFFIXES and path.suffix.lower() not in VIDEO_SUFFIXES:
+        if path.suffix.lower() not in _MEDIA_SUFFIXES:
             return "not named as an image or a video"
         if path.exists() and not path.is_file():  # reading a pipe would wait for ever
             return "pipes or devices"
         return None
+
+    def _is_output(self, path: Path) -> bool:
+        """A YOLO data set has its files one folder below its manifest."""
+        folder = path.parent
+        in_subfolder = self._output_folder(folder.parent).holds(f"{folder.name}/{path.name}")
+        return in_subfolder or self._output_folder(folder).holds(path.name)

@@ -3,21 +3,10 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import SupportsFloat
 
 from detector.errors import UserError
-
-
-@dataclass(frozen=True)
-class Url:
-    """A network stream. As text it has no password or query, so that these reach no message or result."""
-
-    address: str
-
-    def __str__(self) -> str:
-        parts = urlsplit(self.address)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
+from detector.media.urls import Url
 
 Source = Path | int | Url  # an int is a camera's number
 
@@ -31,18 +20,24 @@ class Frame:
     number: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
     rate: Fraction = Fraction(30)  # frames a second, nominally
-    pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height, as players show it
     after_gap: bool = False  # the first frame since a stream reconnected
+    dropped: int | None = None  # of a live source: the frames before this one that were never given
 
     @property
     def continues(self) -> bool:
         return bool(self.number) and not self.after_gap
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.number is None and self.page is None
 
 
 class UnreadableVideoError(UserError):
     """A video that cannot be opened, or is not whole. It is raised after the frames that could be read."""
 
 
-def usable_rate(stated: Fraction | float | None) -> Fraction:
+def usable_rate(stated: SupportsFloat | None) -> Fraction:
     """Cameras and some containers state 0, or the ticks of their clock."""
-    return Fraction(stated).limit_denominator(1001) if stated and 0.001 < stated < 1000 else Frame.rate
+    if not stated or not 0.001 < float(stated) < 1000:
+        return Frame.rate
+    return Fraction(float(stated)).limit_denominator(1001)

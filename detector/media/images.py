@@ -4,18 +4,19 @@ import hashlib
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from detector.config.card import PixelRange
 from detector.errors import UserError
-from detector.preprocess.pixel_range import Extent, measure, to_8_bits
+from detector.preprocess.pixel_range import Extent, measure, to_8_bit_rgb
 from detector.runtime import limits
 
 pi_heif.register_heif_opener()
@@ -35,6 +36,9 @@ _FORMATS = {
 }
 THUMBNAIL_SIDE = 128
 SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
+_SUBFILE_TYPE = 254  # TIFF's NewSubfileType
+_OVERVIEW_OR_MASK = 0b101
+_STRIP_PIXELS = 2**24
 
 
 class UnreadableImageError(UserError):
@@ -59,6 +63,11 @@ class Probe(NamedTuple):
 class Picture(NamedTuple):
     pixels: np.ndarray  # which may be fewer than the image has
     size: tuple[int, int]  # the image's own height and width
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> Self:
+        """At its full size."""
+        return cls(pixels=pixels, size=(pixels.shape[0], pixels.shape[1]))
 
 
 @contextmanager
@@ -88,54 +97,99 @@ def read_image(path: str | Path, apply_exif: bool = True, pixel_range: PixelRang
 
 
 def read_picture(
-    file: str | Path | bytes, apply_exif: bool = True, pixel_range: PixelRange = None, least: int = 0
+    file: str | Path | bytes, apply_exif: bool = True, pixel_range: PixelRange = None, min_side: int = 0
 ) -> Picture:
-    """With `least`, a JPEG is decoded at a half, a quarter or an eighth, as long as its longer side keeps that many."""
+    """With `min_side`, a JPEG is decoded at a half, a quarter or an eighth, while its longer side keeps that many."""
     with _opened(file) as image:
-        size = image.height, image.width
-        if least:
-            image.draft(None, tuple(math.ceil(side * least / max(size)) for side in image.size))  # type: ignore[arg-type]
+        width, height = image.size
+        if min_side:
+            longer = max(height, width)
+            image.draft(None, (math.ceil(width * min_side / longer), math.ceil(height * min_side / longer)))
+        decoded_size = image.height, image.width
         if pixel_range is not None and _has_deep_colour(image):
-            exif = image.getexif() if image.format != "TIFF" else Image.Exif()  # OpenCV turns a TIFF itself
-            image = Image.fromarray(to_8_bits(_deep_colour(file), pixel_range))
-            image.getexif().update(exif)
-        stored = image.size
-        if apply_exif:
-            ImageOps.exif_transpose(image, in_place=True)
-        pixels = to_rgb(image, pixel_range)
-    if size == stored[::-1]:
-        return Picture(pixels, (pixels.shape[0], pixels.shape[1]))
-    return Picture(pixels, size if pixels.shape[:2] == stored[::-1] else size[::-1])
+            pixels = to_8_bit_rgb(_deep_colour(file, image, apply_exif), pixel_range)
+        else:
+            if apply_exif:
+                ImageOps.exif_transpose(image, in_place=True)
+            pixels = to_rgb(image, pixel_range)
+    if decoded_size == (height, width):
+        return Picture.of(pixels)
+    is_turned = pixels.shape[:2] != decoded_size
+    return Picture(pixels=pixels, size=(width, height) if is_turned else (height, width))
 
 
-def read_pages(path: str | Path, positions: list[int], pixel_range: PixelRange = None) -> Iterator[np.ndarray]:
-    """Several pictures of one file, which is opened only once."""
+def read_deep_values(path: str | Path, apply_exif: bool = True) -> np.ndarray:
+    """The values that an image of more than 8 bits stores: [height, width], or RGB."""
+    with _opened(path) as image:
+        if _has_deep_colour(image):
+            return _deep_colour(path, image, apply_exif)
+        return np.asarray(ImageOps.exif_transpose(image) if apply_exif else image)
+
+
+def list_pages(path: str | Path) -> list[int]:
+    """Their positions in the file. Previews, depth maps and a GeoTIFF's overviews only repeat another picture."""
+    with suppress(UnreadableImageError), _opened(path) as image:  # reading the file will say what is wrong with it
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            return _tiff_pages(image)
+        return list(range(_count_pictures(image)))
+    return [0]
+
+
+def _count_pictures(image: Image.Image) -> int:
+    """The further pictures of a phone's JPEG are previews and gain maps."""
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+def _tiff_pages(image: TiffImagePlugin.TiffImageFile) -> list[int]:
+    pages = []
+    for position in count():
+        try:
+            image.seek(position)
+        except EOFError:
+            break
+        except Exception:  # a damaged page is listed, so that reading it fails aloud
+            pages.append(position)
+            break
+        if not image.tag_v2.get(_SUBFILE_TYPE, 0) & _OVERVIEW_OR_MASK:
+            pages.append(position)
+    return pages
+
+
+def read_pages(path: str | Path, pixel_range: PixelRange = None) -> Iterator[np.ndarray]:
+    """Every page of a scan, a stack or an animation."""
+    positions = list_pages(path)
     with _opened(path) as image:
         for position in positions:
             image.seek(position)
-            yield to_rgb(ImageOps.exif_transpose(image), pixel_range)
+            if pixel_range is not None and _has_deep_colour(image):
+                yield to_8_bit_rgb(_deep_colour(path, image, apply_exif=True), pixel_range)
+            else:
+                yield to_rgb(ImageOps.exif_transpose(image), pixel_range)
 
 
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
     """Measure a file. With `decode`, also hash it and prove that it decodes, at a reduced size if JPEG."""
     with _opened(path) as image:
-        deep_colour = _has_deep_colour(image)
-        # The further pictures of a phone's JPEG are previews and gain maps.
-        pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        size, orientation = (image.height, image.width), image.getexif().get(ExifTags.Base.Orientation, 1)
-        if image.format == "TIFF" or orientation not in range(2, 9):  # Pillow turns a TIFF as it opens it
-            orientation = 1
-        probe = Probe(size, int(orientation), pages, str(image.format), image.mode)
+        has_deep_colour = _has_deep_colour(image)  # reading a PNG's EXIF loads it, after which this cannot be told
+        pages = _count_pictures(image)
+        probe = Probe(
+            size=(image.height, image.width),
+            orientation=_orientation(image),
+            pages=pages,
+            format=str(image.format),
+            mode=image.mode,
+        )
         if not decode:
             return probe
         image.draft(None, (THUMBNAIL_SIDE // 2, THUMBNAIL_SIDE // 2))
-        extent = None
-        if _has_deep_grey(image):
-            extent = measure(np.asarray(image))
-        elif deep_colour:
-            extent = measure(_deep_colour(path))
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = to_8_bits(_deep_colour(path), "image") if deep_colour else to_rgb(image, "image")
+        if has_deep_colour or _has_deep_grey(image):
+            values = read_deep_values(path)
+            extent = measure(values)
+            pixels = to_8_bit_rgb(values, "image")
+        else:
+            extent = None
+            ImageOps.exif_transpose(image, in_place=True)
+            pixels = to_rgb(image)
         thumbnail = Image.fromarray(pixels)
         thumbnail.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
         with open(path, "rb") as file:
@@ -143,10 +197,28 @@ def probe_image(path: str | Path, decode: bool = True) -> Probe:
         return probe._replace(digest=digest, extent=extent, thumbnail=np.asarray(thumbnail))
 
 
+def _orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if image.format == "TIFF" or orientation not in range(2, 9):  # Pillow turns a TIFF as it opens it
+        return 1
+    return int(orientation)
+
+
 def to_rgb(image: Image.Image, pixel_range: PixelRange = None) -> np.ndarray:
     if _has_deep_grey(image):  # Pillow's own conversion clips these, and does not scale them
-        grey = to_8_bits(np.asarray(image), pixel_range)
-        return np.repeat(grey[..., None], 3, axis=2)
+        return to_8_bit_rgb(np.asarray(image), pixel_range)
+    if image.width * image.height <= _STRIP_PIXELS:
+        return _converted(image)
+    # Pillow's way to an array holds two more copies for a moment, so a big image goes a strip at a time.
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    rows = max(_STRIP_PIXELS // 8 // image.width, 1)
+    for top in range(0, image.height, rows):
+        bottom = min(top + rows, image.height)
+        pixels[top:bottom] = _converted(image.crop((0, top, image.width, bottom)))
+    return pixels
+
+
+def _converted(image: Image.Image) -> np.ndarray:
     if image.mode == "P":
         image = image.convert("RGBA")
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -163,9 +235,27 @@ def _has_deep_colour(image: Image.Image) -> bool:
     return any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
 
 
-def _deep_colour(file: str | Path | bytes) -> np.ndarray:
+def _deep_colour(file: str | Path | bytes, image: Image.Image, apply_exif: bool) -> np.ndarray:
+    """uint16 RGB of the page that `image` is at. OpenCV decodes it, as Pillow cannot."""
+    content = np.frombuffer(file if isinstance(file, bytes) else Path(file).read_bytes(), np.uint8)
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-    bgr = cv2.imdecode(np.frombuffer(file if isinstance(file, bytes) else Path(file).read_bytes(), np.uint8), flags)
+    if position := image.tell():
+        _, pages = cv2.imdecodemulti(content, flags, range=(position, position + 1))
+        bgr = pages[0] if pages else None
+    else:
+        bgr = cv2.imdecode(content, flags)
     if bgr is None:
         raise ValueError("its 16-bit colour does not decode")
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+    rgb = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+    return _turned(rgb, _orientation(image)) if apply_exif else rgb
+
+
+def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """As EXIF asks. Pillow does this for the images that it can hold."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)

@@ -1,16 +1,24 @@
 """Images, videos and cameras as one stream of frames. PyAV is imported only once a video turns up."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 
 from detector.config.card import PixelRange
-from detector.media.camera import read_camera
-from detector.media.frames import Frame, Source, UnreadableVideoError, Url
-from detector.media.images import SUFFIXES, Picture, UnreadableImageError, probe_image, read_pages, read_picture
-from detector.media.pages import list_pages
+from detector.errors import UserError
+from detector.media.frames import Frame, Source, UnreadableVideoError
+from detector.media.images import (
+    SUFFIXES,
+    Picture,
+    UnreadableImageError,
+    list_pages,
+    probe_image,
+    read_pages,
+    read_picture,
+)
+from detector.media.live import keeping_up, read_camera
+from detector.media.urls import Url
 from detector.runtime.memory import is_out_of_memory
 
 VIDEO_SUFFIXES = frozenset(
@@ -53,36 +61,35 @@ def count_frames(sources: Sequence[Source]) -> int | None:
 
 
 def read_frames(
-    sources: Sequence[Source], on_failure: Callable[[str], None], pixel_range: PixelRange = None, least: int = 0
+    sources: Sequence[Source],
+    pixel_range: PixelRange = None,
+    min_side: int = 0,
+    on_failure: Callable[[Source, UserError], None] | None = None,
 ) -> Generator[tuple[Frame, Picture], None, None]:
-    """A source that fails is reported, and the rest go on. `least` is as in `read_picture`."""
+    """With `on_failure`, a source that fails is reported, and the rest go on. `min_side` is as in `read_picture`."""
     for source in sources:
         try:
             if isinstance(source, Path) and not is_video(source) and len(list_pages(source)) < 2:
-                yield Frame(source), read_picture(source, True, pixel_range, least)
+                yield Frame(source), read_picture(source, pixel_range=pixel_range, min_side=min_side)
             else:
-                yield from starmap(_at_full_size, _frames_of(source, pixel_range))
+                for frame, pixels in _frames_of(source, pixel_range):
+                    yield frame, Picture.of(pixels)
         except (UnreadableImageError, UnreadableVideoError) as error:
-            if is_out_of_memory(error):
+            if on_failure is None or is_out_of_memory(error):
                 raise
-            on_failure(str(error))
-
-
-def _at_full_size(frame: Frame, pixels: np.ndarray) -> tuple[Frame, Picture]:
-    return frame, Picture(pixels, (pixels.shape[0], pixels.shape[1]))
+            on_failure(source, error)
 
 
 def _frames_of(source: Source, pixel_range: PixelRange) -> Iterator[tuple[Frame, np.ndarray]]:
     if isinstance(source, int):
-        return read_camera(source)
+        return keeping_up(read_camera(source))
     if isinstance(source, Url):
         from detector.media.network_stream import read_stream
 
-        return read_stream(source)
+        return keeping_up(read_stream(source, pixel_range))
     if is_video(source):
         from detector.media.video_reader import read_video
 
-        return read_video(source)
-    return (
-        (Frame(source, page), pixels) for page, pixels in enumerate(read_pages(source, list_pages(source), pixel_range))
-    )
+        return read_video(source, pixel_range)
+    pages = read_pages(source, pixel_range)
+    return ((Frame(source, page=page), pixels) for page, pixels in enumerate(pages))

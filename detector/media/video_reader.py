@@ -1,18 +1,19 @@
-"""Decode a video file to upright RGB frames with their times, and tell whether the file is whole."""
+"""Decode a video file to frames with their times, and tell whether the file is whole."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from detector.media.frames import Frame, UnreadableVideoError, usable_rate
+from detector.config.card import PixelRange
+from detector.media.frames import Frame, Source, UnreadableVideoError, usable_rate
+from detector.media.video_display import Display
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,13 @@ def open_container(address: str, **options: Any) -> InputContainer:
     return av.open(address, "r", **_ANY_METADATA, **options)
 
 
+def best_video(container: InputContainer, source: Source) -> av.VideoStream:
+    stream = cast(av.VideoStream | None, container.streams.best("video"))
+    if stream is None or stream.codec_context is None:
+        raise UnreadableVideoError(f"{source} cannot be read as video: it has no picture in a known codec.")
+    return stream
+
+
 def holds_video(path: Path) -> bool:
     try:
         with _opened(path) as (container, stream):
@@ -39,20 +47,20 @@ def holds_video(path: Path) -> bool:
 def estimate_frames(path: Path) -> int:
     try:
         with _opened(path) as (container, stream):
-            return stream.frames or round((container.duration or 0) / av.time_base * usable_rate(stream.guessed_rate))
+            return stream.frames or round(_stated_seconds(container) * usable_rate(stream.guessed_rate))
     except UnreadableVideoError:
         return 0
 
 
-def read_video(path: Path) -> Iterator[tuple[Frame, np.ndarray]]:
+def read_video(path: Path, pixel_range: PixelRange = None) -> Iterator[tuple[Frame, np.ndarray]]:
     with _opened(path) as (container, stream):
-        rate, aspect = usable_rate(stream.guessed_rate), stream.sample_aspect_ratio or Fraction(1)
-        seen, clock, orientation = _Seen(), _Clock(float(1 / rate)), None
+        rate = usable_rate(stream.guessed_rate)
+        clock = _Clock(nominal_step=float(1 / rate))
+        seen = _Seen()
+        display = None
         for number, decoded in enumerate(_decode(container, stream, seen)):
-            orientation = orientation or _Orientation.of(decoded)
-            pixel_aspect = 1 / aspect if orientation.transposed else aspect
-            frame = Frame(path, number=number, time=clock.tick(decoded.time), rate=rate, pixel_aspect=pixel_aspect)
-            yield frame, orientation.apply(decoded.to_ndarray(format="rgb24"))
+            display = display or Display(stream, decoded, pixel_range)
+            yield Frame(path, number=number, time=clock.tick(decoded.time), rate=rate), display.pixels(decoded)
 
         if not seen.frames:
             raise UnreadableVideoError(f"{path} cannot be read as video: none of its frames decodes.")
@@ -69,10 +77,7 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         # FFmpeg would take the start of a relative name such as 12:30.mp4 for a protocol.
         with open_container(str(path.absolute())) as container:
-            stream = cast(av.VideoStream | None, container.streams.best("video"))
-            if stream is None or stream.codec_context is None:
-                raise UnreadableVideoError(f"{path} cannot be read as video: it has no picture in a known codec.")
-            yield container, stream
+            yield container, best_video(container, path)
     except MemoryError:
         raise
     except av.FFmpegError as error:
@@ -123,9 +128,13 @@ def _decode(container: InputContainer, stream: av.VideoStream, seen: _Seen) -> I
 
 def _end_of(packet: av.Packet) -> float:
     start = packet.dts if packet.pts is None else packet.pts
-    if start is None or packet.time_base is None:
+    if start is None or not packet.time_base:
         return 0
-    return float((start + (packet.duration or 0)) * packet.time_base)
+    return (start + (packet.duration or 0)) * float(packet.time_base)
+
+
+def _stated_seconds(container: InputContainer) -> float:
+    return (container.duration or 0) / av.time_base
 
 
 def _is_cut_off(container: InputContainer, stream: av.VideoStream, seen: _Seen, longest_step: float) -> bool:
@@ -136,9 +145,9 @@ def _is_cut_off(container: InputContainer, stream: av.VideoStream, seen: _Seen, 
     slack = longest_step + _ROUNDING_SECONDS  # the last frame may not say how long it lasts
     match container.format.name:
         case "matroska,webm" | "flv":
-            return seen.end + slack < (container.duration or 0) / av.time_base
+            return seen.end + slack < _stated_seconds(container)
         case "avi":  # its count is of clock ticks, with or without a frame
-            return seen.video_end + slack < stream.frames * (stream.time_base or 0)
+            return seen.video_end + slack < stream.frames * float(stream.time_base or 0)
         case "mpegts":  # it stores no length
             return all(size % packet_bytes for packet_bytes in _TS_PACKET_BYTES)
     return False
@@ -148,7 +157,8 @@ class _Clock:
     """Seconds since the first frame, always rising: raw streams have no timestamps, and joined ones start again."""
 
     def __init__(self, nominal_step: float) -> None:
-        self.nominal_step = self.longest_step = nominal_step
+        self.nominal_step = nominal_step
+        self.longest_step = nominal_step
         self.time: float | None = None
         self.stamp: float | None = None
 
@@ -157,28 +167,6 @@ class _Clock:
         if stamp is not None and self.stamp is not None and stamp > self.stamp:
             step = stamp - self.stamp
         self.longest_step = max(self.longest_step, step)
-        self.time, self.stamp = (0.0 if self.time is None else self.time + step), stamp
+        self.time = 0.0 if self.time is None else self.time + step
+        self.stamp = stamp
         return self.time
-
-
-class _Orientation(NamedTuple):
-    """Phones store frames as the sensor lies, with a matrix that turns or mirrors them for display."""
-
-    transposed: bool = False
-    x_step: int = 1
-    y_step: int = 1
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> Self:
-        stored = frame.side_data.get("DISPLAYMATRIX")
-        if stored is None:
-            return cls()
-        # It takes the pixel (x, y) to (a x + c y, b x + d y).
-        (a, b), (c, d) = np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].tolist()
-        transposed = abs(b) > abs(a)
-        x_gain, y_gain = (c, b) if transposed else (a, d)
-        return cls(transposed, -1 if x_gain < 0 else 1, -1 if y_gain < 0 else 1)
-
-    def apply(self, image: np.ndarray) -> np.ndarray:
-        turned = image.swapaxes(0, 1) if self.transposed else image
-        return np.ascontiguousarray(turned[:: self.y_step, :: self.x_step])

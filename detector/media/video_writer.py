@@ -21,11 +21,15 @@ def writing_video(path: Path, first: Frame, size: tuple[int, int]) -> Iterator[C
     container = av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
     stream = container.add_stream("libx264", first.rate, {"preset": "veryfast", "crf": "20"})
     encoder = stream.codec_context
-    encoder.height, encoder.width = (side + side % 2 for side in size)
-    encoder.pix_fmt, encoder.time_base, encoder.sample_aspect_ratio = "yuv420p", _TIME_BASE, first.pixel_aspect
+    encoder.height = size[0] + size[0] % 2
+    encoder.width = size[1] + size[1] % 2
+    encoder.pix_fmt = "yuv420p"
+    encoder.time_base = _TIME_BASE
     # Players guess the colours of an untagged file from its size.
-    encoder.colorspace, encoder.color_range = Colorspace.ITU709, ColorRange.MPEG
-    encoder.color_primaries, encoder.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+    encoder.colorspace = Colorspace.ITU709
+    encoder.color_range = ColorRange.MPEG
+    encoder.color_primaries = ColorPrimaries.BT709
+    encoder.color_trc = ColorTrc.BT709
     last_pts = -1
 
     def encode(yuv: av.VideoFrame | None) -> None:
@@ -35,11 +39,13 @@ def writing_video(path: Path, first: Frame, size: tuple[int, int]) -> Iterator[C
 
     def add(frame: Frame, picture: np.ndarray) -> None:
         nonlocal last_pts
-        yuv = av.VideoFrame.from_ndarray(_with_even_sides(picture), "rgb24").reformat(
+        rgb = av.VideoFrame.from_ndarray(_with_even_sides(picture), "rgb24")
+        yuv = rgb.reformat(
             encoder.width, encoder.height, "yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
         last_pts = max(round((frame.time or 0) / _TIME_BASE), last_pts + 1)
-        yuv.pts, yuv.time_base = last_pts, _TIME_BASE
+        yuv.pts = last_pts
+        yuv.time_base = _TIME_BASE
         encode(yuv)
 
     try:
@@ -57,5 +63,6 @@ def writing_video(path: Path, first: Frame, size: tuple[int, int]) -> Iterator[C
 
 def _with_even_sides(picture: np.ndarray) -> np.ndarray:
     """4:2:0 stores colour for blocks of 2x2 pixels. Padding keeps each pixel where the boxes say that it is."""
-    rows, columns = picture.shape[0] % 2, picture.shape[1] % 2
+    rows = picture.shape[0] % 2
+    columns = picture.shape[1] % 2
     return np.pad(picture, ((0, rows), (0, columns), (0, 0)), "edge") if rows or columns else picture

@@ -1,5 +1,6 @@
 """Fit an image to the network's input. Boxes are xyxy in pixels; sizes are (height, width)."""
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -18,17 +19,18 @@ class Placement(NamedTuple):
     left: int
     top: int
 
-    def _map(self) -> tuple[np.ndarray, np.ndarray]:
-        gain = [self.scaled[1] / self.size[1], self.scaled[0] / self.size[0]]
-        return np.array(gain * 2), np.array([self.left, self.top] * 2)
-
     def to_input(self, boxes: np.ndarray) -> np.ndarray:
-        gain, offset = self._map()
-        return boxes * gain + offset
+        return boxes * self._gain() + self._offset()
 
     def to_image(self, boxes: np.ndarray) -> np.ndarray:
-        gain, offset = self._map()
-        return np.clip((boxes - offset) / gain, 0, self.size[::-1] * 2)
+        height, width = self.size
+        return np.clip((boxes - self._offset()) / self._gain(), 0, [width, height] * 2)
+
+    def _gain(self) -> np.ndarray:
+        return np.array([self.scaled[1] / self.size[1], self.scaled[0] / self.size[0]] * 2)
+
+    def _offset(self) -> np.ndarray:
+        return np.array([self.left, self.top] * 2)
 
 
 def fitted(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int]:
@@ -47,11 +49,12 @@ def letterbox(
     size = size or (image.shape[0], image.shape[1])
     height, width = fitted(size, frame)
     if stride:
-        frame = height + -height % stride, width + -width % stride
-    top, left = (frame[0] - height) // 2, (frame[1] - width) // 2
+        frame = math.ceil(height / stride) * stride, math.ceil(width / stride) * stride
+    top = (frame[0] - height) // 2
+    left = (frame[1] - width) // 2
     canvas = np.full((*frame, 3), GREY, np.uint8)
     canvas[top : top + height, left : left + width] = cv2.resize(image, (width, height))
-    return canvas, Placement(size, (height, width), left, top)
+    return canvas, Placement(size=size, scaled=(height, width), left=left, top=top)
 
 
 def check_size(size: tuple[int, int], stride: int, least: int = 1) -> None:

@@ -6,24 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
 
-import numpy as np
 import pytest
 from PIL import Image
 
 import detector
-from detector.media.ledger import LEDGER
 from detector.runtime.files import replacing, sole_writer
-from tests.support import ROOT
-
-
-def picture(name, width=48):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (32, width, 3), np.uint8)).save(name)
-    return Path(name)
-
-
-def files(lines):
-    return [Path(line["file"]).as_posix() for line in lines]
+from tests.inference.helpers import ONNX, files, picture
 
 
 def test_each_file_that_is_passed_over_is_counted_with_its_reason(predict):
@@ -53,26 +41,15 @@ def test_earlier_output_is_not_read_again(predict, source):
 
 def test_out_replaces_its_own_pictures_and_never_a_users(predict):
     picture("in/a.png")
-    own = picture("album/a.png", width=50).read_bytes()
+    mine = picture("album/a.png", width=50).read_bytes()
     assert predict("in", "--out", "album")[0].refused("a.png", "did not write")
-    assert os.listdir("album") == ["a.png"] and Path("album/a.png").read_bytes() == own
+    assert os.listdir("album") == ["a.png"] and Path("album/a.png").read_bytes() == mine
     assert predict("in", "--out", "album", "--draw", "false")[0].status == 0
     assert predict("in", "--out", "album")[0].refused("did not write")
 
     assert predict("in", "--out", "out")[0].status == predict("in", "--out", "out", "--conf", 0)[0].status == 0
-    Path("out/a.png").write_bytes(own)
+    Path("out/a.png").write_bytes(mine)
     assert predict("in", "--out", "out")[0].refused("did not write")
-
-
-def test_a_folder_of_results_without_a_ledger_is_still_recognised(predict):
-    picture("a.png"), picture("b.png")
-    predict(".", "--out", "out")
-    Path("out", LEDGER).unlink()
-    for seconds, name in enumerate(["b.png", ".lock", "a.png", "predictions.jsonl"]):  # b.png is older than the run
-        os.utime(Path("out", name), (seconds, seconds))
-    assert files(predict(".", "--draw", "false")[1]) == ["a.png", "b.png", "out/b.png"]
-    assert predict("b.png", "--out", "out")[0].refused("did not write")
-    assert predict("a.png", "--out", "out")[0].status == 0
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.webp", "a.png"])
@@ -82,7 +59,7 @@ def test_every_page_is_read(predict, caplog, name):
     assert [line["page"] for line in predict(name, "--conf", 1)[1]] == [0, 1, 2]
     drawn = [Image.open(f"runs/predict/a{page}.png").getpixel((0, 0))[0] for page in ("", ".page1", ".page2")]
     assert drawn == [0, 100, 200]
-    assert len(detector.load(ROOT / "tests/stored/1/model.onnx").predict(name)) == 1
+    assert len(detector.load(ONNX).predict(name)) == 1
     assert "3 pages, and only the first" in caplog.text
 
 

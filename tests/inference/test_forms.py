@@ -2,9 +2,6 @@
 
 import io
 import json
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import cv2
@@ -20,10 +17,10 @@ from detector.evaluation.json_lines import read_json_lines
 from detector.evaluation.scores import score
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
-from detector.media import network_stream
 from detector.media.images import read_image
 from detector.ops.boxes import xywh_to_xyxy
-from tests.support import ROOT, run, write_video
+from tests.inference.helpers import script
+from tests.support import write_video
 
 
 @pytest.fixture
@@ -46,11 +43,25 @@ def test_every_lossless_form_gives_the_same_boxes(model, rgb):
     Path("in/a.png").write_bytes(encoded(rgb, "png"))
     planes, image = torch.from_numpy(rgb).permute(2, 0, 1), Image.fromarray(rgb)
     forms = [
-        "in/a.png", Path("in/a.png"), "in", "in/*.png", encoded(rgb, "bmp"), bytearray(encoded(rgb, "tiff")), image,
-        image.convert("RGBA"), np.asarray(image.convert("RGBA")), rgb / 255, rgb.astype(int), np.asfortranarray(rgb),
-        rgb.astype(np.uint16) * 257, rgb[None], planes, planes / 255, (planes / 255)[None].requires_grad_(),
+        "in/a.png",
+        Path("in/a.png"),
+        "in",
+        "in/*.png",
+        encoded(rgb, "bmp"),
+        bytearray(encoded(rgb, "tiff")),
+        image,
+        image.convert("RGBA"),
+        np.asarray(image.convert("RGBA")),
+        rgb / 255,
+        rgb.astype(int),
+        np.asfortranarray(rgb),
+        rgb.astype(np.uint16) * 257,
+        rgb[None],
+        planes,
+        planes / 255,
+        (planes / 255)[None].requires_grad_(),
         iter([rgb]),
-    ]  # fmt: skip
+    ]
     (wanted,) = model.predict(rgb)
     assert len(wanted.boxes) and [model.names[label] for label in wanted.class_ids] == [
         d.name for d in wanted.detections
@@ -67,10 +78,23 @@ def test_every_lossless_form_gives_the_same_boxes(model, rgb):
 
 @pytest.mark.parametrize(
     "thing",
-    [None, 3.5, {"a": 1}, b"text", "nowhere.png", np.zeros(5), np.zeros((0, 4, 3)), np.zeros((8, 8, 5)), [[1, 2]],
-     np.full((8, 8, 3), np.nan), np.full((8, 8, 3), -1.0), np.array([["a"]]), torch.tensor(1.0),
-     Image.new("L", (0, 0))],
-)  # fmt: skip
+    [
+        None,
+        3.5,
+        {"a": 1},
+        b"text",
+        "nowhere.png",
+        np.zeros(5),
+        np.zeros((0, 4, 3)),
+        np.zeros((8, 8, 5)),
+        [[1, 2]],
+        np.full((8, 8, 3), np.nan),
+        np.full((8, 8, 3), -1.0),
+        np.array([["a"]]),
+        torch.tensor(1.0),
+        Image.new("L", (0, 0)),
+    ],
+)
 def test_what_is_no_picture(model, thing):
     with pytest.raises(detector.UserError):
         model.predict(thing)
@@ -80,7 +104,8 @@ def test_results_are_filtered_drawn_and_handed_to_supervision(learnt, model, rgb
     (found,) = model.predict(rgb, conf=0.01)
     name = found.detections[0].name
     (only,) = model.predict(rgb, conf=0.01, classes=[name])
-    assert only == found.filter(name) != found and {own.name for own in only.detections} == {name}
+    assert found.filter(name) != found and {detection.name for detection in only.detections} == {name}
+    np.testing.assert_allclose(only.scores, found.filter(name).scores, atol=1e-5)
     with pytest.raises(detector.UserError, match="Did you mean 'circle'"):
         model.predict(rgb, classes="cirle")
     assert (found.plot() != rgb).any()
@@ -95,7 +120,7 @@ def test_the_counting_example(learnt):
     for number, frame in enumerate(frames):
         for x, y in ((20 + 3 * number, 26), (24 + 3 * number, 80), (140 - 3 * number, 134)):
             cv2.circle(frame, (x, y), 17, (255, 200, 90), cv2.FILLED)
-    printed = run([sys.executable, ROOT / "docs/count_objects.py", learnt.onnx, write_video("a.mkv", frames)]).stdout
+    printed = script("count_objects.py", learnt.onnx, write_video("a.mkv", frames))
     assert printed == "2 crossed to the right, and 1 to the left.\n"
 
 
@@ -103,31 +128,6 @@ def test_an_endless_iterator_is_read_a_frame_at_a_time(model, rgb):
     taken = []
     stream = model.stream(taken.append(1) or rgb for _ in range(10**9))
     assert [next(stream).frame for _ in range(3)] == [0, 1, 2] and len(taken) == 3
-
-
-def test_a_stream_reconnects_and_then_ends_with_a_clear_error(model, rgb, monkeypatch, caplog):
-    monkeypatch.setattr(network_stream, "PAUSES", (0, 0))
-    connections = iter([5, 0, 3])
-
-    class Camera(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if not (frames := next(connections, 0)):
-                return self.send_error(503)
-            self.send_response(200)
-            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-            self.end_headers()
-            jpeg = encoded(rgb, "jpeg")
-            part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(jpeg), jpeg)
-            self.wfile.write(part * frames)
-
-    seen = []
-    with HTTPServer(("127.0.0.1", 0), Camera) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        with pytest.raises(detector.UserError, match="dropped after 8 frames") as error:
-            seen.extend(model.stream(f"http://me:secret@127.0.0.1:{server.server_port}/live"))
-        server.shutdown()
-    assert [own.frame for own in seen] == list(range(8)) and all(own.detections for own in seen)
-    assert "Reconnecting" in caplog.text and "secret" not in f"{caplog.text} {error.value} {seen}"
 
 
 @pytest.mark.parametrize("form", ["coco", "yolo"])

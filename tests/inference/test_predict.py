@@ -84,37 +84,16 @@ def test_video(cli, learnt):
     assert cut.status == 1 and "cut off" in cut.err
 
 
-def test_stopping_a_camera_keeps_its_results(cli, learnt, monkeypatch):
-    class Camera:
-        def __init__(self, number):
-            self.left = 5 if number == 2 else 0
-
-        def read(self):
-            self.left -= 1
-            if self.left < 0:
-                raise KeyboardInterrupt
-            return True, np.zeros((48, 64, 3), np.uint8)
-
-        def get(self, _):
-            return 0
-
-        def release(self):
-            pass
-
-    with monkeypatch.context() as patch:
-        patch.setattr(cv2, "VideoCapture", Camera)
-        assert cli("predict", "--weights", learnt.onnx, "--source", 2).status == 130
-    assert len(Path("runs/predict/predictions.jsonl").read_text().splitlines()) == 5
-    assert cv2.VideoCapture("runs/predict/camera2.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 5
-
-
-def test_attention_maps_for_every_kind(cli, learnt):
-    nodes = ["down3", "p3", "down4", "p4", "stage5", "p5", "mid4", "out3", "out3_down", "out4", "out5"]
-    attention = dict(zip(nodes, KINDS, strict=False))
+def test_attention_maps_for_every_kind(cli, learnt, monkeypatch):
+    nodes = ["p3", "p4", "p5", "mid4", "out5"]
+    kinds = list(KINDS)
+    attention = {node: "+".join(kinds[first :: len(nodes)]) for first, node in enumerate(nodes)}
+    # Rendering is most of the time, and the video test renders its maps.
+    monkeypatch.setattr("detector.inference.attention_maps.render", lambda figure: str(len(figure.axes)).encode())
     weights = save(liven(network(attention=attention)), Path("w.safetensors"))
     predict = ["predict", "--weights", weights, "--source", learnt.data / "valid/0001.png", "--conf", 0, "--json"]
     explained = cli(*predict, "--attention-maps", "--point", 30, 40)
-    assert {path.name for path in Path("runs/predict").glob("0001.*.png")} == {
-        f"0001.{n}-{k}.png" for n, k in attention.items()
-    }
+    drawn = {path.name: int(path.read_text()) for path in Path("runs/predict").glob("0001.*.png")}
+    assert set(drawn) == {f"0001.{nodes[number % len(nodes)]}-{kind}.png" for number, kind in enumerate(kinds)}
+    assert len(drawn) == 15 and all(drawn.values())
     assert explained.json == cli(*predict).json

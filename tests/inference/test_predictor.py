@@ -6,14 +6,17 @@ import pytest
 from PIL import Image
 
 import detector
+from detector.inference.pipeline import Input, Pipeline
 from detector.media.images import Picture
+from tests.inference.helpers import Blobs
 from tests.support import ROOT
 
 STORED = ROOT / "tests/stored/1"
+WEIGHTS = "model.onnx", "run/last.safetensors"
 IMAGES = np.random.default_rng(0).integers(0, 255, (6, 64, 64, 3), np.uint8)
 
 
-@pytest.fixture(params=["model.onnx", "run/last.safetensors"])
+@pytest.fixture(params=WEIGHTS, scope="module")
 def model(request):
     return detector.load(STORED / request.param)
 
@@ -45,11 +48,43 @@ def test_max_det_keeps_the_best_and_warns_when_it_binds(predict, caplog):
     assert "limit of 5 detections" in caplog.text
 
 
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_classes_are_chosen_before_the_cap(weights):
+    model = detector.load(STORED / weights, max_det=20)
+    (everything,) = model.predict(IMAGES[0], conf=0)
+    name = min(model.names, key=lambda name: len(everything.filter(name).scores))
+    (only,) = model.predict(IMAGES[0], conf=0, classes=name)
+    kept = everything.filter(name)
+    assert {detection.name for detection in only.detections} == {name} and len(kept.scores) < len(only.scores) == 20
+    np.testing.assert_allclose(only.scores[: len(kept.scores)], kept.scores, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("score", "cap_is_given", "count"), [(0.9, False, 256), (0.9, True, 20), (0.1, False, 20)], ids=str
+)
+def test_a_crowd_of_confident_boxes_raises_the_cap_unless_one_was_given(caplog, score, cap_is_given, count):
+    crowd = np.zeros((128, 128, 3), np.uint8)
+    crowd[::8, ::8] = 255
+    pipeline = Pipeline(Blobs(score, max_det=20), cap_is_given=cap_is_given)
+    (predicted,) = pipeline.predict([Input(None, Picture.of(crowd))], 0.05, 1)
+    assert len(predicted.rows) == count and ("limit of 20" in caplog.text) == (count == 20)
+    (scored,) = pipeline.detect([Input(None, Picture.of(crowd))], 0.05, 1)
+    assert len(scored.rows) == 20
+
+
+def test_both_engines_give_more_rows_on_request(model):
+    engine = model._pipeline.engine
+    usual, _ = engine(IMAGES[:1], 0)
+    more, _ = engine(IMAGES[:1], 0, None, None, 400)
+    assert more.shape == (1, 400, 6)
+    np.testing.assert_allclose(more[0, :50, 4], usual[0, :50, 4], atol=1e-6)
+
+
 @pytest.mark.parametrize("draw", ["true", "false"])
 def test_large_images_do_not_wait_for_a_full_batch(predict, monkeypatch, draw):
     decoded, most_alive = [], []
 
-    def read_picture(*_):
+    def read_picture(*_, **__):
         image = IMAGES[0].copy()
         decoded.append(weakref.ref(image))
         most_alive.append(sum(reference() is not None for reference in decoded))

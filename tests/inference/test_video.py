@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
+from detector.media.images import read_image
 from detector.media.video_reader import read_video
 from tests.support import ROOT, command
 
@@ -37,6 +38,15 @@ def make(name, ticks=STEADY, audio_seconds=0, picture=None, prepare=lambda strea
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return Path(name)
+
+
+def deep_video(values, layout):
+    with av.open("deep.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 30)
+        stream.height, stream.width = values.shape[:2]
+        stream.pix_fmt = layout
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(values, layout)) + stream.encode())
+    return Path("deep.mkv")
 
 
 def starts(path):
@@ -110,10 +120,34 @@ def test_odd_sides_and_colours_survive(predict):
     assert image.shape == (46, 64, 3) and np.abs(image - np.array([200, 40, 90])).max() <= 4
 
 
-def test_a_camcorders_wide_pixels_stay_wide(predict):
-    predict(make("a.MTS", prepare=lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(4, 3))))
-    with av.open("runs/predict/a.mp4") as container:
-        assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+@pytest.mark.parametrize(("aspect", "width"), [(Fraction(2), 192), (Fraction(2, 3), 64)])
+def test_pixels_that_are_not_square_are_read_and_drawn_as_players_show_them(predict, aspect, width):
+    path = make("a.MTS", [0, 1], prepare=lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", aspect))
+    assert {(line["width"], line["height"]) for line in predict(path)[1]} == {(width, 64)}
+    assert next(read_video(Path("runs/predict/a.mp4")))[1].shape == (64, width, 3)
+
+
+def test_metadata_may_be_in_any_encoding():
+    path = make("a.mkv", [0, 1], prepare=lambda stream: stream.metadata.update(title="cafXX"))
+    path.write_bytes(path.read_bytes().replace(b"cafXX", b"caf\xe9\xff"))
+    assert len(list(read_video(path))) == 2
+
+
+@pytest.mark.parametrize("pixel_range", [None, (500, 3700), "image"], ids=str)
+@pytest.mark.parametrize("layout", ["gray16le", "rgb48le"])
+def test_a_frame_of_16_bits_is_read_as_a_png_of_its_values(layout, pixel_range):
+    shape = (32, 48) if layout == "gray16le" else (32, 48, 3)
+    values = np.random.default_rng(0).integers(0, 4096, shape, np.uint16)
+    cv2.imwrite("a.png", values if values.ndim == 2 else values[..., ::-1])
+    ((_, frame),) = read_video(deep_video(values, layout), pixel_range)
+    np.testing.assert_array_equal(frame, read_image("a.png", pixel_range=pixel_range))
+
+
+@pytest.mark.parametrize("gain", [1, 16], ids=["as the sensor gave them", "widened to 16 bits"])
+def test_a_frame_of_12_bits_suits_a_range_of_either_scale(gain):
+    values = np.random.default_rng(0).integers(0, 4096, (32, 48), np.uint16)
+    ((_, frame),) = read_video(deep_video(values, "gray12le"), (500 * gain, 3700 * gain))
+    np.testing.assert_allclose(frame[..., 0], (values.clip(500, 3700) - 500) / 3200 * 255, atol=0.6)
 
 
 @pytest.mark.parametrize(("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True), (90, True)])

@@ -1,1 +1,1 @@
-"""What `predict` writes beside its JSON lines: drawn pictures and video, or a data set."""
+"""What `predict` writes: JSON lines, and drawn pictures and video or a data set."""

@@ -1,92 +1,196 @@
-"""Write predictions as a data set, for a labelling tool to correct or for `train` to learn from."""
+"""Write predictions as a data set, for a labelling tool to correct or for `train` to learn from.
+
+A run adds to the data set that the folder holds. It replaces no image, and no label that a user has corrected.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from detector.commands.writers.pictures import OutputFolder
-from detector.config.yaml_files import dump_yaml
-from detector.inference.results import Prediction
-from detector.media.frames import Frame
+from detector.commands.writers.pictures import image_suffix, numbered, stem_of
+from detector.commands.writers.staging import Staging
+from detector.config.yaml_files import dump_yaml, read_yaml
+from detector.errors import UserError
+from detector.inference.results import Detection, Prediction
+from detector.media.frames import Frame, Source
 from detector.media.images import probe_image
 from detector.ops.categories import Category
 from detector.viz.drawing import encode_image
 
-COCO_FILE = "_annotations.coco.json"
+
+class _Images:
+    """An image that the data set has already keeps its name. Any other gets one that is free."""
+
+    def __init__(self, staging: Staging, subfolder: str, existing: Iterable[Path]) -> None:
+        self._staging = staging
+        self._subfolder = subfolder
+        self._existing = {path.stem.casefold() for path in existing}  # a label names its image by the stem alone
+        self._added: set[str] = set()
+        self._numbers: dict[Source, int] = {}  # so that all frames of a video share one
+
+    def add(self, frame: Frame, pixels: np.ndarray) -> str:
+        suffix = image_suffix(frame.source) if frame.number is None else ".jpg"
+        content = _plain_file(frame, suffix) or encode_image(pixels, suffix)
+        for number in count(self._numbers.get(frame.source, 1)):
+            stem = numbered(stem_of(frame.source), number) + _ending(frame)
+            name = f"{self._subfolder}{stem}{suffix}"
+            if stem.casefold() in self._added:
+                continue
+            if stem.casefold() not in self._existing:
+                self._staging.write(name, content, frame.source)
+                break
+            if _has_content(self._staging.folder.path / name, content):
+                break
+        self._numbers[frame.source] = number
+        self._added.add(stem.casefold())
+        return f"{stem}{suffix}"
 
 
-def _save_image(folder: OutputFolder, subfolder: str, frame: Frame, pixels: np.ndarray) -> str:
-    """A plain JPEG or PNG is copied. Anything that another tool might show differently is saved as the model saw it."""
-    name = Path(folder.name_of(frame))
+def _ending(frame: Frame) -> str:
+    """`train` knows the frames of one video by this."""
     if frame.number is not None:
-        name = Path(folder.name_of_frame(frame))
-    elif isinstance(frame.source, Path) and frame.page is None and frame.source.suffix == name.suffix:
-        probe = probe_image(frame.source, decode=False)
-        if (
-            probe.orientation == 1
-            and probe.mode in ("RGB", "L")
-            and probe.format == Image.registered_extensions()[name.suffix.lower()]
-        ):
-            folder.write(f"{subfolder}{name}", frame.source.read_bytes())
-            return name.name
-    folder.write(f"{subfolder}{name}", encode_image(pixels, name.suffix))
-    return name.name
+        return f"_{frame.number:06}"
+    return f".page{frame.page}" if frame.page else ""
+
+
+def _plain_file(frame: Frame, suffix: str) -> bytes | None:
+    """A plain JPEG or PNG is copied. Anything that another tool might show differently is saved as the model saw it."""
+    source = frame.source
+    if not (isinstance(source, Path) and frame.is_whole_file and source.suffix == suffix):
+        return None
+    probe = probe_image(source, decode=False)
+    is_as_named = probe.format == Image.registered_extensions()[suffix.lower()]
+    return source.read_bytes() if is_as_named and probe.orientation == 1 and probe.mode in ("RGB", "L") else None
+
+
+def _has_content(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+def _other_classes(path: Path) -> UserError:
+    return UserError(f"{path} has other classes than these weights, so their labels cannot mix. Choose another --out.")
+
+
+class _CocoImage(NamedTuple):
+    """An image and its annotations, without the ids that follow from their order."""
+
+    record: dict[str, Any]
+    annotations: list[dict[str, Any]]
+    video: str | None  # its source
 
 
 class CocoLabels:
     """Images beside one JSON file, as Roboflow has them. Frames of video get COCO-VID's keys."""
 
-    def __init__(self, folder: OutputFolder, classes: Sequence[Category]) -> None:
-        folder.check(COCO_FILE)
-        self.folder, self.videos = folder, dict[str, int]()
-        categories = [{"id": own.id, "name": own.name, "supercategory": ""} for own in classes]
-        self.coco: dict[str, Any] = {"info": {}, "images": [], "annotations": [], "categories": categories}
+    INDEX = "_annotations.coco.json"
+
+    def __init__(self, staging: Staging, classes: Sequence[Category]) -> None:
+        folder = staging.folder
+        folder.check(self.INDEX)
+        self._staging = staging
+        self._categories = [{"id": category.id, "name": category.name, "supercategory": ""} for category in classes]
+        self._earlier = self._read(folder.path / self.INDEX)
+        self._added: list[tuple[Source, _CocoImage]] = []
+        # What is neither listed nor a user's is a drawn picture, which gives way to the image itself.
+        existing = [path for path in folder.path.iterdir() if path.name in self._earlier or folder.is_users(path.name)]
+        self._images = _Images(staging, "", existing)
+
+    def _read(self, path: Path) -> dict[str, _CocoImage]:
+        if not path.exists():
+            return {}
+        coco = json.loads(path.read_bytes())
+        if coco["categories"] != self._categories:
+            raise _other_classes(path)
+        videos = {video["id"]: video["name"] for video in coco.get("videos", [])}
+        by_id = {}
+        for record in coco["images"]:
+            by_id[record["id"]] = _CocoImage(record=record, annotations=[], video=videos.get(record.get("video_id")))
+        for annotation in coco["annotations"]:
+            by_id[annotation["image_id"]].annotations.append(annotation)
+        return {image.record["file_name"]: image for image in by_id.values()}
 
     def add(self, frame: Frame, pixels: np.ndarray, prediction: Prediction) -> None:
-        number, annotations = len(self.coco["images"]) + 1, self.coco["annotations"]
-        image = {"id": number, "file_name": _save_image(self.folder, "", frame, pixels)}
+        record = {"file_name": self._images.add(frame, pixels), "width": prediction.width, "height": prediction.height}
+        video = None
         if frame.number is not None:
-            image |= {
-                "video_id": self.videos.setdefault(str(frame.source), len(self.videos) + 1),
-                "frame_id": frame.number,
-            }
-        self.coco["images"].append(image | {"width": prediction.width, "height": prediction.height})
-        for found in prediction.detections:
-            x0, y0, x1, y1 = found.box
-            width, height = round(x1 - x0, 2), round(y1 - y0, 2)
-            record = {"id": len(annotations) + 1, "image_id": number, "category_id": found.category_id, "iscrowd": 0}
-            annotations.append(record | {"bbox": [x0, y0, width, height], "area": width * height, "score": found.score})
+            record["frame_id"] = frame.number
+            video = str(frame.source)
+        annotations = [_coco_annotation(detection) for detection in prediction.detections]
+        self._added.append((frame.source, _CocoImage(record=record, annotations=annotations, video=video)))
 
-    def finish(self) -> None:
-        videos = (
-            {"videos": [{"id": number, "name": name} for name, number in self.videos.items()]} if self.videos else {}
-        )
-        self.folder.write(COCO_FILE, json.dumps(self.coco | videos).encode())
+    def finish(self, left_out: Collection[Source]) -> None:
+        added = {image.record["file_name"]: image for source, image in self._added if source not in left_out}
+        if not added:
+            return
+        images = []
+        annotations: list[dict[str, Any]] = []
+        videos: dict[str, dict[str, Any]] = {}  # by the stem that its frames share
+        for image_id, (name, image) in enumerate((self._earlier | added).items(), 1):
+            record = image.record | {"id": image_id}
+            if image.video is not None:
+                record["video_id"] = _video_id(videos, stem=name.rpartition("_")[0], source=image.video)
+            images.append(record)
+            for annotation in image.annotations:
+                annotations.append(annotation | {"id": len(annotations) + 1, "image_id": image_id})
+        coco = {"info": {}, "images": images, "annotations": annotations, "categories": self._categories}
+        if videos:
+            coco["videos"] = list(videos.values())
+        self._staging.write(self.INDEX, json.dumps(coco))
+
+
+def _coco_annotation(detection: Detection) -> dict[str, Any]:
+    x0, y0, x1, y1 = detection.box
+    width = round(x1 - x0, 2)
+    height = round(y1 - y0, 2)
+    return {
+        "category_id": detection.category_id,
+        "iscrowd": 0,
+        "bbox": [x0, y0, width, height],
+        "area": width * height,
+        "score": detection.score,
+    }
+
+
+def _video_id(videos: dict[str, dict[str, Any]], stem: str, source: str) -> int:
+    """Adds the video if it is new. Two recordings of one camera are two videos, and get two names."""
+    if stem not in videos:
+        is_taken = any(video["name"] == source for video in videos.values())
+        videos[stem] = {"id": len(videos) + 1, "name": f"{source} ({stem})" if is_taken else source}
+    return videos[stem]["id"]
 
 
 class YoloLabels:
     """`images`, `labels` and `data.yaml`, as Ultralytics has them."""
 
-    def __init__(self, folder: OutputFolder, classes: Sequence[Category]) -> None:
-        folder.check("data.yaml")
-        self.folder, self.names = folder, [category.name for category in classes]
+    INDEX = "data.yaml"
+
+    def __init__(self, staging: Staging, classes: Sequence[Category]) -> None:
+        folder = staging.folder
+        self._staging = staging
+        self._names = [category.name for category in classes]
+        if (folder.path / self.INDEX).exists():
+            names = read_yaml(folder.path / self.INDEX).get("names")
+            if names not in (self._names, dict(enumerate(self._names))):
+                raise _other_classes(folder.path / self.INDEX)
+        self._images = _Images(staging, "images/", [*folder.path.glob("images/*"), *folder.path.glob("labels/*")])
+        self._is_empty = True
 
     def add(self, frame: Frame, pixels: np.ndarray, prediction: Prediction) -> None:
-        name = _save_image(self.folder, "images/", frame, pixels)
+        stem = Path(self._images.add(frame, pixels)).stem
         xyxy = prediction.boxes / ([prediction.width, prediction.height] * 2)
-        boxes = np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]])
-        lines = [
-            f"{label} {' '.join(f'{x:.7f}' for x in box)}\n"
-            for label, box in zip(prediction.class_ids, boxes, strict=True)
-        ]
-        self.folder.write(f"labels/{Path(name).stem}.txt", "".join(lines).encode())
+        centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2
+        sides = xyxy[:, 2:] - xyxy[:, :2]
+        lines = []
+        for label, (x, y), (width, height) in zip(prediction.class_ids, centres, sides, strict=True):
+            lines.append(f"{label} {x:.7f} {y:.7f} {width:.7f} {height:.7f}\n")
+        self._staging.write(f"labels/{stem}.txt", "".join(lines), frame.source, yields_to_user=True)
+        self._is_empty = False
 
-    def finish(self) -> None:
-        self.folder.write("data.yaml", dump_yaml({"train": "images", "names": self.names}).encode())
-
-
-LABEL_FORMATS = {"coco": CocoLabels, "yolo": YoloLabels}
+    def finish(self, left_out: Collection[Source]) -> None:
+        if not self._is_empty:
+            self._staging.write(self.INDEX, dump_yaml({"train": "images", "names": self._names}), yields_to_user=True)
