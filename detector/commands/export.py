@@ -1,38 +1,31 @@
 """`detector export`: open the data, write the file, and say what it costs in accuracy."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from detector.config.card import ModelCard
 from detector.config.settings import ExportSettings
-from detector.data.dataset import open_dataset, open_split
+from detector.data.dataset import open_dataset
 from detector.data.records import Split
 from detector.data.sampling.tiled import cut_split
 from detector.data.splitting.hold_out import training_splits
-from detector.data.splitting.lineage import seen
+from detector.data.splitting.leaks import NothingUnseenError, ScoredSplit, open_for_scoring
 from detector.deploy.destination import replacing_export
 from detector.deploy.export import Exported, ExportPlan, build_export, plan_export
 from detector.errors import UserError
+from detector.evaluation.caps import fit_model_cap, most_objects
 from detector.evaluation.detections import detect_split
 from detector.evaluation.scores import score
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
-from detector.ops.categories import Category
 
 log = logging.getLogger(__name__)
 
 NOTABLE_LOSS = {"fp32": 0.001, "fp16": 0.003, "int8": 0.01}  # of AP
-
-
-@dataclass(frozen=True)
-class _Scored:
-    split: Split
-    classes: list[Category]
-    left_out: int
 
 
 def export(settings: ExportSettings) -> Exported:
@@ -41,42 +34,63 @@ def export(settings: ExportSettings) -> Exported:
     if settings.symmetric and settings.precision != "int8":
         raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
     plan = plan_export(settings)
+    scored = _open_scored(str(settings.data), plan.header) if settings.data is not None else None
+    if scored:
+        plan = _with_fitted_cap(plan, scored.split)
     calibration = None
-    scored = None
-    if settings.data is not None:
-        scored = _open_scored(str(settings.data), plan.checkpoint.card)
     if settings.precision == "int8":
-        calibration = _open_calibration(str(settings.data), plan.checkpoint.card)
+        calibration = _open_calibration(str(settings.data), plan.header)
 
     content, exported = build_export(plan, calibration, trial=scored.split if scored else calibration)
     with replacing_export(plan.file) as partial:
         partial.write_bytes(content)
         if scored:
-            exported = _with_scores(exported, plan, partial, scored)
+            exported = _with_scores(exported, plan, partial, scored, settings.max_det)
     _report(exported, plan)
     return exported
 
 
-def _with_scores(exported: Exported, plan: ExportPlan, file: Path, scored: _Scored) -> Exported:
+def _open_scored(data: str, card: ModelCard) -> ScoredSplit | None:
+    """The images that `val` would score."""
+    try:
+        scored = open_for_scoring(data, trained_on=card.trained_on)
+    except NothingUnseenError:
+        log.warning(f"The weights were trained on the images of {data}, so the file is not scored. Give other --data.")
+        return None
+    return scored._replace(split=scored.split.with_pixel_range(card.preprocess.pixel_range))
+
+
+def _with_fitted_cap(plan: ExportPlan, split: Split) -> ExportPlan:
+    """Other clients cannot raise a file's cap, so it is made to hold the data's fullest image, as `val` does."""
+    card = plan.header
+    if plan.settings.max_det is not None or card.preprocess.tile:  # with tiles, the cap is on each
+        return plan
+    max_det = fit_model_cap(split, card.postprocess.max_det)
+    if max_det == card.postprocess.max_det:
+        return plan
+    log.info(f"An image has {most_objects(split):,} objects, so the file gives {max_det:,} rows. --max-det overrides.")
+    return plan_export(plan.settings.model_copy(update={"max_det": max_det}))
+
+
+def _with_scores(
+    exported: Exported, plan: ExportPlan, file: Path, scored: ScoredSplit, max_det: int | None
+) -> Exported:
+    """`max_det` is the user's own, which also caps the scoring."""
+
     def ap_of(pipeline: Pipeline) -> float | None:
         detections = detect_split(pipeline, scored.split, scored.classes)
-        return score(scored.split, scored.classes, detections, plan.settings.max_det).ap
+        return score(scored.split, scored.classes, detections, max_det).ap
 
     after = Pipeline(OnnxEngine(file, "cpu"), exported.imgsz)
     before = Pipeline(TorchEngine(plan.checkpoint, torch.device("cpu"), plan.model), exported.imgsz, after.preprocess)
     return replace(
-        exported, ap_before=ap_of(before), ap_after=ap_of(after), images=len(scored.split), left_out=scored.left_out
+        exported,
+        ap_before=ap_of(before),
+        ap_after=ap_of(after),
+        images=len(scored.split),
+        left_out=scored.left_out,
+        leak_share=scored.leak_share,
     )
-
-
-def _open_scored(data: str, card: ModelCard) -> _Scored | None:
-    split, classes = open_split(data)
-    unseen = ~seen(split.images, [card.trained_on])
-    if not unseen.any():
-        log.warning(f"The weights trained on every image of {data}, so the file is not scored. Give other --data.")
-        return None
-    split = split.subset(unseen).with_pixel_range(card.preprocess.pixel_range)
-    return _Scored(split=split, classes=classes, left_out=int((~unseen).sum()))
 
 
 def _open_calibration(data: str, card: ModelCard) -> Split:

@@ -19,6 +19,7 @@ from detector.inference.onnx_engine import OnnxHeader
 from detector.model.detector import Detector
 from detector.preprocess.letterbox import check_size, letterbox
 from detector.stored.checkpoint import Checkpoint
+from detector.stored.runs import trained_on
 from detector.weights.loading import open_weights
 
 CALIBRATION_IMAGES = 128
@@ -71,7 +72,8 @@ def plan_export(settings: ExportSettings) -> ExportPlan:
         # A program that reads a raw file runs no NMS unless it asked for it, so that file has the NMS-free branch.
         settings = settings.model_copy(update={"nms": False})
     checkpoint = checkpoint.with_flags(settings)
-    header = make_header(checkpoint.card.model_copy(update={"imgsz": size}), model.stride, settings)
+    card = checkpoint.card.model_copy(update={"imgsz": size, "trained_on": trained_on(checkpoint)})
+    header = make_header(card, model.stride, settings)
     file = choose_file(settings, header)
     return ExportPlan(settings=settings, checkpoint=checkpoint, model=model, header=header, file=file)
 

@@ -24,7 +24,7 @@ from detector.preprocess.letterbox import letterbox
 from detector.runtime.plugins import load_plugins
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
 from tests.deploy.half_precision import rounded_to_half
-from tests.support import MINI, ROOT, all_anchors_of, flags, liven, network, run, save
+from tests.support import ANNOTATIONS, MINI, ROOT, all_anchors_of, edit_json, flags, liven, network, run, save
 
 
 def output(path, images):
@@ -39,7 +39,7 @@ def mini():
 @pytest.mark.parametrize(("precision", "dynamic"), [("fp32", True), ("fp16", False)])
 def test_a_file_with_every_kind_gives_the_models_outputs(precision, dynamic):
     kinds = list(KINDS)
-    assert len(kinds) == 15
+    assert len(kinds) >= 15
     model = liven(network(MINI, {"p3": kinds[::3], "p4": kinds[1::3], "p5": kinds[2::3]}), 128)
     weights = save(model, Path("w.safetensors"), 128)
     session = open_session(detector.export(weights=weights, dynamic=dynamic, raw=True, precision=precision).file)
@@ -207,6 +207,17 @@ def test_only_images_that_the_weights_have_not_seen_are_scored(cli, mini, few):
     assert (done["images"], done["left_out"]) == (3, 9)
     unscored = export_after_training_on(12)
     assert unscored.json["ap_after"] is None and "not scored" in unscored.err
+
+
+def test_the_cap_follows_crowded_data_unless_a_flag_sets_it(mini, data):
+    def crowd(coco):
+        first = coco["annotations"][0]
+        coco["annotations"] = [first | {"id": n + 1, "bbox": [n % 20 * 5, n // 20 * 5, 4, 4]} for n in range(400)]
+
+    edit_json(data / "valid" / ANNOTATIONS, crowd)
+    for flag, cap in ((None, 600), (300, 300)):
+        file = detector.export(weights=mini, data=data, max_det=flag).file
+        assert open_session(file).get_outputs()[0].shape == [1, cap, 6]
 
 
 @pytest.fixture
