@@ -16,11 +16,11 @@ from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels, Layou
 from detector.data.formats.split_names import split_name
 from detector.data.formats.walk import files_in, report_unused_images
 from detector.data.formats.yolo_labels import ASSUMED_SIZE
+from detector.data.pixel_ranges import pixel_range_of
 from detector.data.records import Dataset, Findings, Split, id_key
 from detector.data.videos import audit_videos
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
-from detector.preprocess.pixel_range import choose_pixel_range
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
         nearby = files_in(map(Path, {os.path.dirname(file) for file in listed}))
         report_unused_images([file for file in nearby if str(file) not in listed], Findings(WHOLE, problems))
 
-    pixel_range = choose_pixel_range(splits[0].images.extents)
+    pixel_range = pixel_range_of(splits[0])
     splits = [_relabel(split, classes).with_pixel_range(pixel_range) for split in splits]
     for split in splits:
         audit.audit_contrast(split, Findings(split.name, problems))
