@@ -4,7 +4,7 @@ import numpy as np
 
 from detector.data.splitting.appearance import SIDE
 from detector.data.splitting.hash_search import chunks, cosines
-from detector.data.splitting.near_copies import Links, compare, correlation
+from detector.data.splitting.near_copies import MANY, Links, compare, correlation
 
 SAME_GREY = 2  # levels by which a pixel may differ between frames
 SAME_BACKGROUND = 0.3  # the share of pixels that must agree in place, and not a little to one side
@@ -14,16 +14,16 @@ _NEAREST = 4
 _NEAR = 0.25  # the distance between two layouts, each of length 1
 _NEAR_A_CLIP = 0.45  # for an image that has neighbours already, and so may be where a camera starts to pan
 _LONG_CLIP = 12  # frames
-_MANY = 10_000  # images, past which fewer pairs are compared
 
 
 def link_frames(greys: np.ndarray, copies: Links) -> Links:
     """Pairs beyond what `copies` connects."""
     links = _link_backgrounds(greys, copies.groups(len(greys)))
     # The later rounds take so few images of a group that their nearest cannot all be its own.
-    for per_group in (len(greys), _NEAREST - 1, 1):
+    rounds = [1] if len(greys) > MANY else [len(greys), _NEAREST - 1, 1]
+    for number, per_group in enumerate(rounds):
         groups = Links.joined(copies, links).groups(len(greys))
-        links = Links.joined(links, _link_nearest(greys, groups, per_group))
+        links = Links.joined(links, _link_nearest(greys, groups, per_group, with_lone=number == 0))
     return links
 
 
@@ -46,7 +46,7 @@ def order_by_looks(greys: np.ndarray) -> np.ndarray:
     return reverse_cuthill_mckee(graph)
 
 
-def _link_nearest(greys: np.ndarray, groups: np.ndarray, per_group: int) -> Links:
+def _link_nearest(greys: np.ndarray, groups: np.ndarray, per_group: int, with_lone: bool) -> Links:
     """Compare some images of each group with the most similar in other groups.
 
     Hashes miss these where a scene has little but a horizon, as most of their bits are then noise.
@@ -60,12 +60,12 @@ def _link_nearest(greys: np.ndarray, groups: np.ndarray, per_group: int) -> Link
     layouts /= np.linalg.norm(layouts, axis=1, keepdims=True) + 1
     has_company = np.bincount(groups)[groups[sample]] > 1
     pairs = _nearest(layouts, np.flatnonzero(has_company), _NEAR_A_CLIP)
-    if per_group >= len(greys):  # a lone image has the same neighbours in every round
+    if with_lone:  # a lone image has the same neighbours in every round
         pairs = Links.joined(pairs, _nearest(layouts, np.flatnonzero(~has_company), _NEAR))
     pairs = pairs.among(sample)
     pairs = pairs.take(groups[pairs.firsts] != groups[pairs.seconds])
-    if len(greys) > _MANY:  # one pair for each group, to bound the work
-        pairs = pairs.take(np.unique(groups[pairs.firsts], return_index=True)[1][:_MANY])
+    if len(greys) > MANY:  # one pair for each group, to bound the work
+        pairs = pairs.take(np.unique(groups[pairs.firsts], return_index=True)[1][:MANY])
     return pairs.take(compare(greys, pairs).alike | _are_strays(greys, groups, pairs))
 
 
@@ -83,7 +83,7 @@ def _nearest(points: np.ndarray, rows: np.ndarray, max_distance: float) -> Links
 
     # A tree cannot part equal points, and would compare them all with each other.
     points = points + np.random.default_rng(0).normal(0, 1e-5, points.shape)
-    slack = 3 if len(points) > _MANY else 0  # an exact search is slow in many dimensions
+    slack = 3 if len(points) > MANY else 0  # an exact search is slow in many dimensions
     _, nearest = KDTree(points).query(points[rows], _NEAREST + 1, slack, distance_upper_bound=max_distance)
     numbers, places = np.nonzero(nearest < len(points))
     return Links(rows[numbers], nearest[numbers, places])

@@ -15,7 +15,7 @@ import numpy as np
 from detector.data.splitting.appearance import HASH_SIDE, MIDDLE, SIDE, WINDOW
 
 NO_MATCH = 255  # in place of a distance
-_CHUNK = 2048  # images at a time, so that the arrays stay in the processor's cache
+_CHUNK = 256  # images at a time, so that the arrays stay in the processor's cache
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any keys over a table
 
 
@@ -55,14 +55,17 @@ class Candidates(NamedTuple):
     poses: np.ndarray  # what `warps_of` turns into the warp from that image to this one
 
 
-def search(queries: np.ndarray, hashes: np.ndarray, tables: range, groups: np.ndarray | None = None) -> Candidates:
+class Groups(NamedTuple):
+    of_queries: np.ndarray
+    of_hashes: np.ndarray
+
+
+def search(queries: np.ndarray, hashes: np.ndarray, tables: range, groups: Groups | None = None) -> Candidates:
     """Locality-sensitive hashing: each table files `hashes` under a random part of their bits, one to a slot.
 
-    `queries` are from `warped_hashes`. Where they and `hashes` are of the same images, `groups` keeps an image from
-    finding its own group.
+    `queries` are from `warped_hashes`. With `groups`, no query finds a hash of its own group.
     """
     entries = _in_all_orientations(hashes).ravel()
-    owners = np.arange(len(entries), dtype=np.int32) // len(_ORIENTATIONS)
     key_bits = max(len(entries).bit_length() + 1, 12)
     shape = len(queries), len(tables)
     candidates = Candidates(np.empty(shape, np.uint8), np.empty(shape, np.int32), np.empty(shape, np.int32))
@@ -71,19 +74,18 @@ def search(queries: np.ndarray, hashes: np.ndarray, tables: range, groups: np.nd
         mask = pack(random.permutation(64) < key_bits - 2)
         slots = np.zeros(2**key_bits, np.int32)
         filing_order = random.permutation(len(entries))
-        slots[_keys(entries[filing_order], mask, key_bits)] = filing_order
+        slots[_keys(entries.take(filing_order), mask, key_bits)] = filing_order
         for rows in chunks(len(queries)):
-            hits = slots[_keys(queries[rows], mask, key_bits)]  # [images, warps]
-            distances = np.bitwise_count(entries[hits] ^ queries[rows])
+            hits = slots.take(_keys(queries[rows], mask, key_bits))  # [images, warps]
+            others = hits // len(_ORIENTATIONS)
+            distances = np.bitwise_count(entries.take(hits) ^ queries[rows])
             if groups is not None:
-                near = np.nonzero(distances < 24)  # few, and the rest will not be looked at
-                is_known = groups[owners[hits[near]]] == groups[rows][near[0]]
-                distances[near[0][is_known], near[1][is_known]] = NO_MATCH
-            best = distances.argmin(axis=1)
-            best_hits = hits[np.arange(len(best)), best]
-            candidates.distances[rows, column] = distances[np.arange(len(best)), best]
-            candidates.others[rows, column] = owners[best_hits]
-            candidates.poses[rows, column] = best * len(_ORIENTATIONS) + best_hits % len(_ORIENTATIONS)
+                distances[groups.of_hashes.take(others) == groups.of_queries[rows, None]] = NO_MATCH
+            best_warps = distances.argmin(axis=1)
+            best = np.arange(len(best_warps)), best_warps
+            candidates.distances[rows, column] = distances[best]
+            candidates.others[rows, column] = others[best]
+            candidates.poses[rows, column] = best_warps * len(_ORIENTATIONS) + hits[best] % len(_ORIENTATIONS)
     return candidates
 
 

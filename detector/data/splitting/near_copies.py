@@ -11,6 +11,7 @@ from detector.data.splitting.hash_search import (
     FROM_PIXELS,
     NO_MATCH,
     TO_PIXELS,
+    Groups,
     chunks,
     search,
     warped,
@@ -30,8 +31,10 @@ _MIN_ERROR = 1.6
 _MAX_COPY_ERROR = 2.5
 
 MAX_BITS = 16  # by which the hashes of a pair that is compared may differ
+MAX_BITS_AMONG_MANY = 11  # where some hash is always within more, by chance
 NOISE = 2  # grey levels in a miniature that say nothing of the scene
 _TABLES = 16  # in each search
+MANY = 10_000  # images, past which fewer pairs are tried for each
 
 _OFFSETS = np.arange(SIDE) - (SIDE - 1) / 2
 _CIRCLE = np.flatnonzero(np.hypot(_OFFSETS, _OFFSETS[:, None]) <= 13)  # the pixels that a rotation keeps
@@ -89,16 +92,20 @@ def link_near_copies(appearances: np.ndarray) -> Links:
     queries = warped_hashes(greys)
     groups = np.arange(count)
     rejected = np.zeros(0, np.int64)  # as codes of pairs
-    searches = int(np.clip(40_000 // count, 2, 6))  # a small set can afford more
-    for first_table in range(0, searches * _TABLES, _TABLES):
-        candidates = search(queries, hashes_of(appearances), range(first_table, first_table + _TABLES), groups)
-        codes = np.arange(count)[:, None] * count + candidates.others
-        is_open = (candidates.distances <= MAX_BITS) & ~np.isin(codes, rejected)
+    searches = 2 if count > MANY else 6
+    for number in range(searches):
+        # In a large set, one image of each group is enough to search again for.
+        seekers = np.unique(groups, return_index=True)[1] if count > MANY else np.arange(count)
+        tables = range(number * _TABLES, (number + 1) * _TABLES)
+        candidates = search(queries[seekers], hashes_of(appearances), tables, Groups(groups[seekers], groups))
+        codes = seekers[:, None] * count + candidates.others
+        max_bits = MAX_BITS_AMONG_MANY if count > MANY else MAX_BITS
+        is_open = (candidates.distances <= max_bits) & ~np.isin(codes, rejected)
         # Each image tries its candidates, the nearest first, until one is wrong. That bounds the work.
         while is_open.any():
             rows = np.flatnonzero(is_open.any(axis=1))
             columns = np.where(is_open[rows], candidates.distances[rows], NO_MATCH).argmin(axis=1)
-            proposed = Links(rows, candidates.others[rows, columns])
+            proposed = Links(seekers[rows], candidates.others[rows, columns])
             tried, outcomes = _one_for_each_pair_of_groups(proposed, groups, candidates.distances[rows, columns])
             cells = rows[tried], columns[tried]
             is_copy = compare(greys, proposed.take(tried), warps_of(candidates.poses[cells])).copies
@@ -106,7 +113,7 @@ def link_near_copies(appearances: np.ndarray) -> Links:
             links = Links.joined(links, proposed.take(tried[is_copy]))
             groups = links.groups(count)
             is_open[rows[~is_copy[outcomes]]] = False
-            is_open &= groups[candidates.others] != groups[:, None]
+            is_open &= groups[candidates.others] != groups[seekers, None]
     return links
 
 
