@@ -118,6 +118,7 @@ def exported(result: "Exported") -> View:
         view.append(
             f"mAP50-95 is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file."
         )
+        view += _scored_images(result.images, result.left_out, result.leak_share)
     return view
 
 
@@ -165,4 +166,4 @@ def study(result: "Report") -> View:
     view: View = [_table(headers, rows), _table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
     if not result.effects:
         view += changes(result)
-    return [*view, *findings(result), *method(result), f"Report: {result.out}/report.html"]
+    return [*view, *findings(result), *method(result), f"Report: {result.page}"]

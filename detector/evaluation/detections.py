@@ -72,7 +72,7 @@ def detect_split(
         frames += [(position, number > 0) for number, position in enumerate(video.tolist())]
 
     def read(position: int, continues: bool) -> Input:
-        pixels = images.read(position, pipeline.least_side)
+        pixels = images.read(position, pipeline.min_side)
         size = tuple(images.sizes[position].tolist())
         return Input(key=position, picture=Picture(pixels, size), continues=continues)
 

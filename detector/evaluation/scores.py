@@ -80,10 +80,6 @@ class Tables(NamedTuple):
     max_det: int
 
 
-def scoring_cap(postprocess: Any) -> int | None:
-    return None
-
-
 def score(split: Split, classes: Sequence[Category], detections: Detections, max_det: int | None = None) -> Scores:
     """`max_det` detections count in each image and class: by default COCO's 100, or more in crowds."""
     return summarise(split, classes, evaluate(split, len(classes), detections, max_det))
