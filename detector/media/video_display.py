@@ -35,7 +35,7 @@ def _to_rgb(frame: av.VideoFrame, pixel_range: PixelRange) -> np.ndarray:
     bits = components[0].bits
     if bits <= 8 or (bits < 16 and pixel_range is None):  # such as a phone's 10 bits, which FFmpeg narrows faster
         return frame.to_ndarray(format="rgb24")
-    values = frame.to_ndarray(format="gray16le" if len(components) < 3 else "rgb48le")
+    values: np.ndarray = frame.to_ndarray(format="gray16le" if len(components) < 3 else "rgb48le")
     # FFmpeg widens 12 bits to fill 16. A range that fits in 12 was measured on values that were not widened.
     if bits < 16 and isinstance(pixel_range, tuple) and pixel_range[1] < 2**bits:
         values = values >> (16 - bits)

@@ -137,5 +137,6 @@ def _check_folder(folder: OutputFolder, sources: Sequence[Source], settings: Pre
 
 
 def _without_empty_boxes(prediction: Prediction) -> Prediction:
-    has_area = (prediction.boxes[:, 2:] > prediction.boxes[:, :2]).all(1)
+    boxes = prediction.boxes
+    has_area = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     return with_detections(prediction, list(compress(prediction.detections, has_area)))
