@@ -55,7 +55,7 @@ def record_data(dataset: Dataset, unlabelled: Images | None, ordered: bool) -> D
     image_digests = np.concatenate([split.images.digests for split in dataset.splits.values()])
     files = {
         "images": Files.of(image_digests.tolist()),
-        "annotations": Files.of(map(file_digest, getattr(dataset, "annotation_files", ()))),
+        "annotations": Files.of(map(file_digest, dataset.annotation_files)),
     }
     if unlabelled is not None:
         files["unlabelled"] = Files.of(unlabelled.digests.tolist())

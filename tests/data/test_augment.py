@@ -61,6 +61,19 @@ def test_no_augmentation_is_a_letterbox(split):
         assert np.array_equal(sampler.sample(0, index, 128, NOTHING).image, wanted)
 
 
+def test_without_mosaic_a_batch_has_its_images_shape(split):
+    sampler = Sampler(split, ImageCache(split.images, 128, 0), seed=0, stride=8)
+    shapes = set()
+    for index in range(9):
+        (sample,) = sampler.samples(0, range(index, index + 1), 128, NOTHING)
+        height, width = split.images.sizes[sample.placements.images[0]]
+        rows, columns = sample.image.shape[:2]
+        expected = 0 if 0.9 <= height / width < 1 / 0.9 else np.sign(height - width)
+        assert np.sign(rows - columns) == expected and max(rows, columns) == 128
+        shapes.add(expected)
+    assert {-1, 1} <= shapes
+
+
 def test_a_sample_depends_only_on_seed_epoch_and_index(split):
     def samples(budget, order, seed=0, epoch=1):
         sampler = Sampler(split, ImageCache(split.images, 96, budget), seed)

@@ -19,7 +19,7 @@ from detector.data.sampling import loader, workers
 from detector.data.sampling.augment import Sampler
 from detector.data.sampling.cache import ImageCache
 from detector.data.sampling.loader import Request, load_batches
-from tests.support import QUICK, run
+from tests.support import MINI, QUICK, run
 
 EVERYTHING = Augmentation(mosaic=0.7, zoom=0.5, shift=0.2, hue=0.02, saturation=0.3, brightness=0.3, flip=0.5)
 REQUESTS = [Request(epoch, range(first, first + 4), 64, EVERYTHING) for epoch in range(6) for first in (0, 4, 8)]
@@ -89,7 +89,7 @@ assert len(list(stream({str(few)!r}, 4, requests=[request._replace(side=640) for
 
 
 def test_a_script_with_no_main_guard_trains_the_same_under_spawn(few):
-    settings = {key: str(value) for key, value in QUICK.items()} | {"data": str(few), "workers": 2}
+    settings = {key: str(value) for key, value in (QUICK | {"model": MINI}).items()} | {"data": str(few), "workers": 2}
     Path("script.py").write_text(f"""import multiprocessing
 import detector
 detector.train(out="fork", **{settings})

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from detector.data.sampling.augment import Sampler, WithUnlabelled
 from detector.data.sampling.cache import ImageCache
 from detector.data.sampling.loader import Request, make_batch
 from detector.stored.checkpoint import load_checkpoint
+from detector.training.distillation import features
 from detector.training.distillation.features import Features, principal_axes
 from detector.training.distillation.targets import warp_targets
 from detector.training.distillation.teachers import TrainedDetector, open_teacher
-from tests.support import QUICK, flags
+from tests.support import MINI, QUICK, flags, network, save
 from tests.training.test_runs import interrupt, outcome, rows
 
 CPU = torch.device("cpu")
@@ -61,11 +63,11 @@ def test_components_are_the_leading_ones_and_white():
 def test_a_taught_run_repeats_resumes_and_saves_nothing_of_the_teacher(cli, learnt, few, monkeypatch):
     generate(Path("more"), {"photos": 5}, seed=5)
     shutil.copy(few / "valid/0001.png", "more/leak.png")
-    settings = QUICK | {"data": few, "teacher": learnt.weights, "unlabelled": "more", "epochs": 4}
+    settings = QUICK | {"model": MINI, "data": few, "teacher": learnt.weights, "unlabelled": "more", "epochs": 4}
     whole = cli("train", *flags(out="whole", **settings))
     assert "copies of images in 'val', left out: 1" in whole.err and "not images, left out: 1" in whole.err
     assert rows("whole")[-1]["teacher"] < rows("whole")[0]["teacher"] - 0.01
-    plain = detector.train(data=few, **QUICK | {"epochs": 1}).last
+    plain = detector.train(data=few, **QUICK | {"model": MINI, "epochs": 1}).last
     assert load_checkpoint(Path("whole/last.safetensors")).tensors.keys() == load_checkpoint(plain).tensors.keys()
 
     monkeypatch.setattr(TrainedDetector, "load", None)  # the cache serves from here on, wherever the images lie
@@ -84,6 +86,22 @@ def test_the_cache_follows_the_content(learnt, data):
     first, larger = path(), path(128)
     shutil.copy(data / "valid/0001.png", data / "train/0001.png")
     assert len({first, larger, path()}) == 3
+
+
+def test_the_cache_clears_abandoned_files_and_has_a_bound(few, monkeypatch):
+    teacher = open_teacher(save(network(MINI), Path("teacher.safetensors")), 64)
+    images = open_dataset(few).splits["train"].images
+    first, second, third = (Features(teacher, images.take(np.array([number]))) for number in range(3))
+    monkeypatch.setattr(features, "CACHE_BYTES", 2 * first.bytes)
+    for age, cached in enumerate((first, second)):
+        cached.open(CPU)
+        os.utime(cached.path, (age, age))
+    abandoned = first.path.with_name(".partial-0123456789abcdef.f16")
+    abandoned.write_bytes(b"a killed run left this")
+    first.open(CPU)
+    third.open(CPU)
+    assert [cached.path.exists() for cached in (first, second, third)] == [True, False, True]
+    assert not abandoned.exists()
 
 
 def test_dinov2_tells_an_object_from_its_background(few):

@@ -8,6 +8,7 @@ from detector.config.recipe import fit_recipe
 from detector.config.settings import Hardware, TrainSettings
 from detector.data.sampling.loader import Batch
 from detector.loss import criterion
+from detector.loss.iou import BOX_LOSSES, ciou_loss
 from detector.model.attention import KINDS
 from detector.runtime.hardware import fast_dtype
 from detector.training import muon, optimizer, step as step_module
@@ -18,16 +19,16 @@ from detector.training.muon import orthogonalise
 from detector.training.objective import Objective
 from detector.training.optimizer import Optimizer
 from detector.training.step import Step
-from tests.support import network
+from tests.support import MINI, TINY, network
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
 
 
-def make(device="cpu", attention=None, amp=True, compile=False, **given):
+def make(device="cpu", attention=None, amp=True, compile=False, model=MINI, **given):
     recipe = fit_recipe(TrainSettings(epochs=10, **given), 100, 64, 32, 1)
     return Step(
-        Objective(network(attention=attention), recipe),
+        Objective(network(model, attention), recipe),
         recipe,
         {},
         World(torch.device(device)),
@@ -78,9 +79,38 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adam():
         torch.testing.assert_close(one.reshape(other.shape), other, rtol=0, atol=1e-3 if one.ndim == 4 else 1e-6)
 
 
+class Stateful(torch.nn.Module):
+    """A box loss with a parameter, a buffer that changes in place, and one that is assigned anew."""
+
+    def __init__(self):
+        super().__init__()
+        self.power = torch.nn.Parameter(torch.ones(()))
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.ones(()))
+
+    def forward(self, predicted, target):
+        losses = ciou_loss(predicted, target)
+        self.calls += 1
+        self.mean = 0.9 * self.mean + 0.1 * losses.detach().mean()
+        return losses * self.power / self.mean
+
+
+def test_a_loss_has_its_parameters_trained_and_its_state_saved_and_moved(monkeypatch):
+    monkeypatch.setitem(BOX_LOSSES, "stateful", Stateful)
+    step = make(box_loss="stateful")
+    step([batch()], 0)
+    state = step.state()
+    assert state["criterion/box_loss.power"] < 1 and state["criterion/box_loss.mean"] != 1
+    assert state["criterion/box_loss.calls"] == 1
+    on_device = make("meta", amp=False, box_loss="stateful")
+    on_device([batch()], 0)
+    assert all(tensor.is_meta for tensor in on_device.state().values())
+
+
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_non_finite_step_changes_nothing(device):
-    step = make(device)
+def test_a_non_finite_step_changes_nothing(device, monkeypatch):
+    monkeypatch.setitem(BOX_LOSSES, "stateful", Stateful)
+    step = make(device, box_loss="stateful")
     step([batch(device)], 0)
     before = copy.deepcopy(step.state())
     with step.model.nodes["p3"].register_forward_hook(lambda _, __, output: output * float("inf")):
@@ -159,7 +189,7 @@ class Recorder(TorchDispatchMode):
 def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, allowed):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native, "avx512_vnni": True})
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: allowed, raising=False)
-    step = make(attention={"p2": "linear", "p3": "window", "p4": "deformable", "mid4": "context"})
+    step = make(model=TINY, attention={"p2": "linear", "p3": "window", "p4": "deformable", "mid4": "context"})
     with Recorder() as recorder:
         step([batch()], 0)
     assert (torch.bfloat16 in recorder.dtypes) == (native and allowed)
@@ -226,6 +256,12 @@ def test_the_recipe_fits_the_run(images, epochs, world):
     assert sorted(seen) == list(range(len(seen))) and 0 <= len(seen) - images < recipe.batch * recipe.accumulate
 
 
+def test_the_recipe_of_a_short_run():
+    recipe = fit_recipe(TrainSettings(epochs=15), 448, 320, 32, 1)
+    fitted = recipe.batch, recipe.steps, recipe.lr, recipe.adam_lr, recipe.weight_decay
+    assert fitted == pytest.approx((8, 840, 0.015 * (400 / 840) ** 0.25, 0.01 * (400 / 840) ** 0.25, 0.1))
+
+
 class Calls(TorchDispatchMode):
     """Each operator that would launch a kernel, with the shapes that it is given."""
 
@@ -255,13 +291,14 @@ def test_off_the_cpu_no_shape_depends_on_the_boxes():
 
 
 def test_the_padded_loss_and_optimiser_of_a_gpu_give_the_cpus_step(monkeypatch):
-    exact = make(amp=False)
+    exact = make(amp=False, model=TINY)
     exact([crowded(7, 1)], 5)
     find, group = criterion.find_candidates, optimizer.make_buckets
     monkeypatch.setattr(criterion, "find_candidates", lambda *call, padded: find(*call, padded=True))
     monkeypatch.setattr(optimizer, "make_buckets", lambda *call: group(*call[:2], torch.device("meta")))
     monkeypatch.setattr(muon, "PaddedBucket", lambda own, _, kind=muon.PaddedBucket: kind(own, torch.device("cpu")))
-    padded, start = make(amp=False), make(amp=False).optimizer.weights.values
+    padded = make(amp=False, model=TINY)
+    start = padded.optimizer.weights.values.clone()
     padded([crowded(7, 1)], 5)
     assert padded.end_epoch() == pytest.approx(exact.end_epoch(), rel=1e-5)
     moves = [

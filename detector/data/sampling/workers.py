@@ -1,6 +1,7 @@
 """Forked processes that hand arrays back without /dev/shm, of which Docker gives 64 MB.
 
-torch's DataLoader passes every tensor through a file there. An anonymous mapping counts only as ordinary memory.
+torch's DataLoader passes every tensor through a file there. An anonymous mapping counts only as ordinary memory. The
+standard process pool sends arrays through a pipe, which costs the training process ten times as much a batch.
 """
 
 import mmap
