@@ -22,7 +22,8 @@ def cut_images(images: Images, tile: int, also_whole: np.ndarray | None = None) 
         windows_by_image.append(windows)
     sources = np.repeat(np.arange(len(windows_by_image)), [len(windows) for windows in windows_by_image])
     xyxy = np.concatenate(windows_by_image)
-    tiles = images.take(sources)
+    # What an image shows is known only of the whole, and would take much memory for each tile.
+    tiles = replace(images, appearances=images.appearances[:, :0]).take(sources)
     videos = [video and f"{video} {window}" for video, window in zip(tiles.videos, xyxy.tolist(), strict=True)]
     sizes = (xyxy[:, 2:] - xyxy[:, :2])[:, ::-1]
     return replace(tiles, windows=xyxy, sizes=sizes, videos=texts(videos)), sources
