@@ -13,6 +13,7 @@ from detector.data.advice import LEFT_RIGHT, TOO_SMALL, needed_imgsz, opposite_c
 from detector.data.records import Dataset, Split
 from detector.errors import UserError, some
 from detector.model.spec import Architecture
+from detector.postprocess.candidates import MAX_VOTERS
 from detector.preprocess.pixel_range import describe, greys_kept
 from detector.runtime import limits
 from detector.stored.checkpoint import Checkpoint
@@ -24,7 +25,6 @@ SMALLEST_REAL_BOX = 2  # in the image's own pixels. Smaller ones are a mistake o
 FEWEST_GREYS = 16  # that a typical image must keep under the starting weights' pixel range
 CAP_HEADROOM = 1.5  # detections an object, as duplicates and guesses take rows too
 VOTERS_AN_OBJECT = 10  # the anchors that the one2many branch learns an object from
-MAX_VOTERS = 4000
 
 
 def plain_card() -> ModelCard:

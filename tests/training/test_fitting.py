@@ -182,16 +182,15 @@ def without_squares(data):
 
 
 def test_a_known_class_with_no_boxes_keeps_its_ap(learnt, data):
-    def ap_of_squares(weights):
-        (row,) = (row for row in detector.validate(weights=weights, data=learnt.data).per_class if row.name == "square")
-        return row.ap
+    def squares(weights):
+        scores = detector.validate(weights=weights, data=learnt.data, conf=0.5)
+        return next(row for row in scores.per_class if row.name == "square")
 
     settings = {"data": without_squares(data), "weights": learnt.weights, "epochs": 6, "val_every": 0, "device": "cpu"}
-    kept = detector.train(**settings)
-    forgotten = detector.train(**settings, keep_classes=False)
-    before = ap_of_squares(learnt.weights)
-    print("@@", before, ap_of_squares(kept.last), ap_of_squares(forgotten.last))
-    assert ap_of_squares(kept.last) > 0.8 * before > 0.6 * before > ap_of_squares(forgotten.last)
+    before = squares(learnt.weights)
+    kept = squares(detector.train(**settings).last)
+    forgotten = squares(detector.train(**settings, keep_classes=False).last)
+    assert kept.ap > before.ap - 0.04 and kept.recall > 0.8 > 0.3 > forgotten.recall
 
 
 def test_labels_do_not_reach_a_kept_class_and_its_run_resumes_without_the_start(data, monkeypatch):

@@ -35,8 +35,8 @@ def outcome(folder):
 
 def test_a_run_learns_and_writes_its_files(learnt):
     scores = json.loads((learnt.out / "scores.json").read_text())
-    # With a third of the learning rate it is @THIRD@. Other seeds give @SEEDS@.
-    assert scores["ap"] == pytest.approx(0.0, abs=0.06)
+    # With a third of the learning rate it is 0.884. Another seed, in float32, gives 0.937.
+    assert scores["ap"] == pytest.approx(0.933, abs=0.025)
     assert scores["ap"] == pytest.approx(max(row.get("ap", 0) for row in rows(learnt.out)))
     names = "last.safetensors best.onnx config.yaml curves.png batch.jpg confusion.png precision_recall.png"
     assert all((learnt.out / name).stat().st_size for name in names.split())
@@ -92,7 +92,7 @@ def test_a_run_is_not_overwritten_or_changed(cli, data, few):
     assert cli("train", *flags(data=data, out="run", **SMALL)).refused("already holds a run", "--resume")
     resume = ["train", "--resume", "--out", "run"]
     assert cli(*resume, "--epochs", 3, "--flip", 0).refused("--epochs was 2 and is now 3", "--flip")
-    assert cli(*resume, "--attention", "p3=none").refused("--attention")
+    assert cli(*resume, "--attention", "p3=se").refused("--attention")
     assert cli(*resume, "--model", "plain").refused("--model")
     assert cli(*resume, "--weights", "run/last.safetensors").refused("--weights")
     with sole_writer(Path("run")):
