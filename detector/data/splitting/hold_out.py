@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -57,8 +58,10 @@ def train_and_val(dataset: Dataset, trained_on: Sequence[str] = (), held_out: st
         _require_training_boxes(train, dataset)
     if val.objects.crowd.all():
         raise UserError(f"{val.source}: the {len(val)} validation images have no boxes to score. Label more images.")
-    changes = {"splits": {"train": train, "val": val}, "held_out": None if others else name_hold_out(val.images)}
-    return TrainingData(**vars(dataset) | changes)
+    fields: dict[str, Any] = vars(dataset).copy()
+    fields["splits"] = {"train": train, "val": val}
+    fields["held_out"] = None if others else name_hold_out(val.images)
+    return TrainingData(**fields)
 
 
 def name_hold_out(images: Images) -> str:

@@ -1,7 +1,7 @@
 """Pairs of images that show the same thing. Hashes suggest the pairs, and their aligned miniatures decide."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -133,27 +133,34 @@ def compare(greys: np.ndarray, pairs: Links, warps: np.ndarray | None = None) ->
     count = len(pairs.firsts)
     if warps is None:
         warps = np.tile(np.eye(3), (count, 1, 1))
+    likeness = np.empty(count)
     results = Comparison(alike=np.empty(count, bool), copies=np.empty(count, bool))
     for rows in chunks(count):
-        moving = greys[pairs.firsts[rows]]
+        laid = warped(greys[pairs.firsts[rows]], warps[rows])
         fixed = greys[pairs.seconds[rows]].astype(np.float32)
-        results.alike[rows], results.copies[rows] = _compare(moving, fixed, warps[rows])
-    return results
+        likeness[rows] = correlation(details(laid), details(fixed))
+        results.alike[rows], results.copies[rows] = _judge(likeness[rows], laid, fixed)
 
-
-def _compare(moving: np.ndarray, fixed: np.ndarray, warps: np.ndarray) -> Comparison:
-    fixed_details = details(fixed)
-    laid = warped(moving, warps)
-    likeness = correlation(details(laid), fixed_details)
-    results = _judge(likeness, laid, fixed)
-
+    # Aligning is the dear step. So the likeliest pairs go first, and a large set stops once that no longer pays.
     doubtful = np.flatnonzero(~results.copies & (likeness >= WORTH_ALIGNING))
-    refined = [align(moving[row], fixed[row, MIDDLE, MIDDLE], warps[row]) for row in doubtful]
-    laid = warped(moving[doubtful], np.reshape(refined, (-1, 3, 3)))
-    aligned = _judge(correlation(details(laid), fixed_details[doubtful]), laid, fixed[doubtful])
-    results.alike[doubtful] |= aligned.alike
-    results.copies[doubtful] = aligned.copies
+    doubtful = doubtful[np.argsort(-likeness[doubtful], kind="stable")]
+    poor_chunks = 0
+    for chunk in chunks(len(doubtful)):
+        rows = doubtful[chunk]
+        aligned = _compare_aligned(greys[pairs.firsts[rows]], greys[pairs.seconds[rows]], warps[rows])
+        results.alike[rows] |= aligned.alike
+        results.copies[rows] = aligned.copies
+        poor_chunks += aligned.copies.mean() < 0.1
+        if len(greys) > MANY and poor_chunks > len(greys) / MANY:
+            break
     return results
+
+
+def _compare_aligned(moving: np.ndarray, fixed: np.ndarray, warps: np.ndarray) -> Comparison:
+    fixed = fixed.astype(np.float32)
+    refined = list(map(align, moving, fixed[:, MIDDLE, MIDDLE], warps))
+    laid = warped(moving, np.array(refined))
+    return _judge(correlation(details(laid), details(fixed)), laid, fixed)
 
 
 def _judge(likeness: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> Comparison:
@@ -193,9 +200,10 @@ def align(grey: np.ndarray, window: np.ndarray, warp: np.ndarray) -> np.ndarray:
     matrix = (TO_PIXELS @ warp @ FROM_PIXELS).astype(np.float32)
     matrix[:2, 2] += matrix[:2, :2].sum(axis=1) * MIDDLE.start  # it now starts at the window's corner
     criteria = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 2e-3
+    no_mask: Any = None  # OpenCV takes None here, though its type hints do not say so
     try:
         _, matrix[:2] = cv2.findTransformECC(
-            window, grey.astype(np.float32), matrix[:2], cv2.MOTION_AFFINE, criteria, None, 1
+            window, grey.astype(np.float32), matrix[:2], cv2.MOTION_AFFINE, criteria, no_mask, gaussFiltSize=1
         )
     except cv2.error:  # the two have nothing in common
         return warp
