@@ -19,6 +19,7 @@ from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_network import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
+from detector.postprocess.candidates import voter_count
 from detector.postprocess.tensors import all_anchors, best_pairs, boxes_and_logits, finish, select
 from detector.runtime.console import quiet
 
@@ -26,8 +27,9 @@ OPSET = 18
 # Tensors inside a file, which the check reads.
 BOXES = "boxes"  # [batch, 4, anchors]
 LOGITS = "logits"  # [batch, classes, anchors]
-CANDIDATES = "candidates"  # [batch, n, 6], unless the file is raw
-KEPT = "kept"  # [batch, n, 6]: the rows before any box voting, unless the file is raw
+# What box voting starts from, in a file that has it: [batch, n, 6] each.
+CANDIDATES = "candidates"
+KEPT = "kept"
 
 # What a dynamic file is traced at. torch.export takes a size of 1 for a constant, and two equal sizes for one.
 _EXAMPLE_BATCH = 2
@@ -60,11 +62,14 @@ class _Tail(nn.Module):
         candidates = best_pairs(boxes, logits, self.postprocess)
         kept = select(candidates, self.postprocess, partial(nms_operator, group_count=group_count))
         output = finish(kept, candidates, self.postprocess)
-        return output.clone(), boxes, logits, candidates, kept  # without voting, two names would share one tensor
+        if voter_count(self.postprocess):
+            return output, boxes, logits, candidates, kept
+        return output, boxes, logits
 
 
-def inner_names(raw: bool) -> list[str]:
-    return [BOXES, LOGITS] if raw else [BOXES, LOGITS, CANDIDATES, KEPT]
+def inner_names(postprocess: Postprocess, raw: bool) -> list[str]:
+    votes = voter_count(postprocess) and not raw
+    return [BOXES, LOGITS, CANDIDATES, KEPT] if votes else [BOXES, LOGITS]
 
 
 def trace_body(
@@ -104,7 +109,7 @@ def trace_tail(
         (maps,),
         free_shapes=[_free_shapes(maps)] if dynamic else None,
         input_names=map_names(levels),
-        output_names=[OUTPUT, *inner_names(raw)],
+        output_names=[OUTPUT, *inner_names(postprocess, raw)],
         translations=TAIL_TRANSLATIONS,
     )
 

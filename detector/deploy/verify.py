@@ -65,7 +65,7 @@ def verify(content: bytes, model: Detector, header: OnnxHeader, batches: Sequenc
     """Return the difference over uint8 [batch, height, width, 3] inputs, or raise if the file is wrong."""
     videos = [list(video) for _, video in groupby(batches, key=np.shape)]
     differences = []
-    for video, results in zip(videos, _run_file(content, videos, header.raw), strict=True):
+    for video, results in zip(videos, _run_file(content, videos, header), strict=True):
         memory = Stream()
         for images, tensors in zip(video, results, strict=True):
             boxes = torch.from_numpy(tensors[BOXES])
@@ -108,9 +108,9 @@ def reshapes(graph: onnx.ModelProto, model: Detector, header: OnnxHeader) -> boo
     return True
 
 
-def _run_file(content: bytes, videos: list[Video], raw: bool) -> list[list[Tensors]]:
+def _run_file(content: bytes, videos: list[Video], header: OnnxHeader) -> list[list[Tensors]]:
     """The output comes from the file as it is written, and the rest from a copy that also gives its inner tensors."""
-    names = inner_names(raw)
+    names = inner_names(header.postprocess, header.raw)
     results: list[list[Tensors]] = []
     try:
         graph = onnx.load_from_string(content)
@@ -133,13 +133,12 @@ def _run_file(content: bytes, videos: list[Video], raw: bool) -> list[list[Tenso
 
 def _check_tail(tensors: Tensors, anchors: np.ndarray, header: OnnxHeader, shape: list[int]) -> None:
     output = tensors[OUTPUT]
-    selected = (
-        is_raw_output(output, anchors) if header.raw else is_selection(tensors[KEPT], anchors, header.postprocess)
-    )
+    kept = tensors.get(KEPT, output)
+    selected = is_raw_output(output, anchors) if header.raw else is_selection(kept, anchors, header.postprocess)
     if not selected:
         raise RunError(f"at {shape}, its output is not made of its own best boxes and scores")
-    if not header.raw and not is_voted(output, tensors[KEPT], tensors[CANDIDATES], header.postprocess):
-        raise RunError(f"at {shape}, its output is not the rows that it kept, after any box voting")
+    if KEPT in tensors and not is_voted(output, kept, tensors[CANDIDATES], header.postprocess):
+        raise RunError(f"at {shape}, its boxes are not those that box voting gives")
 
 
 def input_shape(images: np.ndarray) -> list[int]:

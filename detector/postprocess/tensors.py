@@ -42,7 +42,6 @@ def detections(
     postprocess: Postprocess,
     conf: float = 0.0,
     labels: Sequence[int] | None = None,
-    nms: Nms | None = None,
 ) -> Tensor:
     """[batch, max_det, 6] rows of xyxy, score and class, best first. Spare rows have the score 0.
 
@@ -53,7 +52,7 @@ def detections(
     candidates = best_pairs(boxes, logits, postprocess)
     reaching = (candidates[..., 4] >= min_score(postprocess, conf)).sum(1)
     candidates = candidates[:, : max(int(reaching.max()), 1)]
-    kept = select(candidates, postprocess, nms or partial(nms_scores, conf=conf))
+    kept = select(candidates, postprocess, partial(nms_scores, conf=conf))
     return finish(kept, candidates, postprocess)
 
 
