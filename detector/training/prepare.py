@@ -98,7 +98,7 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
     card = fitting.inherit_card(settings, start.checkpoint, start.architecture)
     lineage = _lineage(settings, start.checkpoint)
 
-    dataset = dataset or open_for_training(data, [lineage])
+    dataset = dataset or _open_data(data, lineage, start.checkpoint)
     pixel_range = fitting.fit_pixel_range(settings, card.preprocess.pixel_range, dataset)
     dataset = dataset.with_pixel_range(pixel_range)
     imgsz, tile = fitting.fit_input(settings, dataset.splits["train"], imgsz, card.preprocess.tile, stride)
@@ -157,6 +157,16 @@ def _lineage(settings: TrainSettings, start: Checkpoint | None) -> str:
         raise UserError("--unlabelled images are learnt from only through a teacher. Add --teacher dinov2.")
     teacher = None if settings.teacher is None else teacher_weights(settings.teacher)
     return merged(*(trained_on(ancestor) for ancestor in (start, teacher) if ancestor))
+
+
+def _open_data(data: str, lineage: str, start: Checkpoint | None) -> Dataset:
+    dataset = open_for_training(data, [lineage])
+    if dataset.held_out is not None and start and not start.foreign and not lineage:
+        log.warning(
+            f"{start.source} does not say which images it trained on. If any are in {data}, they may be held out, "
+            "and flatter the scores. A validation split of new images avoids that."
+        )
+    return dataset
 
 
 def extend_lineage(lineage: str, dataset: Dataset, unlabelled: Images | None) -> str:
@@ -232,7 +242,7 @@ def _warn_of_data(dataset: Dataset, recipe: Recipe, stride: int, kept_classes: l
 
 def _with_choices(settings: TrainSettings, card: ModelCard, dataset: Dataset, from_weights: bool) -> TrainSettings:
     """With what the weights and the data decide, as if the user had given it."""
-    choices = fitting.changed_flags(card)
+    choices = {name: value for name, value in fitting.changed_flags(card).items() if getattr(settings, name) is None}
     choices.pop("max_det", None)  # as a flag, it would set the cap of the scores too
     choices["flip"] = fitting.fit_flip(settings, dataset)
     if from_weights and settings.progressive is None:

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +8,18 @@ import detector
 from detector.media.images import read_image
 from detector.model.memory import Stills
 from detector.training.objective import Objective
+from tests.inference.helpers import script
 from tests.support import (
     ANNOTATIONS,
     CLASSES,
     MINI,
     QUICK,
-    ROOT,
     edit_json,
     flags,
     interrupt,
     liven,
     network,
     planned,
-    run,
     save,
     torchrun,
     write_video,
@@ -112,11 +110,8 @@ def test_every_way_through_a_video_agrees(cli, clips):
     results = json.loads(Path("found.json").read_text())
     assert [max(own["score"] for own in results if own["image_id"] == n) for n in range(9, 17)] == pytest.approx(second)
 
-    example = Path("example.py")
-    example.write_text(
-        (ROOT / "docs/stream_onnx.py").read_text().replace(">= 0.25", ">= 0").replace("round(3)", "round(9)")
-    )
-    printed = run([sys.executable, example, file, "b.mkv"]).stdout.splitlines()
+    edits = {">= 0.25": ">= 0", "round(3)": "round(9)"}
+    printed = script("stream_onnx.py", file, "b.mkv", edits=edits).splitlines()
     assert [json.loads(line)[0][4] for line in printed] == pytest.approx(second, rel=1e-3)
 
     write_video("c.mkv", frames[:2])
