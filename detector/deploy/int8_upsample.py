@@ -18,7 +18,7 @@ def tile_for_resize(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = model.graph
     makers = {name: node for node in graph.node for name in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         source = _doubled_map(node, makers, constants)
         nodes += _tiling(source, node.output[0]) if source else [node]
