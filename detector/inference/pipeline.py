@@ -91,8 +91,6 @@ class Pipeline:
         """What a JPEG may be reduced to as it is decoded, or 0."""
         return max(self.imgsz) if self.preprocess.reduce_jpeg and not self.preprocess.tile else 0
 
-    least_side = min_side
-
     def with_tile(self, tile: int) -> "Pipeline":
         preprocess = self.preprocess.model_copy(update={"tile": tile})
         return Pipeline(self.engine, self.imgsz, preprocess, self.cap_is_given)

@@ -57,12 +57,14 @@ def letterbox(
     return canvas, Placement(size=size, scaled=(height, width), left=left, top=top)
 
 
-def check_size(size: tuple[int, int], stride: int, least: int = 1) -> None:
-    """Refuse an input size that the network's stride does not divide, or that is under `least` strides."""
+def check_size(size: tuple[int, int], stride: int, min_strides: int = 1) -> None:
+    """Refuse an input size that the network's stride does not divide, or that is under `min_strides` of them."""
+    smallest = min_strides * stride
     for side in size:
-        if side % stride or side < least * stride:
-            nearest = sorted({max(side // stride + step, least) * stride for step in (0, 1)})
+        if side % stride or side < smallest:
+            below = side // stride * stride
+            nearest = sorted({max(below, smallest), max(below + stride, smallest)})
             raise UserError(
                 f"--imgsz {side} does not fit the model's stride: it must be a multiple of {stride}, "
-                f"and at least {least * stride}. Use {' or '.join(map(str, nearest))}."
+                f"and at least {smallest}. Use {' or '.join(map(str, nearest))}."
             )

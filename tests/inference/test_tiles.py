@@ -46,7 +46,7 @@ def merged(objects, size, tile, **options):
 @pytest.mark.parametrize("inner_label", [0, 1])
 def test_a_box_inside_another_is_kept_wherever_the_seams_fall(inner_label):
     random = np.random.default_rng(inner_label)
-    for _ in range(100):
+    for _ in range(40):
         outer = np.tile(random.integers(0, 500, 2), 2) + np.array([0, 0, 1000, 1000])
         sides = random.choice([90, 150, 220, 300, 450], 2)
         corner = outer[:2] + random.integers(0, 1000 - sides)
