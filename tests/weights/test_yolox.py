@@ -122,6 +122,11 @@ class Touches:
         return Path.touch, (Path("ran"),)
 
 
+def test_no_code_in_a_file_runs(small):
+    assert len(opened({"model": small[0], "extra": Touches()}).classes) == 3
+    assert not Path("ran").exists()
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -129,13 +134,11 @@ class Touches:
         ({"head.obj_preds.1.bias": None}, "stem or head cannot be read"),
         ({"head.cls_preds.0.bias": torch.zeros(1).expand(10**12)}, "stem or head cannot be read"),
         ({"backbone.C3_n4.conv3.bn.bias": torch.full((128,), torch.nan)}, "NaN"),
-        ({"extra": Touches()}, "refused"),
     ],
 )
 def test_a_changed_or_damaged_file_is_refused(small, change, words):
     with pytest.raises(UserError, match=words):
         opened({"model": small[0] | change})
-    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("model", ["pretrained", "pretrained-nms-free"])
