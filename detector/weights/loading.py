@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from detector.config.settings import DEMOS, AblateSettings, ModelSettings, TrainSettings
 from detector.config.yaml_files import read_yaml
@@ -75,7 +75,7 @@ def as_weights(settings: S) -> S:
             f"--model {settings.model} is a weights file, and --weights is {settings.weights}. Give one of them. "
             "For that file's network alone, `detector convert` writes it as a model YAML."
         )
-    return settings.model_copy(update={"model": None, "weights": settings.model})
+    return cast(S, settings.model_copy(update={"model": None, "weights": settings.model}))
 
 
 def settle_start(settings: TrainSettings) -> TrainSettings:
