@@ -84,16 +84,16 @@ def test_video(cli, learnt):
     assert cut.status == 1 and "cut off" in cut.err
 
 
-def test_attention_maps_for_every_kind(cli, learnt, monkeypatch):
+def test_attention_maps_for_every_kind(cli, few, monkeypatch):
     nodes = ["p3", "p4", "p5", "mid4", "out5"]
     kinds = list(KINDS)
     attention = {node: "+".join(kinds[first :: len(nodes)]) for first, node in enumerate(nodes)}
     # Rendering is most of the time, and the video test renders its maps.
     monkeypatch.setattr("detector.inference.attention_maps.render", lambda figure: str(len(figure.axes)).encode())
     weights = save(liven(network(attention=attention)), Path("w.safetensors"))
-    predict = ["predict", "--weights", weights, "--source", learnt.data / "valid/0001.png", "--conf", 0, "--json"]
+    predict = ["predict", "--weights", weights, "--source", few / "valid/0001.png", "--conf", 0, "--json"]
     explained = cli(*predict, "--attention-maps", "--point", 30, 40)
     drawn = {path.name: int(path.read_text()) for path in Path("runs/predict").glob("0001.*.png")}
     assert set(drawn) == {f"0001.{nodes[number % len(nodes)]}-{kind}.png" for number, kind in enumerate(kinds)}
-    assert len(drawn) == 15 and all(drawn.values())
+    assert len(drawn) == len(KINDS) and all(drawn.values())
     assert explained.json == cli(*predict).json
