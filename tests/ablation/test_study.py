@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -10,9 +11,10 @@ import pytest
 
 import detector
 from detector.ablation import jobs, plots
+from detector.ablation.changes import find_changes
 from detector.ablation.latex import escaped
 from detector.training.step import Step
-from tests.support import MINI, TINY, flags, planned, run, study
+from tests.support import MINI, ROOT, TINY, flags, planned, run, study
 
 ODD = "a_b & 50%"
 
@@ -141,3 +143,18 @@ def test_every_variant_is_checked_before_any_trains(cli, quick, text, words):
 def test_shipped_studies_build_and_differ(few, name):
     variants = planned(study=name, data=few, model=TINY, imgsz=64)
     assert len({row.setup.record.architecture.model_dump_json() for row in variants.values()}) == len(variants) >= 2
+
+
+def test_the_study_in_the_docs_changes_what_it_says(cli, few):
+    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/paper.md").read_text(), re.DOTALL):
+        Path(name).write_text(text)
+    assert cli("convert", "--model", "yolo11n.yaml", "--out", "baseline.yaml").status == 0
+    baseline, *others = (variant.setup for variant in planned(data=few, imgsz=64).values())
+    changes = [find_changes(baseline, setup, ["box_loss"]) for setup in others]
+    assert [[part.kind for part in row.added] for row in changes] == [
+        ["cbam"] * 3,
+        ["fusion"] * 4,
+        ["dysample"] * 2,
+        [],
+    ]
+    assert [row.settings + row.refitted for row in changes] == [[], [], [], ["box_loss from ciou to wiou"]]
