@@ -12,8 +12,14 @@ from detector.ablation.statistics import Estimate, critical, estimate
 MOST_FACTORS = 8
 # Past three factors, each further one is the sum of some of the first. No main effect is then mixed up with another,
 # or with an interaction of two (resolution IV).
-_TRIPLES = [(0, 1, 2), (0, 1, 3), (0, 2, 3), (1, 2, 3)]
-_GENERATORS = {4: _TRIPLES[:1], 5: [(0, 1, 2, 3)], 6: _TRIPLES[:2], 7: _TRIPLES[:3], 8: _TRIPLES}
+_TRIPLES: list[tuple[int, ...]] = [(0, 1, 2), (0, 1, 3), (0, 2, 3), (1, 2, 3)]
+_GENERATORS: dict[int, list[tuple[int, ...]]] = {
+    4: _TRIPLES[:1],
+    5: [(0, 1, 2, 3)],
+    6: _TRIPLES[:2],
+    7: _TRIPLES[:3],
+    8: _TRIPLES,
+}
 
 
 def design(factors: int) -> np.ndarray:

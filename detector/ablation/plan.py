@@ -75,7 +75,7 @@ def variant_settings(study: Study, settings: AblateSettings) -> dict[str, TrainS
 
 
 def plan(study: Study, settings: AblateSettings, data: StudyData, out: Path) -> dict[str, Planned]:
-    planned = {}
+    planned: dict[str, Planned] = {}
     for fold, dataset in enumerate(data.folds):
         for name, setup in _prepare_alike(study, settings, dataset).items():
             jobs = planned.setdefault(name, Planned(setup=setup, jobs=[])).jobs

@@ -1,5 +1,6 @@
 """What a study found. `report.json` is a `Report`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ class Report:
     renamed: dict[str, str] = field(default_factory=dict)  # the files whose usual name a user's file has
 
     @property
-    def compared(self) -> "list[Effect] | list[VariantResult]":
+    def compared(self) -> Sequence[Effect | VariantResult]:
         """What the study gives verdicts on."""
         return self.effects or self.variants[1:]
 

@@ -99,8 +99,14 @@ def _draw_box(axes: "Axes", box: Box, centre: np.ndarray) -> "Patch":
     from matplotlib.patches import FancyBboxPatch
 
     x, y = centre
+    width, height = _BOX
     outline = FancyBboxPatch(
-        centre - _BOX / 2, *_BOX, boxstyle="round,pad=0,rounding_size=0.05", facecolor=box.fill, edgecolor=_INK
+        (x - width / 2, y - height / 2),
+        width,
+        height,
+        boxstyle="round,pad=0,rounding_size=0.05",
+        facecolor=box.fill,
+        edgecolor=_INK,
     )
     axes.add_patch(outline).set(linewidth=0.8, zorder=2)
     for text, shift, weight in ((literal(box.name), -0.085, "bold"), (literal(box.detail), 0.095, "normal")):
@@ -116,8 +122,8 @@ def _draw_arrow(
 
     others = np.array([centre for name, centre in centres.items() if name not in (source, target)]).reshape(-1, 2)
     arrow = FancyArrowPatch(
-        centres[source],
-        centres[target],
+        tuple(centres[source]),
+        tuple(centres[target]),
         patchA=outlines[source],
         patchB=outlines[target],
         connectionstyle=f"arc3,rad={_bend(centres[source], centres[target], others)}",
