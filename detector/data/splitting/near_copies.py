@@ -146,10 +146,10 @@ def compare(greys: np.ndarray, pairs: Links, warps: np.ndarray | None = None) ->
     doubtful = doubtful[np.argsort(-likeness[doubtful], kind="stable")]
     poor_chunks = 0
     for chunk in chunks(len(doubtful)):
-        rows = doubtful[chunk]
-        aligned = _compare_aligned(greys[pairs.firsts[rows]], greys[pairs.seconds[rows]], warps[rows])
-        results.alike[rows] |= aligned.alike
-        results.copies[rows] = aligned.copies
+        tried = doubtful[chunk]
+        aligned = _compare_aligned(greys[pairs.firsts[tried]], greys[pairs.seconds[tried]], warps[tried])
+        results.alike[tried] |= aligned.alike
+        results.copies[tried] = aligned.copies
         poor_chunks += aligned.copies.mean() < 0.1
         if len(greys) > MANY and poor_chunks > len(greys) / MANY:
             break
