@@ -110,11 +110,11 @@ def test_every_option_of_the_card_is_a_flag_and_a_keyword_of_load():
 
 
 def test_newer_formats_are_refused(cli):
-    shutil.copytree(STORED, ".", dirs_exist_ok=True)
     for name, newer, command in (
         ("last", 4, ["info", "--weights", "run/last.safetensors"]),
         ("resume", 3, ["train", "--resume", "--out", "run"]),
     ):
+        shutil.copytree(STORED, ".", dirs_exist_ok=True)
         header = read_tensors(Path(f"run/{name}.safetensors"))
         tensors = header.pop("tensors")
         write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": newer})
