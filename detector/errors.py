@@ -34,16 +34,3 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
 
 def missing_extra(what: str, extra: str) -> UserError:
     return UserError(f"{what} needs the `{extra}` extra. Install it with `pip install '.[{extra}]'` in the checkout.")
-
-
-def check_format(header: object, supported: int, source: object) -> int:
-    """Refuse a stored file whose format version this release cannot read. Takes the version out of `header`."""
-    found = header.pop("format", None) if isinstance(header, dict) else None
-    if not isinstance(found, int) or found < 1:
-        raise UserError(f"{source} has no valid format version, so it is damaged or was not written by detector.")
-    if found > supported:
-        raise UserError(
-            f"{source} has format version {found}, newer than the {supported} that this release reads. "
-            "Upgrade detector to open it."
-        )
-    return found

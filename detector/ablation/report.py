@@ -28,8 +28,7 @@ from detector.ablation.study import Study
 from detector.config.settings import AblateSettings
 from detector.errors import some
 from detector.evaluation.resampling import count_groups
-from detector.runtime.output_sets import write_together
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, write_together
 from detector.stored.migrations.studies import REPORT
 from detector.stored.studies import StudyFolder
 from detector.viz.figures import render

@@ -8,7 +8,7 @@ from detector.ablation.study import read_study
 from detector.config.settings import AblateSettings
 from detector.errors import UserError
 from detector.runtime.console import each_warning_once
-from detector.runtime.output_sets import require_folder
+from detector.runtime.outputs import require_folder
 from detector.stored.runs import RunFolder
 from detector.weights.loading import as_weights
 

@@ -16,8 +16,7 @@ from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
 from detector.preprocess.letterbox import letterbox
 from detector.runtime.files import claim_folder
-from detector.runtime.output_sets import open_out, write_together
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, open_out, write_together
 from detector.viz.drawing import draw_boxes, encode_image, sheet
 
 SAMPLES = 16  # images of each split that are drawn

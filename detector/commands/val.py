@@ -14,8 +14,7 @@ from detector.evaluation.scores import Scores
 from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, remembered, score_files
 from detector.inference.predictor import open_pipeline
 from detector.runtime.files import existing
-from detector.runtime.output_sets import open_out, require_folder, write_together
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, open_out, require_folder, write_together
 
 
 def validate(settings: ValSettings) -> Scores:

@@ -55,7 +55,7 @@ class Losses(Schema):
     # The box gains, alpha and both top-k are YOLO26's. A short run learns classes last, so they count four times as
     # much as there in the loss, and IoU counts less (2, not 6) in the choice of anchors.
     box_gain: NonNegativeFloat = Field(default=7.5, description="weight of the box loss")
-    box_loss: str = Field(default="ciou", description="that loss: ciou, or one that a plugin registers")
+    box_loss: str = Field(default="ciou", description="ciou, iou, giou, diou, eiou, siou, wiou, nwd or a plugin's")
     class_gain: NonNegativeFloat = Field(default=2.0, description="weight of the class loss")
     l1_gain: NonNegativeFloat = Field(default=1.5, description="weight of the L1 loss on a box's sides")
     dfl_gain: NonNegativeFloat = Field(default=1.5, description="weight of the DFL loss, in a head with bins")

@@ -23,8 +23,7 @@ from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
 from detector.ops.categories import Category
 from detector.runtime.files import json_text
-from detector.runtime.output_sets import write_together
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, write_together
 from detector.viz.figures import render
 from detector.viz.fonts import legible_names
 

@@ -5,14 +5,12 @@ import functools
 import math
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from detector.errors import RunError
-from detector.runtime.files import write
 from detector.viz.fonts import spell_out, split_by_font
 
 _BAND = 1024  # rows
@@ -98,7 +96,3 @@ def encode_image(image: np.ndarray, suffix: str, in_place: bool = False) -> byte
     if not encoded:
         raise RunError(f"A picture of {image.shape[1]}x{image.shape[0]} px cannot be stored as {suffix}.")
     return content.tobytes()
-
-
-def save_image(path: Path, image: np.ndarray) -> None:
-    write(path, encode_image(image, path.suffix))

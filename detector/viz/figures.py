@@ -2,10 +2,8 @@
 
 import io
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from detector.runtime.files import write
 from detector.viz.fonts import fonts_for, spell_out
 
 if TYPE_CHECKING:
@@ -49,7 +47,3 @@ def _choose_fonts(figure: "Figure") -> None:
                     fontManager.addfont(font.path)
             # Matplotlib measures a line's height on Latin letters, which a font for one script may lack.
             text.set_fontfamily([*(font.family for font in fonts), "DejaVu Sans"])
-
-
-def save_figure(figure: "Figure", path: Path) -> None:
-    write(path, render(figure))

@@ -208,7 +208,7 @@ def test_results_replace_only_what_was_written_and_only_as_a_whole(cli, monkeypa
         write_content(path, content)
 
     write([(1, 1, box, 0)], [(1, 2, box, 0.5)])
-    monkeypatch.setattr("detector.runtime.output_sets.write_content", fill_the_disk)
+    monkeypatch.setattr("detector.runtime.outputs.write_content", fill_the_disk)
     assert cli(*val).status != 0 and contents() == earlier
 
     Path("truth.json").unlink()  # so a refusal that names another file came before any work
