@@ -1,4 +1,4 @@
-"""Use an exported file with only ONNX Runtime, OpenCV and NumPy: python example.py best.onnx photo.jpg"""
+"""Use an exported file with only ONNX Runtime, OpenCV and NumPy: python example.py best.onnx photo.jpg [CONF]"""
 
 import json
 import sys
@@ -7,9 +7,7 @@ import cv2
 import numpy as np
 import onnxruntime
 
-CONFIDENCE = 0.25
-
-model_path, image_path = sys.argv[1:]
+model_path, image_path, *given_conf = sys.argv[1:]
 session = onnxruntime.InferenceSession(model_path, providers=["CPUExecutionProvider"])
 card = json.loads(session.get_modelmeta().custom_metadata_map["detector"])
 if "preprocess" not in card or card["raw"] or len(session.get_inputs()) > 1:
@@ -51,11 +49,15 @@ else:
 
 # Each output row is x0, y0, x1, y1, score, class, with no duplicates.
 rows = session.run(["output0"], {"images": images})[0][0]
-rows = rows[rows[:, 4] >= CONFIDENCE]
+
+# The file stores the lowest score to keep: one for all classes, and for some classes one of their own.
+names = [name for _, name in card["classes"]]
+thresholds = {"overall": float(given_conf[0]), "by_class": {}} if given_conf else card["thresholds"]
+lowest_scores = np.array([thresholds["by_class"].get(name, thresholds["overall"]) for name in names])
+rows = rows[rows[:, 4] >= lowest_scores[rows[:, 5].astype(int)]]
 
 # Undo the letterbox.
 boxes = (rows[:, :4] - [left, top] * 2) * ([width / new_width, height / new_height] * 2)
 boxes = boxes.clip(0, [width, height] * 2)
 for box, (score, label) in zip(boxes, rows[:, 4:], strict=True):
-    _, name = card["classes"][int(label)]
-    print(name, f"{score:.3f}", *box.round(1), sep="\t")
+    print(names[int(label)], f"{score:.3f}", *box.round(1), sep="\t")

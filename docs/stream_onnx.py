@@ -25,6 +25,10 @@ def side(declared: int | str) -> int:
     return int(free_sides.get(name, name)) // int(stride or 1)
 
 
+# The file stores the lowest score to keep: one for all classes, and for some classes one of their own.
+thresholds = card["thresholds"]
+lowest_scores = np.array([thresholds["by_class"].get(name, thresholds["overall"]) for _, name in card["classes"]])
+
 # Zeros start a video. Each stream needs states of its own.
 states = {state.name: np.zeros([side(axis) for axis in state.shape], np.float32) for state in state_inputs}
 video = cv2.VideoCapture(video_path)
@@ -50,6 +54,7 @@ while (frame := video.read()[1]) is not None:
     states = dict(zip(states, next_states, strict=True))
 
     # Each row is x0, y0, x1, y1, score, class. Undo the letterbox.
-    rows = output[0][output[0, :, 4] >= 0.25]
+    rows = output[0]
+    rows = rows[rows[:, 4] >= lowest_scores[rows[:, 5].astype(int)]]
     boxes = (rows[:, :4] - [left, top] * 2) * ([width / new_width, height / new_height] * 2)
     print(np.hstack([boxes.clip(0, [width, height] * 2), rows[:, 4:]]).round(3).tolist())

@@ -48,12 +48,12 @@ def _showing(work: str, view: Callable[[Any], views.View]) -> Callable[[Any, Out
 
 
 def predict(settings: s.PredictSettings, output: Output) -> int:
-    from detector.commands.predict import json_line, predict
+    from detector.commands.predict import predict
     from detector.inference.results import Prediction
 
     def show(prediction: Prediction) -> None:
         if output.as_json:
-            print(json_line(prediction), file=output.file, flush=True)
+            print(prediction.to_json(), file=output.file, flush=True)
         elif prediction.frame is None:
             print(printable(views.prediction(prediction)), file=output.file)
 

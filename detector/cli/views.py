@@ -116,9 +116,16 @@ def exported(result: "Exported") -> View:
     ]
     if result.ap_before is not None and result.ap_after is not None:
         view.append(
-            f"mAP50-95 is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file."
+            f"mAP50-95 is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file, for a "
+            f"client that pads to the whole input. The file stores its best threshold, {conf_text(result.conf or 0)}."
         )
         view += _scored_images(result.images, result.left_out, result.leak_share)
+    if result.faster_imgsz:
+        height, width = result.faster_imgsz
+        share = height * width / (result.imgsz[0] * result.imgsz[1])
+        view.append(
+            f"These images are far from square. --imgsz {height} {width} holds them in {share:.0%} of the pixels."
+        )
     return view
 
 

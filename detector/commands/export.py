@@ -1,12 +1,15 @@
 """`detector export`: open the data, write the file, and say what it costs in accuracy."""
 
 import logging
+import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
-from detector.config.card import ModelCard
+from detector.config.card import ModelCard, Thresholds
 from detector.config.settings import ExportSettings
 from detector.data.dataset import open_dataset
 from detector.data.records import Split
@@ -15,17 +18,23 @@ from detector.data.splitting.hold_out import training_splits
 from detector.data.splitting.leaks import NothingUnseenError, ScoredSplit, open_for_scoring
 from detector.deploy.destination import replacing_export
 from detector.deploy.export import Exported, ExportPlan, build_export, plan_export
+from detector.deploy.metadata import with_header
 from detector.errors import UserError
 from detector.evaluation.caps import fit_model_cap, most_objects
 from detector.evaluation.detections import detect_split
 from detector.evaluation.scores import score
+from detector.evaluation.thresholds import fit_thresholds
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
+from detector.ops.categories import match_rows
+from detector.preprocess.letterbox import fitted
 
 log = logging.getLogger(__name__)
 
 NOTABLE_LOSS = {"fp32": 0.001, "fp16": 0.003, "int8": 0.01}  # of AP
+FITTING_SHARE = 0.95  # of the images, which a faster shape must hold at their scale
+WORTHWHILE_AREA = 0.85  # of the input, or less, for that shape to be named
 
 
 def export(settings: ExportSettings) -> Exported:
@@ -45,7 +54,8 @@ def export(settings: ExportSettings) -> Exported:
     with replacing_export(plan.file) as partial:
         partial.write_bytes(content)
         if scored:
-            exported = _with_scores(exported, plan, partial, scored, settings.max_det)
+            exported, measured = _score_as_plain_client(exported, plan, partial, scored, settings.max_det)
+            exported = replace(exported, bytes=partial.write_bytes(with_header(content, measured)))
     _report(exported, plan)
     return exported
 
@@ -72,25 +82,46 @@ def _with_fitted_cap(plan: ExportPlan, split: Split) -> ExportPlan:
     return plan_export(plan.settings.model_copy(update={"max_det": max_det}))
 
 
-def _with_scores(
+def _score_as_plain_client(
     exported: Exported, plan: ExportPlan, file: Path, scored: ScoredSplit, max_det: int | None
-) -> Exported:
-    """`max_det` is the user's own, which also caps the scoring."""
-
-    def ap_of(pipeline: Pipeline) -> float | None:
-        detections = detect_split(pipeline, scored.split, scored.classes)
-        return score(scored.split, scored.classes, detections, max_det).ap
-
-    after = Pipeline(OnnxEngine(file, "cpu"), exported.imgsz)
+) -> tuple[Exported, dict[str, Any]]:
+    """Score the file as docs/example.py runs it, and give what its header gains. `max_det` is the user's own."""
+    split = scored.split
+    after = Pipeline(OnnxEngine(file, "cpu", rect=False, reduce_jpeg=False), exported.imgsz)
     before = Pipeline(TorchEngine(plan.checkpoint, torch.device("cpu"), plan.model), exported.imgsz, after.preprocess)
-    return replace(
+    scores_before = score(split, scored.classes, detect_split(before, split, scored.classes), max_det)
+    detections = detect_split(after, split, scored.classes)
+    scores = score(split, scored.classes, detections, max_det)
+    thresholds = fit_thresholds(split, scored.classes, detections)
+
+    # The data may spell the model's classes otherwise, or lack some.
+    model_classes = plan.header.classes
+    rows = match_rows(scored.classes, model_classes)
+    model_names = {scored.classes[label].name: model_classes[row].name for label, row in rows.items()}
+    by_class = {model_names[name]: conf for name, conf in thresholds.by_class.items()}
+    exported = replace(
         exported,
-        ap_before=ap_of(before),
-        ap_after=ap_of(after),
-        images=len(scored.split),
+        ap_before=scores_before.ap,
+        ap_after=scores.ap,
+        images=len(split),
         left_out=scored.left_out,
         leak_share=scored.leak_share,
+        conf=thresholds.overall,
+        class_conf=by_class,
+        faster_imgsz=None if plan.header.preprocess.tile else _faster_shape(split, exported.imgsz, plan.model.stride),
     )
+    return exported, {
+        "thresholds": Thresholds(overall=thresholds.overall, by_class=by_class),
+        "scores": {"ap": scores.ap, "ap50": scores.ap50, "images": len(split), "leak_share": scored.leak_share},
+    }
+
+
+def _faster_shape(split: Split, imgsz: tuple[int, int], stride: int) -> tuple[int, int] | None:
+    """An input with much less padding, in which nearly all the images keep their scale."""
+    scaled_sizes = np.array([fitted(tuple(size), imgsz) for size in split.images.sizes.tolist()])
+    needed = np.quantile(scaled_sizes, FITTING_SHARE, axis=0, method="higher")
+    height, width = (math.ceil(side / stride) * stride for side in needed)
+    return (height, width) if height * width <= WORTHWHILE_AREA * math.prod(imgsz) else None
 
 
 def _open_calibration(data: str, card: ModelCard) -> Split:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import starmap
 from pathlib import Path
 
-from detector.commands.writers.json_lines import json_line
 from detector.commands.writers.results import Explainer, writing_results
+from detector.config.card import Thresholds
 from detector.config.settings import PredictSettings, as_list
-from detector.errors import UserError
+from detector.errors import UserError, some
 from detector.inference.pipeline import Input, Pipeline
 from detector.inference.predictor import open_pipeline
 from detector.inference.results import Origin, Prediction, find_classes, make_prediction
@@ -18,10 +18,8 @@ from detector.media.discovery import find_sources
 from detector.media.frames import Frame, Source
 from detector.media.images import Picture
 from detector.media.sources import count_frames, is_video, read_frames
-from detector.runtime.console import progress_bar
+from detector.runtime.console import conf_text, progress_bar
 from detector.runtime.files import claim_folder, remove_abandoned
-
-__all__ = ["Predicted", "json_line", "predict"]
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +52,8 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
     labels = find_classes(settings.classes, card.classes)
     explain = _open_explainer(settings, pipeline, sources) if settings.attention_maps else None
     predicted = Predicted(out=given_out or _new_folder(), passed_over=passed_over)
+    if settings.conf is None:
+        _announce_thresholds(card.thresholds)
     is_live = not all(isinstance(source, Path) for source in sources)  # a camera's frames cannot wait
     batch = 1 if is_live else settings.batch
     ahead = 0 if is_live else _READ_AHEAD
@@ -91,6 +91,14 @@ def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Pr
                 predicted.interrupted = True
                 results.interrupt()
     return predicted
+
+
+def _announce_thresholds(thresholds: Thresholds) -> None:
+    if thresholds == Thresholds():
+        return
+    by_class = [f"{conf_text(conf)} for {name}" for name, conf in thresholds.by_class.items()]
+    exceptions = f" ({some(by_class, 5)})" if by_class else ""
+    log.info(f"The weights store a threshold of {conf_text(thresholds.overall)}{exceptions}. --conf overrides it.")
 
 
 def _new_folder() -> Path:

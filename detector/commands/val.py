@@ -1,9 +1,10 @@
 """`detector val`."""
 
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-from detector.config.settings import ValSettings
+from detector.config.settings import DEMOS, Location, ValSettings
 from detector.data.dataset import with_located_images
 from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
 from detector.errors import UserError
@@ -13,21 +14,24 @@ from detector.evaluation.results import read_results, write_results
 from detector.evaluation.scores import Scores
 from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, remembered, score_files
 from detector.inference.predictor import open_pipeline
-from detector.runtime.files import existing
+from detector.runtime.files import existing, read_json
 from detector.runtime.outputs import OutputFolder, open_out, require_folder, write_together
+
+log = logging.getLogger(__name__)
 
 
 def validate(settings: ValSettings) -> Scores:
     if (settings.weights is None) == (settings.predictions is None):
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
+    data = settings.data or _data_of_run(settings.weights)
     folder = open_out(settings.out, SCORE_FILES) if settings.out else None
     results_path = _results_path(settings)
 
     if settings.weights is None:
-        scored, detections = _read_predictions(settings)
+        scored, detections = _read_predictions(settings, data)
     else:
         pipeline = open_pipeline(settings.weights, settings)
-        scored = open_for_scoring(settings.data, settings.split, remembered(settings.weights, pipeline.engine.card))
+        scored = open_for_scoring(data, settings.split, remembered(settings.weights, pipeline.engine.card))
         detections = detect_scored(pipeline, scored, settings)
     assessment = assess(scored, detections, settings)
 
@@ -38,6 +42,20 @@ def validate(settings: ValSettings) -> Scores:
         if folder:
             write_together(folder, score_files(scored, detections, assessment))
     return assessment.scores
+
+
+def _data_of_run(weights: Location | None) -> str:
+    record = Path(str(weights)).expanduser().parent / "run.json"
+    if weights is None or not record.is_file():
+        raise UserError("--data is required, unless --weights lie in the folder of their run.")
+    try:
+        data = str(read_json(record, "The run's record")["settings"]["data"])  # every format has it there
+    except (KeyError, TypeError):
+        raise UserError(f"{record} names no data. Give --data.") from None
+    if data not in DEMOS and not Path(data).exists():
+        raise UserError(f"This run was trained on {data}, which is no longer there. Give --data.")
+    log.info(f"The run was trained on {data}, so it is scored on that.")
+    return data
 
 
 def _results_path(settings: ValSettings) -> Path | None:
@@ -54,11 +72,11 @@ def _results_path(settings: ValSettings) -> Path | None:
     return path
 
 
-def _read_predictions(settings: ValSettings) -> tuple[ScoredSplit, Detections]:
+def _read_predictions(settings: ValSettings, data: Location) -> tuple[ScoredSplit, Detections]:
     path = existing(str(settings.predictions), "The predictions file")
-    scored = open_for_scoring(settings.data, settings.split, labels_only=True)
+    scored = open_for_scoring(data, settings.split, labels_only=True)
     read = read_json_lines if path.is_file() and is_json_lines(path) else read_results
     detections = read(path, scored.split, scored.classes)
     if settings.out:  # the error page shows the images, if they are at hand
-        scored = scored._replace(split=with_located_images(scored.split, settings.data))
+        scored = scored._replace(split=with_located_images(scored.split, data))
     return scored, detections

@@ -17,6 +17,7 @@ from detector.runtime import limits
 
 USUAL_MAX_DET = 300
 USUAL_VOTERS = 500  # More gained no AP on images of up to 50 objects, and each costs a column of the voting matrices.
+USUAL_CONF = 0.25
 MIN_TILE = 32
 
 # How images of more than 8 bits become 8. None keeps the top 8 of 16 bits. A pair holds the values that become black
@@ -65,11 +66,25 @@ class Postprocess(Schema):
     voters: NonNegativeInt = 0  # the best candidates, which vote on the boxes that NMS keeps
 
 
+Score = Annotated[float, Field(ge=0, le=1)]
+
+
+class Thresholds(Schema):
+    """The lowest scores that `predict` keeps. They are fitted on validation images."""
+
+    overall: Score = USUAL_CONF
+    by_class: dict[str, Score] = {}  # by name, for the classes that had enough boxes
+
+    def of(self, classes: Iterable[Category]) -> list[float]:
+        return [self.by_class.get(category.name, self.overall) for category in classes]
+
+
 class ModelCard(Schema):
     classes: list[Category]
     imgsz: tuple[PositiveInt, PositiveInt]  # height and width
     preprocess: Preprocess = Preprocess()
     postprocess: Postprocess = Postprocess()
+    thresholds: Thresholds = Thresholds()
     trained_on: str = ""  # the images that these weights and their ancestors saw, as `data.splitting` encodes them
 
     def card(self) -> "ModelCard":
@@ -101,6 +116,8 @@ class ModelCard(Schema):
             raise UserError(
                 "--iou is the threshold of NMS, and this model runs without it. Add --nms, or leave it out."
             )
+        if card.postprocess.nms != self.postprocess.nms:  # the other branch has scores of its own
+            return card.model_copy(update={"thresholds": Thresholds()})
         return card
 
 

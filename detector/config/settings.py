@@ -70,6 +70,7 @@ class Settings(Schema):
 class LoadSettings(CardFlags, Settings):
     imgsz: Size = Field(default=None, description=_SIZE)
     device: str | int = Field(default="auto", description=_DEVICE)
+    threads: int | None = Field(default=None, gt=0, le=limits.THREADS, description="CPU threads (default: one a core)")
 
 
 class PredictorSettings(LoadSettings):
@@ -149,7 +150,7 @@ class AblateSettings(RunSettings):
 class ValSettings(PredictorSettings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
-    data: Location = Field(description=_DATA)
+    data: Location | None = Field(default=None, description=f"{_DATA} (default: that of the weights' run)")
     weights: Location | None = Field(default=None, description=_RUNNABLE)
     predictions: Location | None = Field(default=None, description="a COCO results list or our JSON lines, to score")
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
@@ -163,7 +164,7 @@ class PredictSettings(PredictorSettings):
 
     weights: Location = Field(description=_RUNNABLE)
     source: Locations = Field(description="images, videos, folders, patterns, a camera's number or a stream's URL")
-    conf: Fraction = Field(default=0.25, description="lowest score to keep")
+    conf: Fraction | None = Field(default=None, description="lowest score to keep (default: the weights' thresholds)")
     classes: Names | None = Field(default=None, description="the names of the only classes to keep")
     out: Location | None = Field(default=None, description="where to write (default: runs/predict, runs/predict2, ...)")
     format: Literal["jsonl", "coco", "yolo"] = Field(default="jsonl", description="coco and yolo also write a data set")

@@ -1,7 +1,7 @@
 """Write weights as an ONNX file, which takes its name only once it has passed the check."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,9 @@ class Exported:
     images: int | None = None  # that were scored
     left_out: int = 0  # images that were not scored, as the weights have seen them
     leak_share: float | None = None  # of the scored images, those with a near copy in training; None if unknown
+    conf: float | None = None  # the threshold that the file stores
+    class_conf: dict[str, float] = field(default_factory=dict)  # and those of single classes, by name
+    faster_imgsz: tuple[int, int] | None = None  # a shape that holds the scored images with much less padding
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,8 @@ def build_export(
         error=error,
         tolerance=TOLERANCES[header.precision],
         fp32_latency_ms=fp32_latency[0] if fp32_latency else None,
+        conf=header.thresholds.overall,
+        class_conf=header.thresholds.by_class,
     )
 
 

@@ -1,13 +1,16 @@
 """What an ONNX file says about itself, to us and to other clients."""
 
 import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import onnx
 
 from detector import __version__
 from detector.config.card import ModelCard
 from detector.config.settings import ExportSettings
-from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader
+from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader, read_header
 from detector.preprocess.letterbox import GREY
 from detector.stored.migrations.models import ONNX
 
@@ -52,6 +55,14 @@ def describe(model: onnx.ModelProto, header: OnnxHeader) -> None:
     onnx.helper.set_model_props(model, metadata)
     model.producer_name = "detector"
     model.producer_version = __version__
+
+
+def with_header(content: bytes, changes: Mapping[str, Any]) -> bytes:
+    """The same file, with fields of its header replaced."""
+    model = onnx.load_from_string(content)
+    header = read_header({entry.key: entry.value for entry in model.metadata_props}, Path())
+    describe(model, header.model_copy(update=changes))
+    return model.SerializeToString()
 
 
 def read_metadata(content: bytes) -> dict[str, str]:

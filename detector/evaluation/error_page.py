@@ -1,7 +1,6 @@
 """`errors.json`, and `errors.html`: one self-contained page of the worst images."""
 
 import base64
-from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from detector.preprocess.letterbox import fitted
 from detector.runtime.files import json_text
 
 PICTURE_SIDE = 640
+LOWEST_ON_SLIDER = 0.05  # any image has hundreds of weaker boxes
 
 # What the page holds at most. `errors.json` holds all.
 MAX_PICTURE_BYTES = 11_000_000
@@ -32,22 +32,20 @@ class _ImageErrors(NamedTuple):
     position: int
     counts: dict[str, Any]  # its line in errors.json
     object_rows: np.ndarray
-    object_kinds: np.ndarray  # "crowd", "miss" or "label"
-    detection_rows: np.ndarray
+    detection_rows: np.ndarray  # down to the slider's lowest score
 
 
 def error_files(split: Split, detections: Detections, scores: Scores, conf: float) -> dict[str, str]:
     """The two files' contents, by their names."""
     names = [row.name for row in scores.per_class]
     verdicts = judge(split, detections)
-    images = _errors_by_image(split, detections, verdicts, conf)
+    hit_scores = _hit_scores(split, detections, verdicts)
+    images = _errors_by_image(split, detections, verdicts, hit_scores, conf)
     images.sort(key=lambda image: -image.counts["missed"] - image.counts["false"])
     suspects = find_suspects(split, names, detections, verdicts, conf)
-    kind_counts = Counter(verdicts.kinds[detections.scores >= conf].tolist())
-    summary = {
-        "conf": conf,
-        "totals": {key: sum(image.counts[key] for image in images) for key in ("hits", "missed", "false")},
-        "counts": {name: kind_counts[kind] for kind, name in enumerate(KINDS) if kind > IGNORED},
+    hundredths = np.arange(round(100 * LOWEST_ON_SLIDER), 100) / 100
+    slider_scores = sorted({conf, *hundredths.tolist()})
+    summary = _counts_at(conf, split, detections, verdicts) | {
         "costs": costs(split, len(names), detections, verdicts),
         "left_out": scores.left_out,
         "leak_share": scores.leak_share,
@@ -56,7 +54,8 @@ def error_files(split: Split, detections: Detections, scores: Scores, conf: floa
     page = summary | {
         "leak": describe_leak(scores.leak_share) if scores.leak_share else "",
         "names": names,
-        "images": _shown(split, detections, verdicts, images, suspects),
+        "slider": [_counts_at(score, split, detections, verdicts) for score in slider_scores],
+        "images": _shown(split, detections, verdicts, hit_scores, images, suspects),
         "total": len(images),
         "suspects": suspects[:MAX_SUSPECTS],
         "all_suspects": len(suspects),
@@ -65,40 +64,55 @@ def error_files(split: Split, detections: Detections, scores: Scores, conf: floa
     return {"errors.json": json_text(listing), "errors.html": template.render(page=page)}
 
 
-def _errors_by_image(split: Split, detections: Detections, verdicts: Verdicts, conf: float) -> list[_ImageErrors]:
+def _counts_at(conf: float, split: Split, detections: Detections, verdicts: Verdicts) -> dict[str, Any]:
     """A weaker detection never changes a stronger one's verdict, so those at `conf` are a part of those of all."""
-    objects = split.objects
-    kept = np.flatnonzero((detections.scores >= conf) & (verdicts.kinds != IGNORED))
+    kind_counts = np.bincount(verdicts.kinds[detections.scores >= conf], minlength=len(KINDS)).tolist()
+    false_counts = {name: kind_counts[kind] for kind, name in enumerate(KINDS) if kind > IGNORED}
+    hits = kind_counts[HIT]
+    totals = {"hits": hits, "missed": int((~split.objects.crowd).sum()) - hits, "false": sum(false_counts.values())}
+    return {"conf": conf, "totals": totals, "counts": false_counts}
+
+
+def _hit_scores(split: Split, detections: Detections, verdicts: Verdicts) -> np.ndarray:
+    """For each object, the score of the detection that found it, or -1. It is missed at any threshold above that."""
     is_hit = verdicts.kinds == HIT
-    objects_hit = verdicts.objects[kept[is_hit[kept]]]
-    is_missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), objects_hit)
-    object_kinds = np.select([objects.crowd, is_missed], ["crowd", "miss"], "label")
+    hit_scores = np.full(len(split.objects.labels), -1.0)
+    hit_scores[verdicts.objects[is_hit]] = detections.scores[is_hit]
+    return hit_scores
+
+
+def _errors_by_image(
+    split: Split, detections: Detections, verdicts: Verdicts, hit_scores: np.ndarray, conf: float
+) -> list[_ImageErrors]:
+    objects = split.objects
+    drawn = np.flatnonzero((detections.scores >= min(conf, LOWEST_ON_SLIDER)) & (verdicts.kinds != IGNORED))
+    is_missed = ~objects.crowd & (hit_scores < conf)
 
     images = []
-    by_image = zip(group_rows(detections.images[kept], len(split)), group_rows(objects.images, len(split)), strict=True)
+    by_image = zip(
+        group_rows(detections.images[drawn], len(split)), group_rows(objects.images, len(split)), strict=True
+    )
     for position, (places, object_rows) in enumerate(by_image):
-        rows = kept[places]
-        hits = int(is_hit[rows].sum())
+        rows = drawn[places]
+        kinds_at_conf = verdicts.kinds[rows][detections.scores[rows] >= conf]
         counts = {
             "file": str(split.images.files[position]),
             "image_id": split.images.ids[position],
-            "hits": hits,
+            "hits": int((kinds_at_conf == HIT).sum()),
             "missed": int(is_missed[object_rows].sum()),
-            "false": len(rows) - hits,
+            "false": int((kinds_at_conf != HIT).sum()),
         }
-        image = _ImageErrors(
-            position=position,
-            counts=counts,
-            object_rows=object_rows,
-            object_kinds=object_kinds[object_rows],
-            detection_rows=rows,
-        )
-        images.append(image)
+        images.append(_ImageErrors(position=position, counts=counts, object_rows=object_rows, detection_rows=rows))
     return images
 
 
 def _shown(
-    split: Split, detections: Detections, verdicts: Verdicts, images: list[_ImageErrors], suspects: list[dict[str, Any]]
+    split: Split,
+    detections: Detections,
+    verdicts: Verdicts,
+    hit_scores: np.ndarray,
+    images: list[_ImageErrors],
+    suspects: list[dict[str, Any]],
 ) -> list[dict[str, Any]]:
     """The worst images, after those of the surest suspects, until the page is full."""
     doubted = {suspect["file"] for suspect in suspects[: MAX_PICTURES // 4]}
@@ -113,21 +127,24 @@ def _shown(
         box_count += len(image.object_rows) + len(image.detection_rows)
         if picture_bytes > MAX_PICTURE_BYTES or box_count > MAX_BOXES:
             break
-        boxes = _boxes(split, detections, verdicts, image)
+        boxes = _boxes(split, detections, verdicts, hit_scores, image)
         size = split.images.sizes[image.position].tolist()
         shown[rank] = image.counts | {"boxes": boxes, "size": size, "picture": picture}
     return [shown[rank] for rank in sorted(shown)]
 
 
-def _boxes(split: Split, detections: Detections, verdicts: Verdicts, image: _ImageErrors) -> list[list[Any]]:
-    """Each as its kind, its label, xywh and any score."""
+def _boxes(
+    split: Split, detections: Detections, verdicts: Verdicts, hit_scores: np.ndarray, image: _ImageErrors
+) -> list[list[Any]]:
+    """Each as its kind, its label, xywh and its score. An object has the score that it was found at."""
     boxes = []
-    for kind, row in zip(image.object_kinds.tolist(), image.object_rows, strict=True):
+    for row in image.object_rows:
+        kind = "crowd" if split.objects.crowd[row] else "label"
         xywh = split.objects.xywh[row].round(1).tolist()
-        boxes.append([kind, int(split.objects.labels[row]), *xywh, None])
+        boxes.append([kind, int(split.objects.labels[row]), *xywh, float(hit_scores[row])])
     for row in image.detection_rows:
         xywh = detections.xywh[row].round(1).tolist()
-        score = round(float(detections.scores[row]), 2)
+        score = float(detections.scores[row])
         boxes.append([KINDS[verdicts.kinds[row]], int(detections.labels[row]), *xywh, score])
     return boxes
 

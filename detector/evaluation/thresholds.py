@@ -1,14 +1,19 @@
-"""Precision, recall and F1 against the score threshold, at IoU 0.5."""
+"""Precision, recall and F1 against the score threshold, at IoU 0.5, and the thresholds that a model ships with."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from detector.config.card import Thresholds
 from detector.data.records import Split
 from detector.evaluation.detections import Detections, best_first, group_rows
-from detector.evaluation.matching import Matches, count_objects
+from detector.evaluation.matching import Matches, count_objects, match
+from detector.ops.categories import Category
 
 RECALLS = 0.5, 0.8, 0.9, 0.95, 0.99  # that a threshold is looked up for
+MIN_CLASS_BOXES = 30  # for a threshold of the class's own
+PRIOR_BOXES = 100  # A class with this many goes half the way from the overall threshold to its own best one.
 
 
 class Curve(NamedTuple):
@@ -56,3 +61,27 @@ def curves(split: Split, classes: int, detections: Detections, matches: Matches)
 
     by_class = zip(group_rows(detections.labels[order], classes), object_counts, strict=True)
     return curve(order, object_counts.sum()), [curve(order[rows], count) for rows, count in by_class]
+
+
+def fit_thresholds(split: Split, classes: Sequence[Category], detections: Detections) -> Thresholds:
+    """Those that give the best F1 over all objects. Where no detection is right, they are the usual one."""
+    overall, by_class = curves(split, len(classes), detections, match(split, detections))
+    if not overall.f1.any():
+        return Thresholds()
+    best_f1 = overall.f1.max()
+    best_conf = float(overall.conf[overall.f1.argmax()])
+    class_thresholds = {}
+    for category, curve, boxes in zip(classes, by_class, count_objects(split, len(classes)).tolist(), strict=True):
+        if boxes >= MIN_CLASS_BOXES and curve.recall.any():
+            trust = boxes / (boxes + PRIOR_BOXES)
+            class_thresholds[category.name] = best_conf + trust * (_best_for_all(curve, best_f1) - best_conf)
+    return Thresholds(overall=best_conf, by_class=class_thresholds)
+
+
+def _best_for_all(curve: Curve, best_f1: float) -> float:
+    """The threshold at which a class adds most to the F1 of all. A box adds if its chance is over half that F1."""
+    with_hits = curve.recall > 0
+    recall = curve.recall[with_hits]
+    boxes_per_object = recall / curve.precision[with_hits]
+    gains = recall - best_f1 / 2 * boxes_per_object
+    return float(curve.conf[with_hits][gains.argmax()])

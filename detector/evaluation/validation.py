@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from detector.config.card import ModelCard
+from detector.config.card import USUAL_CONF, ModelCard
 from detector.config.settings import ValSettings
 from detector.data.records import Images, Split
 from detector.data.splitting.leaks import ScoredSplit, leak_share
@@ -30,7 +30,6 @@ from detector.viz.fonts import legible_names
 log = logging.getLogger(__name__)
 
 SCORE_FILES = "scores.json", "precision_recall.png", "thresholds.png", "confusion.png", "errors.json", "errors.html"
-USUAL_CONF = 0.25  # where no detection is right, and so no F1 is best
 
 _Scored = TypeVar("_Scored", Scores, ClassScores)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from detector.inference.engine import State
 from detector.ops.categories import Category
 from detector.postprocess.arrays import best_rows, decode_maps
 from detector.postprocess.candidates import min_score
+from detector.runtime.cores import usable_cores
 from detector.stored.migrations.models import ONNX
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ class OnnxHeader(ModelCard):
     precision: str = "fp32"
     symmetric: bool = False
     preprocessing: dict[str, Any] = {}  # spelt out for other clients
+    scores: dict[str, Any] = {}  # what such a client gets, if the file was exported with --data
     reshapable_levels: list[PositiveInt] | None = None  # the head's strides, if `onnx_network.free_size` is exact
 
 
@@ -53,12 +56,20 @@ def read_header(metadata: Mapping[str, str], path: Path) -> OnnxHeader:
     return parse(OnnxHeader, ONNX.upgrade(stored, path), f"{path} has a damaged header, so export it again")
 
 
-def open_session(model: Path | bytes, providers: list[Any] | None = None, spin: bool = True) -> Any:
+def open_session(
+    model: Path | bytes, providers: list[Any] | None = None, spin: bool = True, threads: int | None = None
+) -> Any:
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or _usual_threads()
     options.log_severity_level = 4  # failures arrive as exceptions
     if not spin:  # threads that busy-wait after a run would slow whichever session is timed next
         options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, providers=providers or [_CPU])
+
+
+def _usual_threads() -> int:
+    """0 leaves it to ONNX Runtime, which takes the machine's physical cores, even in a container that has fewer."""
+    return usable_cores() if usable_cores() < (os.cpu_count() or 0) else 0
 
 
 def as_input(images: np.ndarray) -> np.ndarray:
@@ -95,10 +106,11 @@ class _Network(NamedTuple):
 class OnnxEngine:
     """The file's own tail runs where it does what is asked. Otherwise NumPy post-processes the network's maps."""
 
-    def __init__(self, path: Path, device: str = "auto", **flags: Any) -> None:
+    def __init__(self, path: Path, device: str = "auto", threads: int | None = None, **flags: Any) -> None:
         """`flags` are options of the card, to use in place of the file's own."""
         self._path = path
-        self._session = _open_on(path, path, device)
+        self._threads = threads
+        self._session = _open_on(path, path, device, threads)
         self._content = path.read_bytes()  # for `_network`, as the file may be replaced or removed meanwhile
         self._device = device if _CUDA in self._session.get_providers() else "cpu"
         self._header = read_header(self._session.get_modelmeta().custom_metadata_map, path)
@@ -189,10 +201,11 @@ class OnnxEngine:
         cut_tail(model, levels)
         if self._reshaped:
             free_size(model, self.card.imgsz)
-        return _Network(session=_open_on(model.SerializeToString(), self._path, self._device), levels=levels)
+        session = _open_on(model.SerializeToString(), self._path, self._device, self._threads)
+        return _Network(session=session, levels=levels)
 
 
-def _open_on(model: Path | bytes, path: Path, device: str) -> Any:
+def _open_on(model: Path | bytes, path: Path, device: str, threads: int | None) -> Any:
     """ONNX Runtime falls back to the CPU when a provider's libraries fail to load, so ask which one it got."""
     number = "0" if device in ("auto", "cuda") else device.removeprefix("cuda:")
     on_gpu = number.isdecimal() and _CUDA in onnxruntime.get_available_providers()
@@ -201,9 +214,11 @@ def _open_on(model: Path | bytes, path: Path, device: str) -> Any:
             f"--device {device}: this ONNX Runtime cannot use it. Use --device cpu, or the .safetensors weights. For "
             "CUDA, `pip uninstall onnxruntime` first, as the two share files, then `pip install onnxruntime-gpu`."
         )
+    if on_gpu:
+        onnxruntime.preload_dlls()  # or it does not find the CUDA and cuDNN that pip installed
     providers: list[Any] = [(_CUDA, {"device_id": int(number)}), _CPU] if on_gpu else [_CPU]
     try:
-        session = open_session(model, providers, spin=False)
+        session = open_session(model, providers, spin=False, threads=threads)
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise UserError(f"{path} is cut off, or is not an ONNX model. Export it again. ({error})") from None
     if on_gpu and _CUDA not in session.get_providers():

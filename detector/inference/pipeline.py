@@ -105,15 +105,28 @@ class Pipeline:
         return _Call(self, conf, batch, labels=None, highest_cap=self.max_det).detect(inputs, ahead)
 
     def predict(
-        self, inputs: Iterable[Input], conf: float, batch: int, ahead: int = 0, labels: Sequence[int] | None = None
+        self,
+        inputs: Iterable[Input],
+        conf: float | None,
+        batch: int,
+        ahead: int = 0,
+        labels: Sequence[int] | None = None,
     ) -> Generator[Detected, None, None]:
-        """As `detect`, for an application: only the classes in `labels` count, and a crowd raises the cap."""
+        """As `detect`, for an application: only the classes in `labels` count, and a crowd raises the cap.
+
+        A `conf` of None stands for the card's thresholds.
+        """
+        card = self.engine.card
+        thresholds = np.array(card.thresholds.of(card.classes) if conf is None else [conf] * len(card.classes))
+        conf = float(thresholds.min())
         highest_cap = self.max_det if self.cap_is_given else max(self.max_det, limits.MAX_DET)
         call = _Call(self, conf, batch, labels, highest_cap)
         capped = 0
         for detected in call.detect(inputs, ahead):
             capped += detected.capped
-            yield detected
+            rows = detected.rows
+            is_kept = rows[:, 4] >= thresholds[rows[:, 5].astype(int)]
+            yield detected._replace(rows=rows[is_kept])
         if capped:
             log.warning(
                 f"{capped:,} images or frames reached the limit of {call.cap_reached:,} detections, so more may score "

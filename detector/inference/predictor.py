@@ -53,6 +53,11 @@ class Predictor:
         return [category.name for category in self.classes]
 
     @property
+    def thresholds(self) -> dict[str, float]:
+        """The lowest score that is kept of each class, unless a call gives `conf`."""
+        return dict(zip(self.names, self._pipeline.engine.card.thresholds.of(self.classes), strict=True))
+
+    @property
     def module(self) -> Any:
         """The `torch.nn.Module` that runs, with BatchNorm folded. It gives each level's distances, then its logits."""
         model = getattr(self._pipeline.engine, "model", None)
@@ -63,7 +68,7 @@ class Predictor:
     def predict(
         self,
         images: Any,
-        conf: float = 0.25,
+        conf: float | None = None,
         batch: int = 8,
         *,
         classes: Classes = None,
@@ -75,7 +80,7 @@ class Predictor:
         Args:
             images: One or several of: a file, a folder, a pattern, an array, a tensor, a PIL image, a file's bytes.
                 Arrays and tensors are grey, RGB or RGBA, as integers or as floats in 0 to 1.
-            conf: The lowest score to keep.
+            conf: The lowest score to keep. The default is each class's in `thresholds`.
             batch: How many images go through the network at once.
             classes: The names of the only classes to keep.
             bgr: Whether arrays are in OpenCV's order.
@@ -94,7 +99,7 @@ class Predictor:
     def stream(
         self,
         source: Any,
-        conf: float = 0.25,
+        conf: float | None = None,
         batch: int = 1,
         *,
         classes: Classes = None,
@@ -119,15 +124,21 @@ class Predictor:
             inputs = _as_video(_stills(_listed(source), pipeline, bgr, keep=False))
         return self._predictions(pipeline, inputs, conf, batch, labels, bgr)
 
-    def _pipeline_for(self, conf: float, batch: int, tile: int | None) -> Pipeline:
-        if not 0 <= conf <= 1 or batch < 1:
+    def _pipeline_for(self, conf: float | None, batch: int, tile: int | None) -> Pipeline:
+        if not 0 <= (conf or 0) <= 1 or batch < 1:
             raise UserError(f"conf must be from 0 to 1 and batch at least 1, not {conf} and {batch}.")
         if tile is None:
             return self._pipeline
         return self._pipeline.with_tile(parse(PredictorSettings, {"tile": tile}, "Settings").tile)
 
     def _predictions(
-        self, pipeline: Pipeline, inputs: Iterator[Input], conf: float, batch: int, labels: list[int] | None, bgr: bool
+        self,
+        pipeline: Pipeline,
+        inputs: Iterator[Input],
+        conf: float | None,
+        batch: int,
+        labels: list[int] | None,
+        bgr: bool,
     ) -> Iterator[Prediction]:
         with reporting_out_of_memory(["batch", "imgsz"]):
             for detected in pipeline.predict(inputs, conf, batch, labels=labels):
@@ -202,10 +213,12 @@ def _open_engine(weights: str | Path, settings: LoadSettings) -> Engine:
     if Path(weights).suffix.lower() == ".onnx":
         from detector.inference.onnx_engine import OnnxEngine
 
-        return OnnxEngine(existing(weights, "The weights file"), str(settings.device), **given_flags(settings))
+        file = existing(weights, "The weights file")
+        return OnnxEngine(file, str(settings.device), settings.threads, **given_flags(settings))
 
     from detector.inference.torch_engine import TorchEngine
     from detector.runtime.hardware import choose_device
     from detector.weights.loading import open_weights
 
-    return TorchEngine(open_weights(weights).with_flags(settings), choose_device(settings.device))
+    checkpoint = open_weights(weights).with_flags(settings)
+    return TorchEngine(checkpoint, choose_device(settings.device), threads=settings.threads)

@@ -1,7 +1,8 @@
 """What a model found in one image."""
 
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import compress
 from typing import Any, ClassVar, NamedTuple
 
@@ -84,6 +85,11 @@ class Prediction:
         else:
             raise UserError("`predict` keeps no image that an iterator gave it. Pass it to `plot`, or use `stream`.")
         return np.ascontiguousarray(draw(self, rgb)[..., order])
+
+    def to_json(self) -> str:
+        """One line, as `detector predict` writes it to `predictions.jsonl`."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return json.dumps({name: value for name, value in values.items() if value is not None}, default=vars)
 
     def to_supervision(self) -> Any:
         """As `supervision.Detections`, for its trackers, zones and annotators."""

@@ -10,17 +10,20 @@ from detector.inference.engine import State
 from detector.model.detector import Detector
 from detector.model.memory import Stream
 from detector.postprocess.tensors import boxes_and_logits, detections
-from detector.runtime.hardware import memory_format, network_input
+from detector.runtime.hardware import memory_format, network_input, using_threads
 from detector.stored.checkpoint import Checkpoint
 
 
 class TorchEngine:
     fixed = False
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, model: Detector | None = None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device, model: Detector | None = None, threads: int | None = None
+    ) -> None:
         """`model` is the checkpoint's, for a caller that has built it already."""
         self.card = checkpoint.card
         self.device = device
+        self.threads = threads
         self.layout = memory_format(device, training=False)
         deployed = (model or checkpoint.model()).deployed(self.card.postprocess.nms)
         self.model = deployed.to(device, memory_format=self.layout)  # type: ignore[call-overload]
@@ -43,7 +46,8 @@ class TorchEngine:
         if max_det is not None:
             postprocess = postprocess.model_copy(update={"max_det": max_det})
         memory = Stream(state)
-        maps = self.model(self.inputs(images), memory)
+        with using_threads(self.threads):
+            maps = self.model(self.inputs(images), memory)
         boxes, logits = boxes_and_logits(maps, self.model.levels)
         rows = detections(boxes, logits, postprocess, conf=conf, labels=labels)
         return rows.cpu().numpy(), memory.next_states

@@ -5,7 +5,8 @@ import functools
 import mmap
 import os
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -78,6 +79,31 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """PyTorch has one setting for the whole program, so it is put back afterwards."""
+    if threads is None:
+        yield
+        return
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier)
+
+
+@contextmanager
+def tuning_kernels(enabled: bool) -> Iterator[None]:
+    """cuDNN times its kernels anew for each shape. That pays in training, which has few, and not in validation."""
+    earlier = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = enabled
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = earlier
 
 
 @functools.cache

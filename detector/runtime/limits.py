@@ -2,6 +2,8 @@
 
 MAX_DET = 10_000
 SEEDS = 1000
+SEARCH_RUNS = 1000
+THREADS = 1024
 IMAGE_SIDE = 16_384  # of the network's input, or of a tile
 IMAGE_PIXELS = 150_000_000
 ANNOTATION_BYTES = 2 * 2**30

@@ -10,10 +10,12 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from detector.config.card import Thresholds
 from detector.data.sampling.loader import Batch
 from detector.errors import RunError, UserError
 from detector.evaluation.detections import detect_split, join
 from detector.evaluation.scores import score
+from detector.evaluation.thresholds import fit_thresholds
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.runtime.console import progress_bar
@@ -41,6 +43,7 @@ class Trainer:
         self.settings = setup.settings
         self.recipe = setup.record.recipe
         self.history = list(setup.progress.history)
+        self.thresholds = Thresholds()  # of the last epoch's weights
         self.step = Step(setup.objective(world), self.recipe, setup.progress.lr_scales, world, setup.settings)
         if setup.progress.tensors:
             self._restore(setup.progress.tensors)
@@ -61,8 +64,8 @@ class Trainer:
                 started = time.perf_counter()
                 self._train_epoch(epoch, stream, advance)
                 row = self._training_metrics(epoch, started)
-                if self._validates(epoch):
-                    row |= self._validate()
+                figures, self.thresholds = self._validate() if self._validates(epoch) else ({}, Thresholds())
+                row |= figures
                 log.info(self._describe(row))
                 self.history.append(row)
                 self.world.on_main(self._save)
@@ -133,7 +136,7 @@ class Trainer:
         every = self.settings.val_every or 0
         return every > 0 and ((epoch + 1) % every == 0 or epoch + 1 == self.recipe.epochs)
 
-    def _validate(self) -> dict[str, float]:
+    def _validate(self) -> tuple[dict[str, float], Thresholds]:
         """Each rank takes every nth image or video, with no padding, so that each counts once."""
         world = self.world
         split = self.setup.dataset.splits["val"]
@@ -141,12 +144,14 @@ class Trainer:
         pipeline = Pipeline(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
         rank_detections = detect_split(pipeline, split, classes, share=slice(world.rank, None, world.size))
         detections = join(world.gather(rank_detections))
-        return world.on_main(lambda: score(split, classes, detections, self.settings.max_det).figures())
+        figures = world.on_main(lambda: score(split, classes, detections, self.settings.max_det).figures())
+        return figures, world.on_main(lambda: fit_thresholds(split, classes, detections))
 
     def _checkpoint(self) -> Checkpoint:
         """The EMA, as it is validated and saved."""
         model = self.step.ema.model()
-        return Checkpoint(architecture=model.architecture, card=self.setup.card, tensors=model.state_dict())
+        card = self.setup.card.model_copy(update={"thresholds": self.thresholds})
+        return Checkpoint(architecture=model.architecture, card=card, tensors=model.state_dict())
 
     def _save(self) -> None:
         row = self.history[-1]

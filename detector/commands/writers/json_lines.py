@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,11 +10,6 @@ from detector.inference.results import Prediction
 from detector.media.frames import Source
 
 PREDICTIONS = "predictions.jsonl"
-
-
-def json_line(prediction: Prediction) -> str:
-    values = {field.name: getattr(prediction, field.name) for field in fields(prediction)}
-    return json.dumps({name: value for name, value in values.items() if value is not None}, default=vars)
 
 
 class JsonLines:
@@ -35,7 +29,7 @@ class JsonLines:
 
     def add(self, source: Source, prediction: Prediction) -> None:
         start = self._spans[source].start if source in self._spans else self._scratch.tell()
-        self._scratch.write(f"{json_line(prediction)}\n".encode())
+        self._scratch.write(f"{prediction.to_json()}\n".encode())
         self._spans[source] = range(start, self._scratch.tell())
 
     def merge(self, merged: BinaryIO, left_out: Collection[Source]) -> int:
