@@ -24,6 +24,7 @@ from detector.config.settings import (
 )
 from detector.runtime import offline
 from detector.runtime.console import showing_messages_by_default
+from detector.runtime.install import reporting_light_install
 from detector.runtime.memory import reporting_out_of_memory
 from detector.runtime.plugins import load_plugins
 
@@ -83,9 +84,10 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
     def decorate(work: Callable[[S], R]) -> Callable[P, R]:
         @functools.wraps(work)
         def call(**keywords: Any) -> R:
-            settings = settle(cast(type[S], schema), keywords)
-            with reporting_out_of_memory(type(settings).model_fields):
-                return work(settings)
+            with reporting_light_install():
+                settings = settle(cast(type[S], schema), keywords)
+                with reporting_out_of_memory(type(settings).model_fields):
+                    return work(settings)
 
         _describe(call, cast(type[S], schema))
         return cast(Callable[P, R], call)
@@ -128,6 +130,7 @@ def ablate(settings: AblateSettings) -> "Report":
     return work.ablate(settings)
 
 
+@reporting_light_install()
 @reporting_out_of_memory()
 def load(weights: str | Path, **keywords: Any) -> "Predictor":
     """Open our `.safetensors` or `.onnx`, or another project's weights, for prediction."""

@@ -13,6 +13,7 @@ from detector.cli.arguments import parse_arguments
 from detector.cli.commands import COMMANDS, Output
 from detector.errors import RunError, UserError
 from detector.runtime.console import printable, showing_messages, stderr
+from detector.runtime.install import reporting_light_install
 from detector.runtime.memory import reporting_out_of_memory
 
 
@@ -41,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             redirect_stdout(sys.stderr),
             showing_messages(level),
             warnings.catch_warnings(),
+            reporting_light_install(),
             reporting_out_of_memory(command.settings.model_fields),
         ):
             warnings.filterwarnings("ignore", module="PIL")  # we state our own limit, and report damaged files

@@ -14,6 +14,7 @@ from detector.evaluation.results import read_results, write_results
 from detector.evaluation.scores import Scores
 from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, remembered, score_files
 from detector.inference.predictor import open_pipeline
+from detector.runtime import install
 from detector.runtime.files import existing, read_json
 from detector.runtime.outputs import OutputFolder, open_out, require_folder, write_together
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 def validate(settings: ValSettings) -> Scores:
     if (settings.weights is None) == (settings.predictions is None):
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
+    if settings.out and not install.has("matplotlib"):
+        raise install.needs_scoring_extra("Plotting for --out")
     data = settings.data or _data_of_run(settings.weights)
     folder = open_out(settings.out, SCORE_FILES) if settings.out else None
     results_path = _results_path(settings)

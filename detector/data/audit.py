@@ -17,6 +17,7 @@ from detector.media.images import OversizedImageError, Probe, UnreadableImageErr
 from detector.ops.boxes import area, xywh_to_xyxy
 from detector.ops.categories import Category
 from detector.preprocess.pixel_range import describe, greys_kept
+from detector.runtime import install
 from detector.runtime.cores import usable_cores
 
 FLAT = 8  # shades of grey
@@ -48,6 +49,7 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
 def _probe_all(images: Images, decode: bool) -> tuple[list[Probe | None], np.ndarray]:
     """Each file's probe, or None if it cannot be read, and the perceptual hashes."""
     appearances = images.appearances.copy()
+    can_hash = install.has("imagehash")
 
     def probe_file(row: int, path: str) -> Probe | None:
         try:
@@ -56,7 +58,7 @@ def _probe_all(images: Images, decode: bool) -> tuple[list[Probe | None], np.nda
             raise
         except UnreadableImageError:
             return None
-        if probe.thumbnail is not None:
+        if probe.thumbnail is not None and can_hash:
             appearances[row] = appearance.describe(probe.thumbnail)
         return probe._replace(thumbnail=None)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from detector.errors import some
 from detector.ops.categories import Category
+from detector.runtime import install
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,8 @@ def _installed() -> list[Font]:
 @functools.cache
 def _character_maps() -> dict[Font, bytearray]:
     """Each family's plainest face, the preferred families first, with a flag for each code point."""
+    if not install.has("matplotlib"):
+        return {}
     from matplotlib import font_manager, ft2font, get_data_path
 
     bundled = str(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))

@@ -17,6 +17,7 @@ from detector.data.splitting.groups import find_groups, spread
 from detector.data.splitting.lineage import recall, seen
 from detector.errors import UserError
 from detector.ops.categories import Category
+from detector.runtime import install
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,13 @@ def open_for_scoring(
     """The images that `val` scores. A split that the user made or named is kept whole."""
     scored, classes = open_split(data, split, labels_only)
     names = split_names(data)
-    if len(names) == 1 and split is None and trained_on:
+    needs_unseen_part = len(names) == 1 and split is None and bool(trained_on)
+    if not install.has("imagehash"):
+        if needs_unseen_part:
+            raise install.needs_scoring_extra(f"Telling which images of {data} the weights have not seen")
+        log.info("The light install does not look for near copies of training images, which would flatter the scores.")
+        return ScoredSplit(scored, classes)
+    if needs_unseen_part:
         return _unseen_part(scored, classes, trained_on)
     training = read_images(data, "train", MAX_READ) if "train" in names and scored.name != "train" else None
     images = scored.images
