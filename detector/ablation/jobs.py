@@ -63,7 +63,7 @@ def run_job(job: Job, data: StudyData, wait: bool, has_planned_code: Callable[[S
 
     def check(setup: Setup) -> None:
         if setup.record.digest() != job.record or not has_planned_code(setup):
-            raise RunError("The code, model or data has changed since the study planned this run. Repeat `ablate`.")
+            raise RunError("The code, model or data has changed since the study planned this run. Repeat the command.")
 
     claim = FileLock(job.folder.path.with_suffix(".claim"))
     try:

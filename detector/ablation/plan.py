@@ -5,11 +5,14 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from detector.ablation.code_keys import code_key, files_key
 from detector.ablation.data import StudyData
@@ -22,12 +25,12 @@ from detector.config.settings import AblateSettings, TrainSettings
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
 from detector.stored.studies import StudyFolder
+from detector.training.distributed import World
 from detector.training.prepare import Setup, prepare
 from detector.weights.loading import as_weights, default_model
 
 log = logging.getLogger(__name__)
 
-VALIDATIONS = 4  # in each run, for the learning curves
 # What a run fits to its data or inherits from its weights, each with the rule that picks one value for all variants.
 # The first is the baseline's. NMS works with every head, and a cap or a flip must suit the most demanding variant.
 _SHARED_VALUE = dict.fromkeys([*CardFlags.model_fields, "imgsz"], lambda values: values[0])
@@ -70,18 +73,22 @@ def variant_settings(study: Study, settings: AblateSettings) -> dict[str, TrainS
         changes = variant.settings | {"model": variant.model, "attention": variant.attention}
         with _naming(name, settings):
             run = as_weights(parse(TrainSettings, shared | changes | {"export": False, "resume": True}, "settings"))
-        asked[name] = run.model_copy(update={"val_every": math.ceil(run.epochs / VALIDATIONS)})
+        val_every = math.ceil(run.epochs / study.validations) if study.validations else 0
+        asked[name] = run.model_copy(update={"val_every": val_every})
     return asked
 
 
-def plan(study: Study, settings: AblateSettings, data: StudyData, out: Path) -> dict[str, Planned]:
+def plan(
+    study: Study, settings: AblateSettings, data: StudyData, out: Path, devices: Sequence[str] = ()
+) -> dict[str, Planned]:
+    """`devices` are those of this machine that will train, so that the batch can be fitted to their memory."""
     planned: dict[str, Planned] = {}
     for fold, dataset in enumerate(data.folds):
-        for name, setup in _prepare_alike(study, settings, dataset).items():
+        for name, setup in _prepare_alike(study, settings, dataset, devices).items():
             jobs = planned.setdefault(name, Planned(setup=setup, jobs=[])).jobs
             folder = StudyFolder(out).runs / _folder_name(name, setup)
             code = files_key(setup)
-            for seed in range(settings.seeds):
+            for seed in range(study.first_seed, study.first_seed + settings.seeds):
                 job = Job(
                     variant=name,
                     seed=seed,
@@ -105,14 +112,17 @@ def fitted_settings(setup: Setup) -> dict[str, Any]:
     return hyperparameters | options | {"imgsz": recipe.imgsz_schedule[-1]}
 
 
-def _prepare_alike(study: Study, settings: AblateSettings, dataset: Dataset) -> dict[str, Setup]:
+def _prepare_alike(
+    study: Study, settings: AblateSettings, dataset: Dataset, devices: Sequence[str]
+) -> dict[str, Setup]:
     """A setting that was fitted differently to two variants would be a second change, so they get one value."""
+    device, runs = _tightest_fit(devices, settings.runs_per_device)
     shared: dict[str, Any] = {}
     while True:  # one shared value, such as the tile, can change what others are fitted to
         setups = {}
         for name, run in variant_settings(study, settings.model_copy(update=shared)).items():
             with _naming(name, settings):
-                setups[name] = prepare(run, dataset=dataset)
+                setups[name] = prepare(run, World(device), dataset, runs)
         differing = _shared_values(study.variants, setups)
         added = {key: value for key, value in differing.items() if key not in shared}
         if not added:
@@ -122,6 +132,16 @@ def _prepare_alike(study: Study, settings: AblateSettings, dataset: Dataset) -> 
         flags = " ".join(f"--{key.replace('_', '-')} {shown(value)}" for key, value in added.items())
         log.info(f"So that the variants differ only as the study says, they share {flags}.")
         shared |= added
+
+
+def _tightest_fit(devices: Sequence[str], runs_per_device: int) -> tuple[torch.device, int]:
+    """The GPU with the least memory for a run, and how many runs share it."""
+    runs = {torch.device(name): count * runs_per_device for name, count in Counter(devices).items()}
+    gpus = [device for device in runs if device.type == "cuda"]
+    if not gpus:
+        return torch.device("cpu"), 1
+    tightest = min(gpus, key=lambda gpu: torch.cuda.get_device_properties(gpu).total_memory / runs[gpu])
+    return tightest, runs[tightest]
 
 
 def _shared_values(variants: dict[str, Variant], setups: dict[str, Setup]) -> dict[str, Any]:
@@ -136,11 +156,15 @@ def _shared_values(variants: dict[str, Variant], setups: dict[str, Setup]) -> di
         values = [fitted_settings(setup)[key] for setup in unset]
         if len(set(values)) > 1:
             shared[key] = choose([value for value in values if value is not None])
-    recipes = [setup.record.recipe for setup in leaving_unset("batch", "epochs", "tile")]
+    unset_batch = leaving_unset("batch", "epochs", "tile")
+    recipes = [setup.record.recipe for setup in unset_batch]
     batches = {recipe.batch for recipe in recipes}
-    if len(batches) > 1:  # some train on clips
+    if len(batches) > 1:  # some train on clips, or fill the GPU sooner
         unit = math.lcm(*(recipe.clip_frames for recipe in recipes))
-        shared["batch"] = math.ceil(max(batches) / unit) * unit
+        batch = min(max(batches), *(setup.max_batch for setup in unset_batch))
+        shared["batch"] = math.ceil(batch / unit) * unit
+    if len({setup.settings.amp for setup in leaving_unset("amp")}) > 1:
+        shared["amp"] = False
     return shared
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 
 from detector.ablation.data import lineage, open_study_data
+from detector.ablation.duration import announce
 from detector.ablation.earlier import earlier_report, earlier_scores
-from detector.ablation.executors import choose_devices, train_all
+from detector.ablation.executors import choose_devices, local_devices, train_all, waiting_jobs
 from detector.ablation.plan import plan, variant_settings, with_default_model
 from detector.ablation.report import report_study
 from detector.ablation.results import Report
@@ -35,9 +36,10 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
 
     trained_on = lineage(variant_settings(study, settings).values())
     data = open_study_data(settings, trained_on)
-    planned = plan(study, settings, data, folder.path)
+    planned = plan(study, settings, data, folder.path, local_devices(settings, devices))
     setup = WorkerSetup(settings=settings, trained_on=trained_on, program_parts=program_parts)
     folder.begin(default_model)
+    announce(planned, waiting_jobs(planned), local_devices(settings, devices))
     failures = train_all(planned, data, setup, devices)
     with folder.lock:
         report = report_study(study, settings, data, planned, failures)

@@ -76,7 +76,7 @@ def run_on_slurm(jobs: Sequence[Job], setup: WorkerSetup, out: Path) -> list[Fai
     finally:
         if active:
             subprocess.run(["scancel", *(submitted.job_id for submitted in active.values())], check=False)
-            log.warning("Stopped, and cancelled the Slurm jobs. Continue with the same `detector ablate` command.")
+            log.warning("Stopped, and cancelled the Slurm jobs. Continue with the same command.")
     return failures
 
 

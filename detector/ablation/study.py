@@ -38,6 +38,8 @@ class _File(Schema):
 class Study:
     variants: dict[str, Variant]  # the baseline first
     factors: list[str]  # in a factorial study, whose variants are the rows of `design`
+    first_seed: int = 0
+    validations: int = 4  # in each run, for the learning curves
 
     @property
     def usual_seeds(self) -> int | None:

@@ -36,7 +36,7 @@ def work(job: Job, setup: WorkerSetup, wait: bool) -> bool:
         setup.program_parts.register()
         data = open_study_data(setup.settings, setup.trained_on)
         if data.result_name != job.result_name:
-            raise RunError("The images to score have changed since the study planned this run. Repeat `ablate`.")
+            raise RunError("The images to score have changed since the study planned this run. Repeat the command.")
         return run_job(job, data, wait, has_planned_code=lambda run: files_key(run) == job.code)
 
 

@@ -129,7 +129,18 @@ class TrainSettings(ModelSettings, RunSettings):
     export: bool | None = Field(default=None, description="end with best.onnx (default: yes, unless --val-every 0)")
 
 
-class AblateSettings(RunSettings):
+class ManyRunsSettings(RunSettings):
+    """What `ablate` and `search` share."""
+
+    executor: Literal["local", "slurm"] = Field(default="local", description="where to train: local or slurm")
+    slurm: Options = Field(default={}, description="options of sbatch, such as partition=gpu time=600")
+    scale: str | None = Field(default=None, description=_SCALE)
+    weights: Location | None = Field(default=None, description="weights that every run starts from, or none")
+    device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
+    runs_per_device: int = Field(default=1, gt=0, le=64, description="runs that train at once on each device")
+
+
+class AblateSettings(ManyRunsSettings):
     """Say whether attention helps on your data, with error bars."""
 
     study: Location = Field(description="a study YAML or a shipped name")
@@ -140,11 +151,6 @@ class AblateSettings(RunSettings):
     model: Location | None = Field(default=None, description="the model that the variants change (default: pretrained)")
     split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
     folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
-    executor: Literal["local", "slurm"] = Field(default="local", description="where to train: local or slurm")
-    slurm: Options = Field(default={}, description="options of sbatch, such as partition=gpu time=600")
-    scale: str | None = Field(default=None, description=_SCALE)
-    weights: Location | None = Field(default=None, description="weights that every variant starts from, or none")
-    device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
 
 
 class ValSettings(PredictorSettings):

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 import mmap
 import os
 import platform
@@ -11,6 +12,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 
 from detector.errors import UserError, unknown
+from detector.runtime import cuda
+
+log = logging.getLogger(__name__)
 
 
 def choose_device(name: str | int) -> torch.device:
@@ -21,9 +25,7 @@ def choose_device(name: str | int) -> torch.device:
         text = os.environ.get("LOCAL_RANK", "0")
     number = text.removeprefix("cuda:")
     if number.isdecimal():
-        if int(number) >= (count := torch.cuda.device_count()):
-            raise UserError(f"--device {name}: {_lacking_cuda(count)}")
-        return torch.device("cuda", int(number))
+        return _chosen_gpu(int(number), name)
     if "," in text:
         raise UserError(f"--device {name}: give one device. To train on several, use `torchrun ... train.py`.")
     if text not in ("cpu", "mps"):
@@ -33,20 +35,29 @@ def choose_device(name: str | int) -> torch.device:
     return torch.device(text)
 
 
+def _chosen_gpu(number: int, name: str | int) -> torch.device:
+    count = torch.cuda.device_count()
+    if number >= count:
+        lack = f"this machine has {count} CUDA GPUs. Use --device cpu, or leave it out."
+        raise UserError(f"--device {name}: {cuda.build_problem() or lack}")
+    if problem := cuda.gpu_problem(number):
+        raise UserError(f"--device {name}: {problem}")
+    return torch.device("cuda", number)
+
+
 def _best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def _lacking_cuda(count: int) -> str:
-    if torch.version.cuda or torch.version.hip or platform.system() == "Darwin":
-        return f"this machine has {count} CUDA GPUs. Use --device cpu, or leave it out."
-    origin = ", as PyPI's is on Windows" if platform.system() == "Windows" else ""
-    return (
-        f"torch {torch.__version__} was built without CUDA{origin}. Install a CUDA build with the command from "
-        "https://pytorch.org/get-started/locally/, or use --device cpu."
-    )
+    """`device_count` asks the driver, and so counts a GPU that this torch cannot use."""
+    if torch.cuda.device_count():
+        problem = cuda.gpu_problem(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        if problem is None:
+            return "cuda"
+    elif torch.backends.mps.is_available():
+        return "mps"
+    else:
+        problem = cuda.build_problem() if cuda.may_have_gpu() else None
+    if problem:
+        log.warning(f"This runs on the CPU. {problem}")
+    return "cpu"
 
 
 def memory_format(device: torch.device, training: bool, channels_last: bool | None = None) -> torch.memory_format:

@@ -1,25 +1,51 @@
-"""How many images a GPU holds in one step. It is worked out, as a trial would depend on what else is running."""
+"""What a GPU can do for a model: how many images it holds in one step, and whether float16 works on it."""
 
 import copy
+import itertools
 import math
 
 import torch
 from torch import Tensor
 
 from detector.model.detector import Detector
+from detector.model.head import ClassOutput
+from detector.runtime.hardware import autocast, memory_format, tuning_kernels
 
 USUAL = 16  # where memory is not the limit, or is not known
 _USABLE = 0.6  # of the GPU's memory: the rest is for cuDNN's workspace, the loss and fragmentation
 _COPIES = 12  # of the weights: gradients, momenta, rates, the EMA and Muon's indices
+_LOGIT_COPIES = 4  # in float32: the head's maps, the same by anchor, the class loss's terms, and a gradient
 
 
-def images_that_fit(model: Detector, imgsz: int, amp: bool, device: torch.device) -> int:
+def images_that_fit(model: Detector, imgsz: int, amp: bool, device: torch.device, runs: int = 1) -> int:
+    """It is worked out, as a trial would depend on what else is running. `runs` share the GPU."""
     if device.type != "cuda":
         return USUAL
-    memory = _USABLE * torch.cuda.get_device_properties(device).total_memory
+    memory = _USABLE * torch.cuda.get_device_properties(device).total_memory / runs
     spare = memory - _COPIES * sum(weight.nbytes for weight in model.parameters())
-    image_bytes = saved_values(model, imgsz) * (2 if amp else 4)
+    image_bytes = saved_values(model, imgsz) * (2 if amp else 4) + logit_count(model, imgsz) * _LOGIT_COPIES * 4
     return 2 ** int(math.log2(max(spare / image_bytes, 1)))
+
+
+def logit_count(model: Detector, imgsz: int) -> int:
+    """Of one image, over the head's branches. With a thousand classes, they outweigh the network's maps."""
+    outputs = [layer for layer in model.head.modules() if isinstance(layer, ClassOutput)]
+    strides = itertools.cycle(model.levels)
+    return sum(output.out_channels * (imgsz // stride) ** 2 for output, stride in zip(outputs, strides, strict=False))
+
+
+def float16_works(model: Detector, imgsz: int, device: torch.device) -> bool:
+    """Some cards, such as the GTX 16 series, give NaN from float16 convolutions. Only a trial shows which."""
+    layout = memory_format(device, training=True)
+    trial = copy.deepcopy(model).train().to(device, memory_format=layout)  # type: ignore[call-overload]
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), tuning_kernels(True):
+        images = torch.rand(2, 3, imgsz, imgsz).to(device, memory_format=layout)
+        with autocast(device, torch.float16):
+            branches = trial(images)
+        total = sum(branch.logits.mean() + branch.distances.mean() for branch in branches)
+        total.backward()
+    gradients = [weight.grad for weight in trial.parameters() if weight.grad is not None]
+    return all(bool(values.isfinite().all()) for values in (total, *gradients))
 
 
 def saved_values(model: Detector, imgsz: int) -> int:

@@ -24,10 +24,11 @@ from detector.model.detector import Detector
 from detector.model.summary import warn_of_cost
 from detector.preprocess.letterbox import check_size
 from detector.runtime.files import file_digest
+from detector.runtime.hardware import fast_dtype
 from detector.stored.checkpoint import Checkpoint
 from detector.stored.runs import Progress, RunRecord, plain_settings, trained_on
 from detector.training import fitting
-from detector.training.capacity import images_that_fit
+from detector.training.capacity import USUAL, float16_works, images_that_fit
 from detector.training.distillation.features import Features
 from detector.training.distillation.objective import Distillation
 from detector.training.distillation.teachers import open_teacher, teacher_identity, teacher_weights
@@ -52,6 +53,7 @@ class Setup:
     progress: Progress
     training: Split  # the data set's, or its tiles
     unlabelled: Images | None  # the same
+    max_batch: int = USUAL  # that one process can take at once
 
     @property
     def card(self) -> ModelCard:
@@ -84,8 +86,8 @@ class _Network:
     known_classes: list[str]  # which keep their rows from the starting weights
 
 
-def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | None = None) -> Setup:
-    """A new run. A `dataset` that is given keeps the splits that it has."""
+def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | None = None, runs: int = 1) -> Setup:
+    """A new run. A `dataset` that is given keeps the splits that it has. `runs` are to share the device."""
     data = settings.require_data()
     settings = settle_start(settings)
     start = choose_start(settings)
@@ -116,8 +118,9 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
     kept_classes = _kept_classes(settings, dataset, network.known_classes)
 
     settings = _with_choices(settings, card, dataset, from_weights=start.checkpoint is not None)
+    settings = _with_working_precision(settings, model, imgsz, world)
     batch_parts = 1 if unlabelled is None else 2
-    max_batch = max(images_that_fit(model, imgsz, settings.amp, world.device) // batch_parts, 1)
+    max_batch = max(images_that_fit(model, imgsz, settings.amp, world.device, runs) // batch_parts, 1)
     recipe = fit_recipe(settings, len(training), imgsz, stride, world.size, max_batch, model.frames)
     settings = _with_fitted_values(settings, recipe, start.architecture.scale)
     _warn_of_data(dataset.with_train(training), recipe, stride, kept_classes)
@@ -148,6 +151,7 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
         progress=progress,
         training=training,
         unlabelled=unlabelled,
+        max_batch=max_batch,
     )
 
 
@@ -248,6 +252,14 @@ def _with_choices(settings: TrainSettings, card: ModelCard, dataset: Dataset, fr
     if from_weights and settings.progressive is None:
         choices["progressive"] = False
     return settings.model_copy(update=choices)
+
+
+def _with_working_precision(settings: TrainSettings, model: Detector, imgsz: int, world: World) -> TrainSettings:
+    needs_trial = settings.amp and fast_dtype(world.device) == torch.float16
+    if all(world.gather(not needs_trial or float16_works(model, imgsz, world.device))):
+        return settings
+    log.info("A trial step in float16 gave NaN on this GPU, so the run uses --amp false.")
+    return settings.model_copy(update={"amp": False})
 
 
 def _with_fitted_values(settings: TrainSettings, recipe: Recipe, scale: str) -> TrainSettings:

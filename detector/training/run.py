@@ -14,7 +14,7 @@ from detector.data.records import Dataset
 from detector.errors import RunError, UserError
 from detector.evaluation.scores import Scores
 from detector.runtime.files import claim_folder, sole_writer
-from detector.runtime.hardware import choose_device
+from detector.runtime.hardware import choose_device, tuning_kernels
 from detector.runtime.memory import is_out_of_memory
 from detector.stored.runs import RunFolder
 from detector.training.distributed import World, join_world
@@ -80,7 +80,7 @@ def train(
             raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
         folder = world.on_main(lambda: _begin(setup, named, is_held, held))
         again = f"`detector train --resume --out {shlex.quote(str(folder.path))}`"
-        with _advising(setup, world, "the same `detector ablate` command" if in_study else again):
+        with _advising(setup, world, "the same command" if in_study else again):
             return _run(setup, folder, world, conclude)
 
 
@@ -125,11 +125,12 @@ def _run(setup: Setup, folder: RunFolder, world: World, conclude: Conclude | Non
     _announce(setup, folder, world)
     logger_names = setup.settings.logger if world.is_main else ()
     with (
-        _torch_state_for_training(world.device),
+        torch.random.fork_rng(devices=[world.device] if world.device.type == "cuda" else []),  # the caller's stay
         open_loggers(logger_names, folder.path, setup.record.settings, setup.progress.history) as loggers,
     ):
-        trainer = Trainer(setup, folder, world, loggers)
-        trainer.run()
+        with tuning_kernels(True):
+            trainer = Trainer(setup, folder, world, loggers)
+            trainer.run()
         return world.on_main(lambda: _finish(trainer, conclude))
 
 
@@ -142,18 +143,6 @@ def _announce(setup: Setup, folder: RunFolder, world: World) -> None:
         f"{opening} on {len(setup.training):,} {unit} of {len(setup.dataset.classes)} classes, on {world.device}: "
         f"{recipe.epochs} epochs, batch {recipe.batch}, {recipe.imgsz_schedule[-1]} px. Writing to {folder.path}."
     )
-
-
-@contextmanager
-def _torch_state_for_training(device: torch.device) -> Iterator[None]:
-    """Let cuDNN tune its kernels, and leave the caller's flag and random generators as they were."""
-    was_tuning = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = True
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = was_tuning
 
 
 @contextmanager

@@ -20,6 +20,16 @@ from detector.training.guards import BufferSnapshot, LossScaler, RunningStatisti
 from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
 
+# Three image sizes, each wide, square or tall, on single frames and on clips. PyTorch's own limit is 8.
+MOST_SHAPES = 3 * 3 * 2
+
+
+def _compiled(network: Any) -> Any:
+    """Past its limit of shapes, torch.compile would run the rest uncompiled."""
+    config = torch._dynamo.config
+    config.recompile_limit = max(config.recompile_limit, MOST_SHAPES)
+    return torch.compile(network, dynamic=False)
+
 
 class Step:
     def __init__(
@@ -44,7 +54,7 @@ class Step:
         self.loss_names: list[str] = []
         self.totals = torch.zeros((), device=self.device)  # of each named loss, over the epoch's good steps
         self.parallel = world.parallel(objective)
-        self.network: Any = torch.compile(self.parallel, dynamic=False) if hardware.compile else self.parallel
+        self.network: Any = _compiled(self.parallel) if hardware.compile else self.parallel
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
         """Learn from the batches of one step. If anything is not finite, leave all as it was."""

@@ -19,6 +19,7 @@ from detector.evaluation.thresholds import fit_thresholds
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.runtime.console import progress_bar
+from detector.runtime.hardware import tuning_kernels
 from detector.stored.checkpoint import Checkpoint
 from detector.stored.runs import Metrics, RunFolder
 from detector.training.batches import stream_batches
@@ -142,7 +143,8 @@ class Trainer:
         split = self.setup.dataset.splits["val"]
         classes = self.setup.dataset.classes
         pipeline = Pipeline(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
-        rank_detections = detect_split(pipeline, split, classes, share=slice(world.rank, None, world.size))
+        with tuning_kernels(False):
+            rank_detections = detect_split(pipeline, split, classes, share=slice(world.rank, None, world.size))
         detections = join(world.gather(rank_detections))
         figures = world.on_main(lambda: score(split, classes, detections, self.settings.max_det).figures())
         return figures, world.on_main(lambda: fit_thresholds(split, classes, detections))
