@@ -74,6 +74,16 @@ def without_autocast(x: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(x.device.type, enabled=False) if x.element_size() == 2 else nullcontext()
 
 
+class _StridedDepthwise(nn.Conv2d):
+    """On a CPU, the gradient of its input has no fast kernel in bf16, and takes ten times as long as in float32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cpu and x.dtype == torch.bfloat16 and x.requires_grad):
+            return super().forward(x)
+        with without_autocast(x):
+            return super().forward(x.float()).to(x.dtype)
+
+
 class Conv(nn.Module):
     """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
 
@@ -89,7 +99,8 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         padding = dilation * (kernel - 1) // 2
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
+        kind = _StridedDepthwise if stride > 1 and groups == inputs > 1 else nn.Conv2d
+        self.conv = kind(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs, eps=1e-3)
         self.activation: nn.Module = nn.SiLU() if activate else nn.Identity()
         if activate:
