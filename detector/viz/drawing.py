@@ -28,7 +28,7 @@ def draw_boxes(
 
     It is a copy, unless the caller gives the image up with `in_place`, which spares a large photo's memory.
     """
-    canvas = np.require(image, requirements="CW") if in_place else np.array(image, order="C")
+    canvas = np.require(image, requirements=["C", "W"]) if in_place else np.array(image, order="C")
     longest = max(image.shape[:2])
     thickness = max(round(longest / 400), 1)
     scale = max(longest / 1500, 0.35)
