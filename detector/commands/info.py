@@ -1,10 +1,15 @@
 """`detector info`."""
 
+import logging
+
 from detector.config.settings import InfoSettings, as_pair
 from detector.model.builder import build
+from detector.model.detector import Detector
 from detector.model.summary import Summary, summarise, warn_of_cost
 from detector.preprocess.letterbox import check_size
 from detector.weights.loading import choose_start
+
+log = logging.getLogger(__name__)
 
 
 def info(settings: InfoSettings) -> Summary:
@@ -15,4 +20,15 @@ def info(settings: InfoSettings) -> Summary:
     size = as_pair(settings.imgsz, (side, side))
     check_size(size, model.stride)
     warn_of_cost(model, size)
-    return summarise(model, size)
+    return summarise(model, size, _latencies(model, size) if settings.latency else None)
+
+
+def _latencies(model: Detector, size: tuple[int, int]) -> dict[str, float] | None:
+    from detector.deploy.profiling import profile_modules  # the exporter is slow to import
+
+    try:
+        return profile_modules(model, size)
+    except Exception as error:  # a user's layer may not export, and the rest of the summary is still worth having
+        reason = str(error).strip().partition("\n")[0][:200]
+        log.warning(f"This model cannot be exported, so it is not timed: {reason}")
+        return None

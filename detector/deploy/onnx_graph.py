@@ -37,7 +37,9 @@ _EXAMPLE_ROWS = 7  # at the last stride
 _EXAMPLE_COLUMNS = 11
 
 
-class _Body(nn.Module):
+class Body(nn.Module):
+    """From the images and any states of a frame memory to the maps and the next states."""
+
     def __init__(self, deployed: Detector) -> None:
         super().__init__()
         self.deployed = deployed
@@ -76,7 +78,7 @@ def trace_body(
     model: Detector, size: tuple[int, int], nms: bool, dynamic: bool
 ) -> tuple[onnx.ModelProto, list[Tensor]]:
     """The graph from the images to the network's maps, and an example of those."""
-    body = _Body(model.deployed(nms))
+    body = Body(model.deployed(nms))
     images = _example(model.stride, size, dynamic)
     names = map_names(model.levels)
     outputs = body(images, [])
@@ -84,13 +86,14 @@ def trace_body(
     states = [state.contiguous() for state in outputs[len(names) :]]
     state_names = [f"state{number}" for number in range(len(states))]
     try:
-        graph = _convert(
+        translated = translate(
             body,
             (images, states),
             free_shapes=[*_free_shapes([images]), _free_shapes(states)] if dynamic else None,
             input_names=[INPUT, *state_names],
             output_names=names + [f"next_{name}" for name in state_names],
         )
+        graph = slimmed(translated)
     except Exception as error:  # torch.export and the translation to ONNX raise many unrelated types
         culprit = find_culprit(model, size, dynamic) or "This model"
         reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
@@ -104,7 +107,7 @@ def trace_tail(
     maps: list[Tensor], levels: Sequence[int], postprocess: Postprocess, dynamic: bool, raw: bool
 ) -> onnx.ModelProto:
     """The graph from the network's maps to the detections, and to `inner_names`."""
-    return _convert(
+    translated = translate(
         _Tail(levels, postprocess, raw),
         (maps,),
         free_shapes=[_free_shapes(maps)] if dynamic else None,
@@ -112,6 +115,7 @@ def trace_tail(
         output_names=[OUTPUT, *inner_names(postprocess, raw)],
         translations=TAIL_TRANSLATIONS,
     )
+    return slimmed(translated)
 
 
 def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
@@ -143,21 +147,22 @@ def _name_free_axes(graph: onnx.ModelProto, examples: Sequence[Tensor]) -> None:
         axes[-1].dim_param = f"width{divided}"
 
 
-def _convert(
+def translate(
     module: nn.Module,
     inputs: Any,
     free_shapes: Any,
     input_names: list[str],
     output_names: list[str],
     translations: Any = BODY_TRANSLATIONS,
-) -> onnx.ModelProto:
+) -> Any:
+    """The `torch.onnx.ONNXProgram`, whose nodes still say which module each came from."""
     with quiet():
         # Exported here, as torch.onnx would answer a failure by trying slower ways that may freeze a shape.
         program = torch.export.export(
             module, inputs, dynamic_shapes=free_shapes, prefer_deferred_runtime_asserts_over_guards=True
         )
         strip_pools_as_means(program.graph_module)
-        translated: Any = torch.onnx.export(
+        return torch.onnx.export(
             program,
             input_names=input_names,
             output_names=output_names,
@@ -165,6 +170,9 @@ def _convert(
             custom_translation_table=translations,
             verbose=False,
         )
+
+
+def slimmed(translated: Any) -> onnx.ModelProto:
     ClearMetadataAndDocStringPass()(translated.model)  # stack traces, with this machine's paths
     return onnxslim.slim(translated.model_proto)
 
@@ -174,7 +182,7 @@ def find_culprit(model: Detector, size: tuple[int, int], dynamic: bool) -> str |
     for description, (layer, x, source) in _attention_calls(model, size, dynamic).items():
         free_shapes = [dict.fromkeys((0, 2, 3), Dim.DYNAMIC)] * 2 if dynamic else None
         try:
-            graph = _convert(layer, (x.clone(), source.clone()), free_shapes, ["x", "source"], [])
+            graph = slimmed(translate(layer, (x.clone(), source.clone()), free_shapes, ["x", "source"], []))
             if dynamic:  # the translation to ONNX can freeze a size without a word
                 _compare_at_another_size(graph, layer, x, source)
         except Exception:

@@ -11,6 +11,7 @@ State = list[Any]  # one video's KV cache. Only the engine that made it reads it
 
 
 class Engine(Protocol):
+    runtime: str  # its name, for people
     card: ModelCard
     stride: int
     fixed: bool  # whether it takes no other `--imgsz`

@@ -57,11 +57,18 @@ def read_header(metadata: Mapping[str, str], path: Path) -> OnnxHeader:
 
 
 def open_session(
-    model: Path | bytes, providers: list[Any] | None = None, spin: bool = True, threads: int | None = None
+    model: Path | bytes,
+    providers: list[Any] | None = None,
+    spin: bool = True,
+    threads: int | None = None,
+    profile: Path | None = None,
 ) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or _usual_threads()
     options.log_severity_level = 4  # failures arrive as exceptions
+    if profile:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile)
     if not spin:  # threads that busy-wait after a run would slow whichever session is timed next
         options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, providers=providers or [_CPU])
@@ -105,6 +112,8 @@ class _Network(NamedTuple):
 
 class OnnxEngine:
     """The file's own tail runs where it does what is asked. Otherwise NumPy post-processes the network's maps."""
+
+    runtime = "ONNX Runtime"
 
     def __init__(self, path: Path, device: str = "auto", threads: int | None = None, **flags: Any) -> None:
         """`flags` are options of the card, to use in place of the file's own."""

@@ -15,6 +15,7 @@ from detector.stored.checkpoint import Checkpoint
 
 
 class TorchEngine:
+    runtime = "PyTorch"
     fixed = False
 
     def __init__(

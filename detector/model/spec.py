@@ -3,7 +3,7 @@
 import importlib.util
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -252,10 +252,10 @@ def _bare_type(kind: str, earlier: list[Entry], alone: bool) -> Entry:
     return {"type": kind}
 
 
-def swapped_out(before: ModelSpec, after: ModelSpec) -> list[str]:
+def swapped_out(before: ModelSpec, after: ModelSpec, nodes: Iterable[str]) -> list[str]:
     """Say where new attention took the place of other attention, which its author may have meant to keep."""
     notes = []
-    for node in after.attention:
+    for node in nodes:
         removed = _types_only_in(before.stack(node), after.stack(node))
         added = _types_only_in(after.stack(node), before.stack(node))
         if removed and added:

@@ -1,7 +1,8 @@
 """What a network costs at one input size."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,6 +11,16 @@ from torch.utils.flop_counter import FlopCounterMode
 from detector.model.detector import Detector, Node
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one part of the deployed graph."""
+
+    name: str
+    parameters: int
+    gflops: float
+    latency_ms: float | None
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,10 @@ class NodeSummary:
     at: str | None
     tokens: int
     pairs: int  # query-key pairs of one head
+    parameters: int = 0  # these three are of the deployed node, with its attention
+    gflops: float = 0
+    latency_ms: float | None = None
+    attention_layers: list[Cost] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class Summary:
     gflops: float  # of the deployed graph; a multiply-add counts as two
     imgsz: tuple[int, int]
     nodes: list[NodeSummary]
+    head: Cost
+    latency_ms: float | None  # of the network in ONNX Runtime on the CPU, without decoding and NMS
 
 
 def describe_nodes(model: Detector, size: tuple[int, int]) -> list[NodeSummary]:
@@ -68,17 +85,37 @@ def warn_of_cost(model: Detector, size: tuple[int, int]) -> None:
             )
 
 
-def summarise(model: Detector, size: tuple[int, int]) -> Summary:
+def summarise(model: Detector, size: tuple[int, int], latencies: Mapping[str, float] | None = None) -> Summary:
+    """`latencies` are in milliseconds, by module path."""
     deployed = model.deployed(nms=False).cpu()
     fused: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     with FlopCounterMode(display=False, custom_mapping={fused: _attention_flops}) as counter, torch.no_grad():
         deployed(torch.zeros(1, 3, *size))
+    flops = counter.get_flop_counts()
+
+    def cost(name: str, path: str) -> Cost:
+        return Cost(
+            name=name,
+            parameters=sum(weight.numel() for weight in deployed.get_submodule(path).parameters()),
+            gflops=sum(flops.get(f"Detector.{path}" if path else "Global", {}).values()) / 1e9,
+            latency_ms=None if latencies is None else latencies.get(path, 0.0),
+        )
+
+    nodes = []
+    for row in describe_nodes(model, size):
+        path = f"nodes.{row.name}"
+        slots = deployed.named_nodes[row.name].slots
+        layers = [cost(slot.kind, f"{path}.attention.{number}") for number, slot in enumerate(slots)]
+        nodes.append(replace(row, **asdict(cost(row.name, path)), attention_layers=layers))
+    whole = cost("network", "")
     return Summary(
-        parameters=sum(p.numel() for p in model.parameters()),
-        deployed_parameters=sum(p.numel() for p in deployed.parameters()),
-        gflops=counter.get_total_flops() / 1e9,
+        parameters=sum(weight.numel() for weight in model.parameters()),
+        deployed_parameters=whole.parameters,
+        gflops=whole.gflops,
         imgsz=size,
-        nodes=describe_nodes(model, size),
+        nodes=nodes,
+        head=cost("head", "head"),
+        latency_ms=whole.latency_ms,
     )
 
 

@@ -24,8 +24,10 @@ def test_yolo26_has_ultralytics_parameter_count(scale, count):
 
 
 def test_info_shows_the_default_attention(cli):
-    assert cli("info", "--model", "yolo26", "--imgsz", 64, "--json").json["parameters"] == 2_572_280
-    nodes = cli("info", "--json").json["nodes"]
+    assert (
+        cli("info", "--latency", "false", "--model", "yolo26", "--imgsz", 64, "--json").json["parameters"] == 2_572_280
+    )
+    nodes = cli("info", "--latency", "false", "--json").json["nodes"]
     assert {n["name"]: (n["attention"], n["stride"], n["tokens"], n["pairs"]) for n in nodes if n["attention"]} == {
         "p3": ("se", 8, 6400, 0),
         "p4": ("se", 16, 1600, 0),
@@ -35,7 +37,10 @@ def test_info_shows_the_default_attention(cli):
 
 
 def test_dense_attention_on_a_fine_map_warns_and_is_counted(cli):
-    plain, dense = (cli("info", "--model", TINY, "--attention", f"p3={kind}", "--json") for kind in ("linear", "psa"))
+    plain, dense = (
+        cli("info", "--latency", "false", "--model", TINY, "--attention", f"p3={kind}", "--json")
+        for kind in ("linear", "psa")
+    )
     assert "Dense" not in plain.err and "linear replaces se on p3" in plain.err
     assert "6,400 tokens" in dense.err and "41 million" in dense.err
     assert dense.json["gflops"] - plain.json["gflops"] == pytest.approx(2 * 6400**2 * (16 + 32) / 1e9, rel=0.01)
@@ -103,11 +108,11 @@ attention: {extra: {type: eca, at: inner}, p3: null}"""
     ],
 )
 def test_mistakes_are_named(cli, text, words):
-    assert cli("info", "--model", written(f"base: default\n{text}")).refused("model.yaml", *words)
+    assert cli("info", "--latency", "false", "--model", written(f"base: default\n{text}")).refused("model.yaml", *words)
 
 
 def test_a_cycle_of_bases(cli):
-    assert cli("info", "--model", written("base: model.yaml")).refused("cycle")
+    assert cli("info", "--latency", "false", "--model", written("base: model.yaml")).refused("cycle")
 
 
 def test_folding_changes_no_output():
@@ -145,7 +150,7 @@ def test_most_inputs_of_a_new_activation_are_positive():
 
 def test_edge_has_relu_alone_and_the_default_attention(cli):
     def attention(model):
-        nodes = cli("info", "--model", model, "--imgsz", 64, "--json").json["nodes"]
+        nodes = cli("info", "--latency", "false", "--model", model, "--imgsz", 64, "--json").json["nodes"]
         return [(node["attention"], node["stride"]) for node in nodes if node["attention"]]
 
     kinds = {type(layer) for layer in network("edge").modules()}
