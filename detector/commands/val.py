@@ -9,10 +9,9 @@ from detector.data.dataset import with_located_images
 from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
 from detector.errors import UserError
 from detector.evaluation.detections import Detections
-from detector.evaluation.json_lines import is_json_lines, read_json_lines
-from detector.evaluation.results import read_results, write_results
+from detector.evaluation.results import write_results
 from detector.evaluation.scores import Scores
-from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, remembered, score_files
+from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, read_predictions, remembered, score_files
 from detector.inference.predictor import open_pipeline
 from detector.runtime import install
 from detector.runtime.files import existing, read_json
@@ -78,8 +77,7 @@ def _results_path(settings: ValSettings) -> Path | None:
 def _read_predictions(settings: ValSettings, data: Location) -> tuple[ScoredSplit, Detections]:
     path = existing(str(settings.predictions), "The predictions file")
     scored = open_for_scoring(data, settings.split, labels_only=True)
-    read = read_json_lines if path.is_file() and is_json_lines(path) else read_results
-    detections = read(path, scored.split, scored.classes)
+    detections = read_predictions(path, scored)
     if settings.out:  # the error page shows the images, if they are at hand
         scored = scored._replace(split=with_located_images(scored.split, data))
     return scored, detections

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
-import jinja2
 import numpy as np
 
 from detector.data.records import Split
@@ -17,6 +16,7 @@ from detector.evaluation.suspects import find_suspects
 from detector.media.images import UnreadableImageError
 from detector.preprocess.letterbox import fitted
 from detector.runtime.files import json_text
+from detector.viz.pages import fill_page
 
 PICTURE_SIDE = 640
 LOWEST_ON_SLIDER = 0.05  # any image has hundreds of weaker boxes
@@ -60,8 +60,10 @@ def error_files(split: Split, detections: Detections, scores: Scores, conf: floa
         "suspects": suspects[:MAX_SUSPECTS],
         "all_suspects": len(suspects),
     }
-    template = jinja2.Template(Path(__file__).with_name("errors.html").read_text("utf-8"), autoescape=True)
-    return {"errors.json": json_text(listing), "errors.html": template.render(page=page)}
+    return {
+        "errors.json": json_text(listing),
+        "errors.html": fill_page(Path(__file__).with_name("errors.html"), page=page),
+    }
 
 
 def _counts_at(conf: float, split: Split, detections: Detections, verdicts: Verdicts) -> dict[str, Any]:
@@ -122,7 +124,7 @@ def _shown(
     box_count = 0
     for rank in priority[:MAX_PICTURES]:
         image = images[rank]
-        picture = _picture(split, image.position)
+        picture = embedded_picture(split, image.position)
         picture_bytes += len(picture)
         box_count += len(image.object_rows) + len(image.detection_rows)
         if picture_bytes > MAX_PICTURE_BYTES or box_count > MAX_BOXES:
@@ -149,7 +151,7 @@ def _boxes(
     return boxes
 
 
-def _picture(split: Split, position: int) -> str:
+def embedded_picture(split: Split, position: int) -> str:
     """Empty where only the labels are at hand."""
     try:
         pixels = split.images.read(position, PICTURE_SIDE)

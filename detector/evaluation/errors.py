@@ -12,6 +12,7 @@ from detector.ops.boxes import iou, xywh_to_xyxy
 KINDS = "hit", "ignored", "wrong_class", "poor_box", "duplicate", "background", "class_and_box"
 HIT, IGNORED, WRONG_CLASS, POOR_BOX, DUPLICATE, BACKGROUND, CLASS_AND_BOX = range(len(KINDS))
 NEAR = 0.1  # the IoU under which a detection lies on the background
+_RECALLS = np.linspace(0, 1, 101)
 
 
 class Verdicts(NamedTuple):
@@ -94,13 +95,13 @@ def costs(split: Split, classes: int, detections: Detections, verdicts: Verdicts
 def average_precision(hits: np.ndarray, objects: int) -> float:
     """COCO's mean over 101 recalls. `hits` are best first."""
     places = np.flatnonzero(hits) + 1
-    return interpolated_ap(np.arange(1, len(places) + 1), places, objects)
+    return float(interpolated_ap(np.arange(1, len(places) + 1), places, objects))
 
 
-def interpolated_ap(hits: np.ndarray, detections: np.ndarray, objects: float) -> float:
-    """From the running counts, at each hit, of hits and of all detections."""
+def interpolated_ap(hits: np.ndarray, detections: np.ndarray, objects: np.ndarray | float) -> np.ndarray:
+    """From the running counts, at each hit, of hits and of all detections. Those run along the last axis."""
     precision = hits / np.maximum(detections, 1e-30)
-    recall = hits / max(objects, 1e-30)
-    envelope = np.maximum.accumulate(precision[::-1])[::-1]
-    places = np.searchsorted(recall, np.linspace(0, 1, 101))
-    return float(np.append(envelope, 0)[places].mean())
+    recall = hits / np.maximum(objects, 1e-30)
+    envelope = np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
+    recalls_reached = np.searchsorted(_RECALLS, recall, side="right")
+    return (envelope * np.diff(recalls_reached, prepend=0)).sum(axis=-1) / len(_RECALLS)

@@ -1,5 +1,7 @@
 """What mAP would be on other images of the same kind: a bootstrap over groups, such as whole videos."""
 
+import math
+
 import numpy as np
 
 from detector.data.records import Split
@@ -7,9 +9,11 @@ from detector.data.splitting.groups import find_groups
 from detector.evaluation.caps import ranks_within_class
 from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.evaluation.errors import interpolated_ap
+from detector.evaluation.intervals import critical
 from detector.evaluation.matching import match
 
 RESAMPLINGS = 200
+_MAX_VALUES = 2**22  # of resamplings x detections, at a time
 _IOUS = np.linspace(0.5, 0.95, 10)
 
 
@@ -42,15 +46,19 @@ def weighted_ap(split: Split, classes: int, detections: Detections, weights: np.
 
     by_class = zip(group_rows(detections.labels, classes), group_rows(objects.labels, classes), strict=True)
     for rows, object_rows in by_class:
-        class_matches = [(matches.hits[rows], matches.counts[rows]) for matches in matches_by_iou]
-        for resampling, image_weights in enumerate(weights):
-            object_count = image_weights[objects.images[object_rows]].sum()
-            if not object_count:
-                continue
-            scored_classes[resampling] += 1
-            repeats = image_weights[detections.images[rows]]
-            for column, (hits, counts) in enumerate(class_matches):
-                hits_so_far = repeats[hits].cumsum()
-                detections_so_far = (repeats * counts).cumsum()[hits]
-                ap_sums[resampling, column] += interpolated_ap(hits_so_far, detections_so_far, object_count)
+        for draws in np.array_split(np.arange(len(weights)), len(weights) * len(rows) // _MAX_VALUES + 1):
+            object_counts = weights[draws][:, objects.images[object_rows]].sum(axis=1)
+            scored_classes[draws, 0] += object_counts > 0
+            repeats = weights[draws][:, detections.images[rows]]
+            for column, matches in enumerate(matches_by_iou):
+                hits = matches.hits[rows]
+                hits_so_far = repeats[:, hits].cumsum(axis=1)
+                detections_so_far = (repeats * matches.counts[rows]).cumsum(axis=1)[:, hits]
+                ap_sums[draws, column] += interpolated_ap(hits_so_far, detections_so_far, object_counts[:, None])
     return ap_sums / np.maximum(scored_classes, 1)
+
+
+def resampled_half_width(resampled: np.ndarray, comparisons: int, groups: int) -> float:
+    """Of Student's interval on a figure's resamplings, at 95% for all the comparisons together."""
+    spread = resampled.std(ddof=1) * math.sqrt(groups / (groups - 1))
+    return critical(comparisons, groups - 1) * float(spread)

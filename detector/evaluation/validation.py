@@ -15,8 +15,10 @@ from detector.errors import UserError, some
 from detector.evaluation import caps
 from detector.evaluation.detections import Detections, detect_split
 from detector.evaluation.error_page import error_files
+from detector.evaluation.json_lines import is_json_lines, read_json_lines
 from detector.evaluation.matching import confusion_matrix, match
 from detector.evaluation.plots import plot_confusion, plot_precision_recall, plot_thresholds
+from detector.evaluation.results import read_results
 from detector.evaluation.scores import ClassScores, Scores, Tables, evaluate, summarise
 from detector.evaluation.thresholds import Curve, curves
 from detector.inference.pipeline import Pipeline
@@ -136,3 +138,9 @@ def _warn_of_absent_classes(split: Split, scores: Scores) -> None:
             f"The {split.name} split has no boxes of {some(absent)}, so AP covers only "
             f"{len(scores.per_class) - len(absent):,} of the {len(scores.per_class):,} classes."
         )
+
+
+def read_predictions(path: Path, scored: ScoredSplit) -> Detections:
+    """A COCO results list, or the JSON lines of `predict`."""
+    read = read_json_lines if path.is_file() and is_json_lines(path) else read_results
+    return read(path, scored.split, scored.classes)

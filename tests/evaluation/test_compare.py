@@ -1,0 +1,61 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import detector
+from benchmarks.compare import CLASSES, make_world
+from detector.evaluation.comparison import differences
+from detector.evaluation.scores import score
+from tests.support import ANNOTATIONS, coco_figures, flags
+
+
+def test_weights_their_export_and_saved_predictions(cli, learnt):
+    detector.validate(data=learnt.data, weights=learnt.weights, save_predictions="all.json")
+    worse = Path("<b>half.json")
+    worse.write_text(json.dumps([row for row in json.loads(Path("all.json").read_text()) if row["image_id"] % 2]))
+    arguments = ["--weights", learnt.weights, learnt.onnx, "--predictions", worse, "--data", learnt.data]
+    result = cli("compare", *arguments, "--json").json
+    first, exported, half = result["models"]
+    assert [model["verdict"] for model in result["models"]] == ["baseline", "unclear", "worse"]
+    assert abs(exported["delta"]) < 5e-4 and (first["runtime"], exported["runtime"]) == ("PyTorch", "ONNX Runtime")
+    assert first["latency_ms"] > 0 and half["latency_ms"] is None
+    assert half["ap"] == pytest.approx(coco_figures(learnt.data / "valid" / ANNOTATIONS, worse)[0][0])
+    assert half["interval"][0] < half["ap"] - first["ap"] == half["delta"] < half["interval"][1] < 0
+    page = Path(result["page"]).read_text()
+    assert "noise between seeds" in page and "<b>" not in page and 'class="miss"' in page
+    even_ids = json.loads((learnt.data / "valid" / ANNOTATIONS).read_text())["images"]
+    worst = page.split("<h3>")[1].partition("<")[0]
+    assert worst in {image["file_name"] for image in even_ids if image["id"] % 2 == 0}
+
+
+def test_of_one_split_no_model_is_scored_on_what_another_has_seen(learnt):
+    shutil.copytree(learnt.data / "train", "all/seen")
+    shutil.copytree(learnt.data / "valid", "all/new")
+    both = {"images": [], "annotations": []}
+    for shift, name in ((0, "seen"), (10_000, "new")):
+        coco = json.loads(Path("all", name, ANNOTATIONS).read_text())
+        Path("all", name, ANNOTATIONS).unlink()
+        both["categories"] = coco["categories"]
+        both["images"] += [i | {"id": i["id"] + shift, "file_name": f"{name}/{i['file_name']}"} for i in coco["images"]]
+        both["annotations"] += [
+            a | {"id": a["id"] + shift, "image_id": a["image_id"] + shift} for a in coco["annotations"]
+        ]
+    Path("all", ANNOTATIONS).write_text(json.dumps(both))
+    stranger = Path(__file__).parent.parent / "stored/2/model.onnx"
+    result = detector.compare(weights=[stranger, learnt.onnx], data=Path("all", ANNOTATIONS))
+    assert result.left_out >= 128 and result.images + result.left_out == 160 and result.models[1].verdict == "better"
+
+
+def test_a_clips_frames_count_as_one():
+    def width(clip_frames):
+        split, detections = make_world(0, 40 * clip_frames, clip_frames)
+        low, high = differences(split, detections, [score(split, CLASSES, rows) for rows in detections])[1].interval
+        return high - low
+
+    assert width(clip_frames=9) == pytest.approx(width(clip_frames=1), rel=0.25)
+
+
+def test_one_model_is_refused(cli, learnt):
+    assert cli("compare", *flags(weights=learnt.onnx, data=learnt.data)).refused("at least two")
