@@ -5,11 +5,21 @@ from .ablation.results import (
     Spread as Spread,
     VariantResult as VariantResult,
 )
-from .ablation.statistics import Estimate as Estimate
-from .api import ablate as ablate, export as export, load as load, train as train, validate as validate
+from .ablation.search.results import CandidateResult as CandidateResult, Searched as Searched
+from .api import (
+    ablate as ablate,
+    compare as compare,
+    export as export,
+    load as load,
+    search as search,
+    train as train,
+    validate as validate,
+)
 from .deploy.export import Exported as Exported
 from .deploy.verify import Difference as Difference
 from .errors import RunError as RunError, UserError as UserError
+from .evaluation.comparison import ComparedModel as ComparedModel, Comparison as Comparison
+from .evaluation.intervals import Estimate as Estimate
 from .evaluation.scores import ClassScores as ClassScores, Scores as Scores
 from .inference.predictor import Predictor as Predictor
 from .inference.results import Detection as Detection, Prediction as Prediction

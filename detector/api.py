@@ -14,8 +14,10 @@ from pydantic.fields import FieldInfo
 from detector.config.schema import S, Schema
 from detector.config.settings import (
     AblateSettings,
+    CompareSettings,
     ExportSettings,
     LoadSettings,
+    SearchSettings,
     Settings,
     TrainSettings,
     ValSettings,
@@ -30,7 +32,9 @@ from detector.runtime.plugins import load_plugins
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
+    from detector.ablation.search.results import Searched
     from detector.deploy.export import Exported
+    from detector.evaluation.comparison import Comparison
     from detector.evaluation.scores import Scores
     from detector.inference.predictor import Predictor
     from detector.training.run import Trained
@@ -128,6 +132,23 @@ def ablate(settings: AblateSettings) -> "Report":
     from detector.commands import ablate as work
 
     return work.ablate(settings)
+
+
+@_keywords_of(SearchSettings)
+@_one_at_a_time()
+def search(settings: SearchSettings) -> "Searched":
+    """Find where attention should go, within a latency budget, and confirm it on fresh seeds."""
+    from detector.commands import search as work
+
+    return work.search(settings)
+
+
+@_keywords_of(CompareSettings)
+def compare(settings: CompareSettings) -> "Comparison":
+    """Score models on the same images, and give each one's difference from the first with an interval."""
+    from detector.commands import compare as work
+
+    return work.compare(settings)
 
 
 @reporting_light_install()

@@ -13,7 +13,7 @@ from detector.ablation.changes import Changes
 from detector.ablation.jobs import stored_scores
 from detector.ablation.plan import Planned
 from detector.ablation.results import Effect, Spread, VariantResult
-from detector.ablation.statistics import Estimate
+from detector.evaluation.intervals import Estimate
 from detector.evaluation.resampling import RESAMPLINGS
 from detector.model.summary import summarise
 
@@ -32,6 +32,12 @@ class Analysis:
     def scores(self, metric: str) -> np.ndarray:
         """[variants, blocks], with NaN for a run that failed."""
         return np.array([[result[metric] if result else np.nan for result in row] for row in self.results])
+
+    def mean(self, metric: str, name: str) -> float | None:
+        """Over one variant's finished runs."""
+        results = self.results[list(self.planned).index(name)]
+        spread = _spreads({metric: result[metric]} for result in results if result).get(metric)
+        return spread.mean if spread else None
 
     def effects(self) -> tuple[list[Effect], list[Effect]]:
         """The main effects, and the interactions that stand out."""
@@ -65,7 +71,7 @@ class Analysis:
         spreads = _spreads({key: result[key] for key in figures} for result in finished)
         means = {key: spread.mean for key, spread in spreads.items()}
 
-        difference = self._difference("ap", row)
+        difference = self.difference("ap", row)
         pairs = self._pairs(row)
         has_interval = row > 0 and difference.interval is not None
         cost = summarise(setup.model, setup.card.imgsz)
@@ -87,7 +93,7 @@ class Analysis:
             latency_ms=latency_ms,
             runs=[job.folder.path.relative_to(out).as_posix() for job in jobs],
             interval_with_images=difference.interval_with_images,
-            ap50_difference=self._difference("ap50", row),
+            ap50_difference=self.difference("ap50", row),
             metrics={key: spreads[key] for key in METRICS if key in spreads},
             per_class=_spreads(result["per_class"] for result in finished),
             deployed_parameters=cost.deployed_parameters,
@@ -110,7 +116,8 @@ class Analysis:
         variance = variances.get(row - 1)
         return statistics.seeds_needed(math.sqrt(variance / folds), len(variances)) if variance else None
 
-    def _difference(self, metric: str, row: int) -> Estimate:
+    def difference(self, metric: str, row: int) -> Estimate:
+        """Of one variant from the baseline."""
         scores = self.scores(metric)
         paired = ~np.isnan(scores[[0, row]]).any(0)
         if row == 0:

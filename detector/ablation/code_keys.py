@@ -24,6 +24,7 @@ CANNOT_AFFECT_A_RUN = (
     "ablation/latex.py",
     "ablation/plots.py",
     "ablation/report.py",
+    "ablation/search",
     "ablation/statistics.py",
     "ablation/wording.py",
 )

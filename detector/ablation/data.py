@@ -8,7 +8,7 @@ from detector.data.dataset import open_split
 from detector.data.formats.split_names import split_name
 from detector.data.records import Dataset, Split
 from detector.data.splitting.folds import make_folds
-from detector.data.splitting.hold_out import open_for_training
+from detector.data.splitting.hold_out import hold_out_of_train, open_for_training
 from detector.errors import UserError
 from detector.ops.categories import Category
 from detector.stored.runs import trained_on
@@ -44,8 +44,11 @@ def lineage(variants: Collection[TrainSettings]) -> list[str]:
     return sorted(map(trained_on, ancestors))
 
 
-def open_study_data(settings: AblateSettings, seen: Sequence[str]) -> StudyData:
-    """All variants are scored on the same images, so no hold-out or fold has any of `seen`, their `lineage`."""
+def open_study_data(settings: AblateSettings, seen: Sequence[str], within_train: bool = False) -> StudyData:
+    """All variants are scored on the same images, so no hold-out or fold has any of `seen`, their `lineage`.
+
+    With `within_train`, the validation images are left alone, and a part of the training images takes their place.
+    """
     source = settings.require_data()
     scored_split = split_name(settings.split or "val")
     if settings.folds and scored_split != "val":
@@ -54,8 +57,17 @@ def open_study_data(settings: AblateSettings, seen: Sequence[str]) -> StudyData:
         folds = make_folds(open_for_training(source), settings.folds, seen)
     else:
         folds = [open_for_training(source, seen)]
+    if within_train:
+        folds = [_within_train(fold, seen) for fold in folds]
     other_split = None
     if scored_split != "val":
         split, classes = open_split(source, scored_split)
         other_split = Dataset(source=folds[0].source, classes=classes, splits={scored_split: split}, problems=[])
     return StudyData(folds=folds, other_split=other_split, max_det=settings.max_det)
+
+
+def _within_train(dataset: Dataset, seen: Sequence[str]) -> Dataset:
+    try:
+        return hold_out_of_train(dataset, seen)
+    except UserError as error:
+        raise UserError(f"A search chooses on a part of the training images, and none can be spared: {error}") from None

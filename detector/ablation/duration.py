@@ -33,12 +33,15 @@ def _duration(planned: dict[str, Planned], waiting: Sequence[Job], devices: Sequ
     seconds = 0.0
     for name, runs in Counter(job.variant for job in waiting).items():
         try:
-            with torch.cuda.device(device if device.type == "cuda" else -1):
-                seconds += runs * estimate_seconds(planned[name].setup, device)
+            seconds += runs * estimate_seconds(planned[name].setup, device)
         except Exception as error:  # its runs will fail too, and be reported
             log.warning(f"{name} failed a trial step: {error}")
-    blocks = len(next(iter(planned.values())).jobs)
-    lanes = 1 if device.type == "cpu" else min(len(devices), blocks)  # lanes on a CPU divide its cores
+    return describe_duration(seconds, devices, len(next(iter(planned.values())).jobs))
+
+
+def describe_duration(seconds: float, devices: Sequence[str], blocks: int) -> str:
+    """`seconds` are those of all runs on one device, and `blocks` bounds the devices that can share them."""
+    lanes = 1 if torch.device(devices[0]).type == "cpu" else min(len(devices), blocks)  # a CPU's lanes divide its cores
     minutes = seconds / lanes / 60
     return f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or so"
 
@@ -52,7 +55,8 @@ def estimate_seconds(setup: Setup, device: torch.device) -> float:
     batch = make_batch(make_sampler(setup), request)
     for _ in range(2):  # the first step also sets its kernels up
         started = time.perf_counter()
-        step([batch], 0)
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            step([batch], 0)
         int(step.streak)  # waits for the device
         seconds = time.perf_counter() - started
     epochs_at_trial_size = sum((side / request.side) ** 2 for side in recipe.imgsz_schedule)

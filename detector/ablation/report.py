@@ -1,6 +1,5 @@
 """Make a study's report, and write it as JSON, CSV, Markdown, LaTeX and one self-contained HTML page."""
 
-import base64
 import csv
 import html
 import io
@@ -11,7 +10,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
 from detector.ablation import plots, wording
@@ -32,6 +30,7 @@ from detector.runtime.outputs import OutputFolder, write_together
 from detector.stored.migrations.studies import REPORT
 from detector.stored.studies import StudyFolder
 from detector.viz.figures import render
+from detector.viz.pages import fill_page
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +69,7 @@ def report_study(
         validation_groups=analysis.groups,
         earlier_seeds=[seeds for seeds in folder.read_state().reported_seeds if 1 < seeds < settings.seeds],
         leak_share=max((row.leak_share for row in variants if row.leak_share is not None), default=None),
+        training_images=len(data.folds[0].splits["train"]),
         earlier_runs=earlier_scores(folder),
     )
     return _write(report, _figures(report, planned, changes), heat_maps(planned, data, changes))
@@ -123,15 +123,8 @@ def _write(report: Report, figures: dict[str, Figure], maps: list[HeatMap]) -> R
 
 
 def _page(report: Report, pngs: dict[str, bytes], maps: list[HeatMap]) -> str:
-    template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
-    return template.render(
-        report=report,
-        wording=wording,
-        pngs=pngs,
-        maps=maps,
-        network_stem=_network_stem,
-        embed=lambda picture: base64.b64encode(picture).decode(),
-    )
+    template = Path(__file__).with_name("report.html")
+    return fill_page(template, report=report, wording=wording, pngs=pngs, maps=maps, network_stem=_network_stem)
 
 
 def _cell(text: str) -> str:

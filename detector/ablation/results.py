@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from detector.ablation.statistics import Estimate
+from detector.evaluation.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ class Report:
     earlier_seeds: list[int] = field(default_factory=list)  # fewer seeds, with which this folder was reported before
     leak_share: float | None = None  # the largest of the variants'
     earlier_runs: dict[str, list[float]] = field(default_factory=dict)  # the AP of an earlier release's runs, by folder
+    training_images: int = 0  # of the first fold
     renamed: dict[str, str] = field(default_factory=dict)  # the files whose usual name a user's file has
 
     @property

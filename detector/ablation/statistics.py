@@ -5,34 +5,19 @@ A block is one seed, on one fold. The baseline is the first row.
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-ALPHA = 0.05
+from detector.evaluation.intervals import ALPHA, Estimate, critical, estimate
+from detector.evaluation.resampling import resampled_half_width
+
 EFFECT = 0.005  # that `seeds_needed` would show
 POWER = 0.8
 _TRIALS = 40_000
 # The rows that are three times as noisy as the rest: none, the baseline, one variant, two, and all variants.
 _NOISY_ROWS = slice(0), slice(1), slice(1, 2), slice(1, 3), slice(1, None)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A difference in a score. The intervals of one study all hold together 95% of the time."""
-
-    delta: float | None = None
-    interval: tuple[float, float] | None = None  # over seeds, on these validation images
-    verdict: str | None = None  # better, worse or unclear, by `interval`
-    interval_with_images: tuple[float, float] | None = None  # over seeds and over the choice of validation images
-
-
-def estimate(delta: float, half_width: float) -> Estimate:
-    low = float(delta - half_width)
-    high = float(delta + half_width)
-    verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
-    return Estimate(delta=float(delta), interval=(low, high), verdict=verdict)
 
 
 def compare(scores: np.ndarray) -> list[Estimate]:
@@ -91,18 +76,12 @@ def multiplier(blocks: int, comparisons: int) -> float:
     return min(needed, bonferroni)
 
 
-def critical(comparisons: int, freedom: int) -> float:
-    """Student's, with Bonferroni's correction."""
-    return float(special.stdtrit(freedom, 1 - ALPHA / comparisons / 2))
-
-
 def with_images(over_seeds: Estimate, resampled: np.ndarray, comparisons: int, groups: int) -> Estimate:
     """Add, as an independent error, the spread of the delta over resamplings of `groups` images or videos."""
     if over_seeds.delta is None or over_seeds.interval is None or groups < 2:
         return over_seeds
-    spread = resampled.std(ddof=1) * math.sqrt(groups / (groups - 1))
     from_seeds = over_seeds.interval[1] - over_seeds.delta
-    from_images = critical(comparisons, groups - 1) * spread
+    from_images = resampled_half_width(resampled, comparisons, groups)
     widened = estimate(over_seeds.delta, math.hypot(from_seeds, from_images))
     return replace(over_seeds, interval_with_images=widened.interval)
 

@@ -1,11 +1,15 @@
 """A report's tables and sentences, which the terminal, Markdown, HTML and LaTeX share. AP is in points here."""
 
+import math
 from statistics import fmean, median
 from typing import NamedTuple
 
 from detector.ablation.results import Effect, Report, Spread, VariantResult
 from detector.data.splitting.leaks import describe_leak
 from detector.errors import some
+
+FOLDS = 5  # that the advice speaks of
+WORTHWHILE_WIDTH = 0.75  # of an interval with folds, as a share of its width with more seeds
 
 
 class Table(NamedTuple):
@@ -126,7 +130,7 @@ def findings(report: Report) -> list[str]:
             f"Interaction of {interaction.name}: one's effect changes by {_range(interaction.interval)} AP with the "
             "other on. Their main effects are means over both cases, so look at the variants too."
         )
-    return [*lines, *_uneven_leaks(report), *_failures(report), *_history(report)]
+    return [*lines, *_advice_on_folds(report), *_uneven_leaks(report), *_failures(report), *_history(report)]
 
 
 def _finding(row: Effect | VariantResult, other: str) -> str:
@@ -152,6 +156,26 @@ def _advice(variant: VariantResult, report: Report) -> str:
             f" Only {variant.pairs} of {runs} pairs of runs count, which flatters a variant whose worst runs failed."
         )
     return text
+
+
+def _advice_on_folds(report: Report) -> list[str]:
+    """Seeds narrow only the seeds' part of an interval. Folds score every image, and so narrow the other part too."""
+    intervals = [(row.interval, row.interval_with_images) for row in report.compared]
+    widths = [(seeds[1] - seeds[0], both[1] - both[0]) for seeds, both in intervals if seeds and both]
+    if report.folds > 1 or report.split != "val" or not report.training_images or not widths:
+        return []
+    seeds_variance = median(from_seeds**2 for from_seeds, _ in widths)
+    images_variance = median(both**2 - from_seeds**2 for from_seeds, both in widths)
+    scored_share = report.validation_images / (report.validation_images + report.training_images)
+    # Half-widths, from as many runs again as `FOLDS` folds would take.
+    with_seeds = math.sqrt(seeds_variance / FOLDS + images_variance) / 2
+    with_folds = math.sqrt(seeds_variance / FOLDS + images_variance * scored_share) / 2
+    if with_folds >= WORTHWHILE_WIDTH * with_seeds:
+        return []
+    return [
+        f"Folds would narrow this study more than seeds would. --folds {FOLDS} would bring the intervals with images "
+        f"to about ±{_points(with_folds)} AP, and {FOLDS} times the seeds only to ±{_points(with_seeds)}."
+    ]
 
 
 def _uneven_leaks(report: Report) -> list[str]:

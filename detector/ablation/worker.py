@@ -27,6 +27,7 @@ class WorkerSetup:
     settings: AblateSettings
     trained_on: list[str]  # the study's `lineage`
     program_parts: ProgramParts
+    within_train: bool = False  # as in `open_study_data`
 
 
 def work(job: Job, setup: WorkerSetup, wait: bool) -> bool:
@@ -34,7 +35,7 @@ def work(job: Job, setup: WorkerSetup, wait: bool) -> bool:
     with showing_messages(logging.INFO):
         load_plugins(as_list(setup.settings.plugin))
         setup.program_parts.register()
-        data = open_study_data(setup.settings, setup.trained_on)
+        data = open_study_data(setup.settings, setup.trained_on, setup.within_train)
         if data.result_name != job.result_name:
             raise RunError("The images to score have changed since the study planned this run. Repeat the command.")
         return run_job(job, data, wait, has_planned_code=lambda run: files_key(run) == job.code)

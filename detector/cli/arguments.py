@@ -18,6 +18,7 @@ from detector.errors import UserError, unknown
 _FIRST = (
     "study",
     "data",
+    "budget",
     "weights",
     "teacher",
     "source",

@@ -31,20 +31,25 @@ class Output:
         if not self.console.is_terminal:
             self.console.width = 200
 
-    def show(self, record: Any, view: Callable[[Any], list[RenderableType]]) -> int:
+    def show(self, record: Any, view: Callable[[Any], list[RenderableType]]) -> None:
         if self.silent:
-            return 0
+            return
         if self.as_json:
             print(json.dumps(asdict(record), default=str), file=self.file)
         else:
             for part in view(record):
                 self.console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
-        return 0
 
 
 def _showing(work: str, view: Callable[[Any], views.View]) -> Callable[[Any, Output], int]:
-    """A command that calls `module:function` and shows the record that it returns."""
-    return lambda settings, output: output.show(pkgutil.resolve_name(f"detector.{work}")(settings), view)
+    """A command that calls `module:function` and shows the record that it returns, which may list failures."""
+
+    def run(settings: Any, output: Output) -> int:
+        record = pkgutil.resolve_name(f"detector.{work}")(settings)
+        output.show(record, view)
+        return 1 if getattr(record, "failures", None) else 0
+
+    return run
 
 
 def predict(settings: s.PredictSettings, output: Output) -> int:
@@ -64,14 +69,6 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
     return result.exit_status
 
 
-def ablate(settings: s.AblateSettings, output: Output) -> int:
-    from detector.commands.ablate import ablate
-
-    report = ablate(settings)
-    output.show(report, views.study)
-    return 1 if report.failures else 0
-
-
 def _converted(result: Any) -> views.View:
     return [f"Wrote {result.file}: {len(result.nodes)} nodes, at scale {result.scale}. Use it with --model."]
 
@@ -86,7 +83,9 @@ COMMANDS = {
     "val": Command(s.ValSettings, _showing("commands.val:validate", views.scores)),
     "predict": Command(s.PredictSettings, predict),
     "export": Command(s.ExportSettings, _showing("commands.export:export", views.exported)),
-    "ablate": Command(s.AblateSettings, ablate),
+    "ablate": Command(s.AblateSettings, _showing("commands.ablate:ablate", views.study)),
+    "search": Command(s.SearchSettings, _showing("commands.search:search", views.searched)),
+    "compare": Command(s.CompareSettings, _showing("commands.compare:compare", views.compared)),
     "info": Command(s.InfoSettings, _showing("commands.info:info", views.summary)),
     "convert": Command(s.ConvertSettings, _showing("commands.convert:convert", _converted)),
     "check": Command(s.CheckSettings, _showing("commands.check:check", views.checked)),

@@ -13,11 +13,13 @@ from detector.runtime.console import conf_text, printable
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
+    from detector.ablation.search.results import Searched
     from detector.commands.check import Checked
     from detector.deploy.export import Exported
+    from detector.evaluation.comparison import Comparison
     from detector.evaluation.scores import Scores
     from detector.inference.results import Prediction
-    from detector.model.summary import Summary
+    from detector.model.summary import Cost, NodeSummary, Summary
     from detector.training.run import Trained
 
 View = list[RenderableType]
@@ -130,18 +132,30 @@ def exported(result: "Exported") -> View:
 
 
 def summary(result: "Summary") -> View:
-    rows = []
+    def cost(part: "Cost | NodeSummary") -> tuple[object, ...]:
+        return part.parameters, f"{part.gflops:.3f}", _milliseconds(part.latency_ms, ".2f")
+
+    rows: list[tuple[object, ...]] = []
     for node in result.nodes:
         attention = node.attention or ""
         if "inner" in (node.at or ""):
             attention += f" ({node.at})"
-        rows.append((node.name, node.type, node.stride, node.channels, attention, node.tokens, node.pairs or ""))
+        described = node.name, node.type, node.stride, node.channels, attention, node.tokens, node.pairs or ""
+        rows.append((*described, *cost(node)))
+        rows += [("  of which", "", "", "", layer.name, "", "", *cost(layer)) for layer in node.attention_layers]
+    rows.append(("head", *[""] * 6, *cost(result.head)))
     height, width = result.imgsz
+    timed = "" if result.latency_ms is None else f", and {result.latency_ms:.1f} ms in ONNX Runtime on this CPU"
+    headers = ["node", "type", "stride", "channels", "attention", "tokens", "pairs", "parameters", "GFLOPs", "ms"]
     return [
-        _table(["node", "type", "stride", "channels", "attention", "tokens", "pairs"], rows),
+        _table(headers, rows),
         f"{result.parameters:,} parameters in training and {result.deployed_parameters:,} deployed; "
-        f"{result.gflops:.2f} GFLOPs at {height}x{width} px.",
+        f"{result.gflops:.2f} GFLOPs at {height}x{width} px{timed}.",
     ]
+
+
+def _milliseconds(latency: float | None, form: str) -> str:
+    return "-" if latency is None else format(latency, form)
 
 
 def checked(result: "Checked") -> View:
@@ -174,3 +188,20 @@ def study(result: "Report") -> View:
     if not result.effects:
         view += changes(result)
     return [*view, *findings(result), *method(result), f"Report: {result.page}"]
+
+
+def searched(result: "Searched") -> View:
+    from detector.ablation.search.report import findings
+
+    return [*findings(result), f"Model:   {result.model}", f"Weights: {result.weights}", f"Report:  {result.page}"]
+
+
+def compared(result: "Comparison") -> View:
+    from detector.evaluation.comparison_page import HEADERS, method, table_rows
+
+    return [
+        _table(HEADERS, table_rows(result)),
+        *_scored_images(result.images, result.left_out, None),
+        *method(result),
+        f"Report: {result.page}",
+    ]

@@ -19,8 +19,8 @@ def ablate(settings: AblateSettings) -> Report:
     study = read_study(settings.study, settings.model)
     out = Path(settings.out).expanduser()
     require_folder(out, "--out")
-    if RunFolder(out).holds_run():
-        raise UserError(f"{out} holds a training run. Give the study another --out.")
+    if RunFolder(out).holds_run() or (out / "search.json").exists():
+        raise UserError(f"{out} holds a training run or a search. Give the study another --out.")
     if study.usual_seeds and "seeds" not in settings.model_fields_set:
         settings = settings.model_copy(update={"seeds": study.usual_seeds})
     return run_study(study, settings)

@@ -1,5 +1,6 @@
 """Every command's settings, declared once for flags, config files and Python keywords."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -43,12 +44,25 @@ def _pairs(form: str, key: str) -> BeforeValidator:
     return BeforeValidator(as_mapping)
 
 
+def _budget(value: object) -> object:
+    """A ratio stays a number, and a time stays text."""
+    is_time = isinstance(value, str) and value.strip().lower().endswith("ms")
+    try:
+        amount = float(str(value).strip().lower().removesuffix("ms" if is_time else "x"))
+    except ValueError:
+        amount = math.nan
+    if not (math.isfinite(amount) and (amount > 0 if is_time else amount >= 1)):
+        raise ValueError("give a ratio of 1 or more, such as 1.15, or a time such as 20ms")
+    return f"{amount}ms" if is_time else amount
+
+
 DEMOS = "demo", "demo-context", "demo-context-near", "demo-video"  # generated data, each with a config of its name
 
 Location = str | Path
 Side = Annotated[int, Field(gt=0, le=limits.IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
+Budget = Annotated[float | str, BeforeValidator(_budget)]
 Names = Annotated[Sequence[str], BeforeValidator(_listed)]
 Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)]
 AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], _pairs("NODE=TYPE, such as p4=window", "a node")]
@@ -88,6 +102,7 @@ class InfoSettings(ModelSettings):
     """Show a model's nodes, attention and cost."""
 
     imgsz: Size = Field(default=None, description="one side, or a height and a width (default: the weights', or 640)")
+    latency: bool = Field(default=True, description="time each part in ONNX Runtime, which takes some seconds")
 
 
 class Hardware(Schema):
@@ -151,6 +166,35 @@ class AblateSettings(ManyRunsSettings):
     model: Location | None = Field(default=None, description="the model that the variants change (default: pretrained)")
     split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
     folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
+
+
+class SearchSettings(ManyRunsSettings):
+    """Find where attention should go on your data, within a latency budget."""
+
+    budget: Budget = Field(description="the latency allowed: 1.15 times that with no attention, or a time such as 20ms")
+    model: Location | None = Field(default=None, description="the network to add attention to (default: pretrained)")
+    kinds: Names | None = Field(default=None, description="the kinds of attention to try (default: all, and plugins')")
+    nodes: Names | None = Field(
+        default=None, description="where to try them (default: p3 to p5, and the head's inputs)"
+    )
+    runs: int = Field(default=36, ge=8, le=limits.SEARCH_RUNS, description="the most runs to train")
+    screen_epochs: PositiveInt | None = Field(
+        default=None, description="epochs of a screening run (default: a third of --epochs, but 6 at least)"
+    )
+    seed: int = Field(default=0, ge=0, le=10**6, description="fixes the design, and the seeds of all runs")
+    out: Location = Field(default="runs/search", description="the search's folder; finished runs in it are reused")
+
+
+class CompareSettings(PredictorSettings):
+    """Say whether models differ on your data, with error bars."""
+
+    data: Location = Field(description=_DATA)
+    weights: Locations = Field(default=(), description=f"models, the first of which is the baseline: {_RUNNABLE}")
+    predictions: Locations = Field(
+        default=(), description="COCO results lists or our JSON lines; they follow --weights"
+    )
+    split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
+    out: Location | None = Field(default=None, description="where to write (default: runs/compare, runs/compare2, ...)")
 
 
 class ValSettings(PredictorSettings):

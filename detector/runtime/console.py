@@ -88,6 +88,16 @@ def each_warning_once() -> Iterator[None]:
 
 
 @contextmanager
+def holding_back_information() -> Iterator[None]:
+    """Show only warnings, for work that would repeat what has been said."""
+    logging.disable(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
 def quiet() -> Iterator[None]:
     """Hold back the warnings and advice of libraries, which a user can do nothing about."""
     logging.disable(logging.CRITICAL)

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 
 from detector.errors import UserError
 
-FULL_ONLY = frozenset(
-    {"cloudpickle", "onnx_ir", "onnxscript", "onnxslim", "psutil", "safetensors", "torch", "torchvision"}
-)
+FULL_ONLY = frozenset({"onnx_ir", "onnxscript", "onnxslim", "psutil", "safetensors", "torch", "torchvision"})
 SCORING_EXTRA = frozenset({"imagehash", "matplotlib", "scipy"})
 
 

@@ -1,7 +1,8 @@
 """A study's folder: its runs' results, its report, and what it has settled for all its runs."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 from pydantic import ConfigDict
@@ -9,9 +10,10 @@ from pydantic import ConfigDict
 from detector.config.schema import Schema, parse
 from detector.errors import UserError
 from detector.runtime.files import read_json, write_json
-from detector.stored.migrations.studies import REPORT, RESULT, STATE, UNWRITTEN_STATE
+from detector.stored.migrations.studies import REPORT, RESULT, STATE, TIMINGS, UNWRITTEN_STATE
 from detector.stored.versions import Header
 
+T = TypeVar("T")
 Result = dict[str, Any]  # with the keys of `_Result`
 
 
@@ -81,6 +83,16 @@ class StudyFolder:
 
     def _update_state(self, **changes: Any) -> None:
         write_json(self._state, STATE.stamp(self.read_state().model_dump() | changes))
+
+    def timed_once(self, key: str, measure: Callable[[], T]) -> T:
+        """No two timings are alike, so a search keeps each, and decides as before when it resumes."""
+        file = self.path / ".timings.json"
+        with self.lock:
+            timings = TIMINGS.upgrade(read_json(file, "The search's timings"), file) if file.exists() else {}
+            if key not in timings:
+                timings[key] = measure()
+                write_json(file, TIMINGS.stamp(timings))
+        return timings[key]
 
     def read_report(self) -> Header:
         return REPORT.upgrade(read_json(self._report, "The report"), self._report)

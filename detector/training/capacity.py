@@ -42,7 +42,7 @@ def float16_works(model: Detector, imgsz: int, device: torch.device) -> bool:
         images = torch.rand(2, 3, imgsz, imgsz).to(device, memory_format=layout)
         with autocast(device, torch.float16):
             branches = trial(images)
-        total = sum(branch.logits.mean() + branch.distances.mean() for branch in branches)
+        total = torch.stack([branch.logits.mean() + branch.distances.mean() for branch in branches]).sum()
         total.backward()
     gradients = [weight.grad for weight in trial.parameters() if weight.grad is not None]
     return all(bool(values.isfinite().all()) for values in (total, *gradients))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
-from detector.config.settings import DEMOS, AblateSettings, ModelSettings, TrainSettings
+from detector.config.settings import DEMOS, AblateSettings, ModelSettings, SearchSettings, TrainSettings
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError
 from detector.model.architecture import Architecture, ModelSpec
@@ -25,7 +25,7 @@ NO_WEIGHTS = "none"
 _PICKLE_SUFFIXES = ".pt", ".pth", ".pth.tar"
 _FROM_SCRATCH = "So `default` trains from scratch, which on a small data set can cost more than half of the AP."
 
-S = TypeVar("S", bound=ModelSettings | AblateSettings)
+S = TypeVar("S", bound=ModelSettings | AblateSettings | SearchSettings)
 
 
 class Start(NamedTuple):
@@ -166,7 +166,9 @@ def choose_architecture(settings: ModelSettings, start: Checkpoint | None) -> Ar
         model = read_model(settings.model or "default")
     scale = settings.scale or model.scale
     spec = change_attention(model.spec, dict(settings.attention), "--attention")  # type: ignore[arg-type]
-    for note in swapped_out(model.spec, spec):
+    # A stack that is written out in full leaves no doubt of what is meant.
+    named_briefly = [node for node, change in dict(settings.attention).items() if not isinstance(change, list)]  # type: ignore[arg-type]
+    for note in swapped_out(model.spec, spec, named_briefly):
         log.warning(note)
     if start is None:
         return Architecture(spec=spec, scale=scale or spec.usual_scale, gated=_pretrained_taps(spec))

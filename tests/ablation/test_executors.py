@@ -56,7 +56,7 @@ def test_side_by_side_the_runs_of_a_pair_share_a_device(quick, no_extras, monkey
 
     monkeypatch.setattr(executors._Workers, "run", pretend)
     monkeypatch.setattr("detector.ablation.run.choose_devices", lambda _: ["cpu:0", "cpu:1"])
-    monkeypatch.setattr(executors, "announce", lambda *_: None)
+    monkeypatch.setattr("detector.ablation.run.announce", lambda *_: None)
     report = detector.ablate(study=study(base={}, other={}), **quick | {"seeds": 2})
     assert devices == {(variant, seed): f"cpu:{seed}" for variant in ("base", "other") for seed in (0, 1)}
     assert [failure.message for failure in report.failures] == ["Only pretended."] * 4
@@ -72,9 +72,9 @@ def test_stopping_a_study_ends_its_workers(cli, quick, monkeypatch):
         return ""
 
     monkeypatch.setattr(executors._Workers, "_attend", stop_the_study)
-    monkeypatch.setattr(executors, "announce", lambda *_: None)
+    monkeypatch.setattr("detector.ablation.run.announce", lambda *_: None)
     stopped = cli("ablate", *flags(study=study(base={}, other={}), **quick | {"device": "cpu,cpu"}))
-    assert stopped.status == 143 and "same `detector ablate`" in stopped.err and "failed" not in stopped.err
+    assert stopped.status == 143 and "the same command" in stopped.err and "failed" not in stopped.err
     assert [child.returncode for child in children] == [-signal.SIGKILL]
 
 
@@ -112,3 +112,20 @@ def test_slurm_mistakes(cli, settings, monkeypatch):
     assert cli("ablate", *flags(**settings), "--slurm", "time=5").refused("--executor slurm")
     monkeypatch.setenv("PATH", "")
     assert cli("ablate", *flags(**settings), "--executor", "slurm").refused("sbatch")
+
+
+def test_several_runs_share_each_device(quick, no_extras, monkeypatch):
+    devices = []
+    all_at_work = threading.Barrier(4, timeout=60)
+
+    def pretend(workers, job, wait):
+        devices.append((job.seed, job.settings.device))
+        all_at_work.wait()
+        raise detector.RunError("Only pretended.")
+
+    monkeypatch.setattr(executors._Workers, "run", pretend)
+    monkeypatch.setattr("detector.ablation.run.choose_devices", lambda _: ["cpu:0", "cpu:1"])
+    monkeypatch.setattr("detector.ablation.run.announce", lambda *_: None)
+    report = detector.ablate(study=study(base={}, other={}), runs_per_device=2, **quick | {"seeds": 2})
+    assert sorted(devices) == [(0, "cpu:0"), (0, "cpu:0"), (1, "cpu:1"), (1, "cpu:1")]
+    assert [failure.message for failure in report.failures] == ["Only pretended."] * 4

@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import detector
 from detector.ablation import jobs, plots
 from detector.ablation.changes import find_changes
 from detector.ablation.latex import escaped
+from detector.stored.checkpoint import load_checkpoint, save_checkpoint
 from detector.training.step import Step
 from tests.support import MINI, ROOT, TINY, flags, planned, run, study
 
@@ -105,6 +107,9 @@ def test_any_text_compiles():
 
 
 def test_a_factorial_study_with_folds(cli, settings, no_extras):
+    start = load_checkpoint(settings["weights"])  # which knows these images, and so would be refused any folds
+    settings["weights"] = Path("unaware.safetensors")
+    save_checkpoint(settings["weights"], replace(start, card=start.card.model_copy(update={"trained_on": ""})))
     Path("f.yaml").write_text("factors: {no-se: {attention: {p3: null}}, still: {settings: {mosaic: 0}}}")
     report = cli("ablate", *flags(study="f.yaml", **settings | {"seeds": 1, "folds": 2, "batch": 9}), "--json").json
     ap = {row["name"]: row["mean_ap"] for row in report["variants"]}
@@ -119,7 +124,7 @@ def test_a_stopped_study_says_to_repeat_ablate(cli, quick, monkeypatch):
     step, calls = Step.__call__, iter(range(100))
     monkeypatch.setattr(Step, "__call__", lambda *call: step(*call) if next(calls) < 5 else signal.raise_signal(15))
     stopped = cli("ablate", *flags(study=study(base={}, other={}), **quick))
-    assert stopped.status == 143 and "same `detector ablate`" in stopped.err and "--resume" not in stopped.err
+    assert stopped.status == 143 and "the same command" in stopped.err and "--resume" not in stopped.err
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,19 @@ def train_and_val(dataset: Dataset, trained_on: Sequence[str] = (), held_out: st
     return TrainingData(**fields)
 
 
+def hold_out_of_train(dataset: Dataset, trained_on: Sequence[str] = ()) -> TrainingData:
+    """Split the training images again, for choices that the validation images must have no part in.
+
+    These are the parts of the highest lots, as an earlier hold-out has taken those of the lowest.
+    """
+    train = dataset.splits["train"]
+    held, _, _ = _draw(train, trained_on, from_the_top=True)
+    log.info(f"{held.sum():,} of the {len(train):,} training images are held out to choose on.")
+    splits = {"train": train.subset(~held, "train"), "val": train.subset(held, "val")}
+    fields: dict[str, Any] = vars(dataset) | {"splits": splits, "held_out": None}
+    return TrainingData(**fields)
+
+
 def name_hold_out(images: Images) -> str:
     """By the files' content, so that it outlasts moving and renaming them."""
     return base64.b64encode(np.unique(images.digests).astype("<u8").tobytes()).decode()
@@ -84,19 +97,22 @@ def _require_training_boxes(train: Split, dataset: Dataset) -> None:
         )
 
 
-def _hold_out(split: Split, trained_on: Sequence[str]) -> np.ndarray:
-    """It depends on the images alone, so every seed and variant is scored on the same ones."""
+def _draw(split: Split, trained_on: Sequence[str], from_the_top: bool = False) -> tuple[np.ndarray, Parts, np.ndarray]:
+    """Which images are held out, the parts that they were drawn in, and which images the weights have seen."""
     grouping = find_groups(split.images)
     seen = seen_in(grouping, trained_on)
     # Where each video has a class of its own, no whole one can be spared.
     for cut_all in (False, True):
         parts = grouping.parts(cut_all)
-        held = _choose(split, parts, seen)
+        held = _choose(split, parts._replace(draws=1 - parts.draws) if from_the_top else parts, seen)
         if held[split.objects.images[split.objects.usable]].any():
-            break
-    else:
-        raise _refusal(split, seen)
+            return held, parts, seen
+    raise _refusal(split, seen)
 
+
+def _hold_out(split: Split, trained_on: Sequence[str]) -> np.ndarray:
+    """It depends on the images alone, so every seed and variant is scored on the same ones."""
+    held, parts, seen = _draw(split, trained_on)
     log.info(f"There is no validation split, so {held.sum():,} of the {len(split):,} images are held out for it.")
     if seen.any():
         log.info(f"The starting weights have seen {seen.sum():,} of the images, so none of those is held out.")

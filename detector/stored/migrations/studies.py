@@ -44,4 +44,6 @@ def _state_1_to_2(state: Header) -> Header:
 RESULT = Format([_result_1_to_2])
 REPORT = Format([_report_1_to_2])
 STATE = Format([_state_1_to_2])
+SEARCH_REPORT = Format([])
+TIMINGS = Format([])  # of a search
 UNWRITTEN_STATE = {"format": 1}  # version 1 had no file, so this stands for a folder that has runs and no state

@@ -1,0 +1,151 @@
+import json
+import math
+import signal
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detector
+from benchmarks.search import simulate
+from detector.ablation import jobs
+from detector.ablation.search import candidates, report
+from detector.ablation.search.screening import Screening, make_schedule
+from detector.data.splitting.hold_out import hold_out_of_train, open_for_training
+from detector.model.spec import read_spec
+from detector.stored.checkpoint import load_checkpoint
+from detector.training.step import Step
+from tests.support import MINI, flags
+
+MILLISECONDS = {"se": 0.5, "eca": 0.2, "simam": 0.4, "cbam": 5.0}
+
+
+def test_simulated_searches_seldom_invent_a_gain_and_mostly_find_a_real_one():
+    assert Counter(simulate(seed, gain=0) for seed in range(150))["better, wrongly"] <= 9
+    assert Counter(simulate(seed, gain=0.03) for seed in range(100))["better, with that one alone"] >= 70
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_screening_keeps_to_its_runs_and_its_budget_and_tries_every_candidate(seed):
+    random = np.random.default_rng(seed)
+    runs, count = int(random.integers(8, 80)), int(random.integers(1, 100))
+    nodes = [str(node) for node in random.integers(6, size=count)]
+    too_slow = set(random.permutation(count)[: count // 3].tolist())
+    schedule = make_schedule(runs, count)
+    screening = Screening(nodes, random.uniform(0, 1, count).tolist(), schedule, seed)
+    tried = []
+
+    def score_round(placements, _):
+        tried.extend(placements)
+        return [math.nan if random.random() < 0.1 else random.normal(0.4, 0.01) for _ in placements]
+
+    winner = screening.choose(score_round, fits=too_slow.isdisjoint)
+    assert len(tried) + 2 * schedule.confirming_seeds <= runs
+    assert count <= schedule.finalists or set().union(*tried) == set(range(count))
+    assert too_slow.isdisjoint(winner) and screening.cost(winner) <= 1
+    assert len({nodes[candidate] for candidate in winner}) == len(winner)
+
+
+def test_two_gains_that_add_up_are_returned_together():
+    screening = Screening([f"node{number % 4}" for number in range(20)], [0.3] * 20, make_schedule(36, 20), seed=0)
+    gains = {1: 0.03, 6: 0.03}
+    winner = screening.choose(lambda packs, _: [sum(gains.get(c, 0) for c in pack) for pack in packs], lambda _: True)
+    assert winner == (1, 6)
+
+
+def test_a_folder_of_one_split_still_spares_a_fifth_to_choose_on(learnt):
+    dataset = open_for_training(learnt.data / "train")
+    train, val = (set(split.images.files) for split in hold_out_of_train(dataset).splits.values())
+    assert train | val == set(dataset.splits["train"].images.files) and not train & val and 10 < len(val) < 35
+
+
+@pytest.fixture
+def search(quick, monkeypatch):
+    """With made-up timings, and without pictures."""
+    monkeypatch.setattr(
+        candidates.Timer, "_time_blocks", lambda _, listed: [10.0, *(MILLISECONDS[kind] for _, kind in listed)]
+    )
+    monkeypatch.setattr(candidates.Timer, "_file", lambda *_: b"")
+    monkeypatch.setattr(candidates, "measure_latency", lambda *_, **__: [10.0, 10.6])
+    monkeypatch.setattr(report, "render", lambda *_, **__: b"")
+    monkeypatch.setattr("detector.training.run.plot_curves", lambda *_: b"")
+    del quick["seeds"]
+    return quick | {"budget": 1.2, "kinds": list(MILLISECONDS), "nodes": ["p3", "p4"], "runs": 10}
+
+
+def with_scores(monkeypatch, gain_of):
+    """The runs are real, and their AP is made up from their network and their data. Returns what was scored."""
+    score, scored = jobs._score, []
+
+    def made_up(job, data):
+        split, _ = data.scored(job.fold)
+        scored.append((job.variant, job.seed, {Path(file).parent.name for file in split.images.files}))
+        return score(job, data) | {"ap": 0.3 + gain_of(job) + 1e-4 * len(job.variant) * (job.seed % 2)}
+
+    monkeypatch.setattr(jobs, "_score", made_up)
+    return scored
+
+
+def test_a_search_chooses_on_train_and_confirms_on_fresh_seeds(search, monkeypatch):
+    scored = with_scores(monkeypatch, lambda job: 0.2 * ("eca on p4" in job.variant))
+    result = detector.search(**search | {"runs": 14})
+    assert (result.attention, result.verdict, result.latency_ratio) == ({"p4": "eca"}, "better", 1.06)
+    assert result.interval[0] < result.delta == pytest.approx(0.2, abs=0.001) and result.runs == len(scored) <= 14
+    screening, confirming = scored[:-4], scored[-4:]
+    assert {folder for *_, folders in screening for folder in folders} == {"train"}
+    assert {folder for *_, folders in confirming for folder in folders} == {"valid"}
+    assert {seed for _, seed, _ in screening}.isdisjoint(seed for _, seed, _ in confirming)
+    assert not any("cbam" in name for name, *_ in scored)
+    assert read_spec(result.model).attention == {"p4": {"type": "eca"}}
+    assert load_checkpoint(result.weights).architecture.spec == read_spec(result.model)
+    assert json.loads(Path("out/search.json").read_text())["attention"] == {"p4": "eca"}
+
+
+def test_a_gain_that_is_only_luck_in_the_screening_is_not_returned(search, monkeypatch):
+    with_scores(monkeypatch, lambda job: 0.2 * ("eca on p4" in job.variant and job.seed > 100))
+    result = detector.search(**search | {"kinds": ["eca"], "runs": 8})
+    assert (result.attention, result.winner, result.verdict, result.latency_ratio) == ({}, {"p4": "eca"}, "unclear", 1)
+    assert not load_checkpoint(result.weights).architecture.spec.attention
+    assert "is ruled out" in result.page.read_text()
+
+
+def test_a_stopped_search_ends_like_an_unbroken_one_though_the_machine_has_slowed(cli, search, monkeypatch):
+    kinds = search.pop("kinds")
+    arguments = ["search", "--kinds", *kinds, "--nodes", *search.pop("nodes"), "--json"]
+    whole = cli(*arguments, *flags(**search | {"out": "whole"})).json
+    step, calls = Step.__call__, iter(range(1000))
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "__call__", lambda *call: step(*call) if next(calls) < 13 else signal.raise_signal(15))
+        assert cli(*arguments, *flags(**search)).status == 143
+    monkeypatch.setattr(candidates.Timer, "_time_blocks", lambda _, listed: [10.0] + [9.0] * len(listed))
+    resumed = cli(*arguments, *flags(**search)).json
+    assert Path(resumed["weights"]).read_bytes() == Path(whole["weights"]).read_bytes()
+    assert {key for key in whole if whole[key] != resumed[key]} == {"model", "weights", "page"}
+
+
+def test_budgets(cli, search):
+    assert detector.search(**search | {"budget": "10.1ms"}).runs == 1
+    assert "no candidate fits" in Path("out/report.html").read_text()
+    with pytest.raises(detector.UserError, match=r"takes 10\.0 ms"):
+        detector.search(**search | {"budget": "9ms"})
+    for budget in ("0.9", "fast", "nan", "-3ms"):
+        assert cli("search", "--data", search["data"], f"--budget={budget}").refused("1.15", "20ms")
+    assert cli("search", *flags(data=search["data"], model=MINI, budget=2, kinds="cbma")).refused("'cbam'")
+    assert not Path("runs").exists()
+
+
+def test_a_real_search_times_its_blocks_and_drops_a_plugin_that_cannot_be_exported(quick, monkeypatch):
+    @detector.register_attention("mine")
+    class Mine(detector.Attention):
+        def __init__(self, site):
+            super().__init__()
+
+        def forward(self, x, source):
+            return x if x.sum() > 0 else -x
+
+    del quick["seeds"]
+    result = detector.search(budget=50, kinds=["mine", "se"], nodes=["p3"], runs=8, **quick)
+    mine, se = result.candidates
+    assert "exported" in mine.dropped and 1 < se.latency_ratio < 50 and result.winner == {"p3": "se"}
+    assert result.baseline_latency_ms > 0 and Path("out/places.pdf").read_bytes().startswith(b"%PDF")
