@@ -33,7 +33,7 @@ from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, r
         ("train --data DATA --plugin nowhere.py", ["does not exist"]),
         ("train --data nowhere", ["nowhere", "does not exist"]),
         ("val --data DATA", ["--weights", "--predictions"]),
-        ("val --data DATA --predictions x.json --split tarin", ["Did you mean 'train'"]),
+        ("val --data DATA --predictions DATA --split tarin", ["Did you mean 'train'"]),
         ("predict --weights w.onnx", ["--source is required"]),
         ("predict --weights w.onnx --source DATA", ["w.onnx", "does not exist"]),
         ("predict --weights w.onnx --source DATA --max-det 100000", ["limit of 10,000"]),

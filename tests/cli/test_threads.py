@@ -13,8 +13,8 @@ def test_training_and_export_take_turns(monkeypatch):
         most.append(len(running))
         running.remove(settings)
 
-    monkeypatch.setattr("detector.training.run.train", work)
-    monkeypatch.setattr("detector.deploy.export.export", work)
+    monkeypatch.setattr("detector.commands.train.train", work)
+    monkeypatch.setattr("detector.commands.export.export", work)
     with ThreadPoolExecutor(3) as pool:
         calls = [pool.submit(detector.train, data="a"), *(pool.submit(detector.export, weights=name) for name in "ab")]
     assert [call.result() for call in calls] == [None] * 3 and most == [1, 1, 1]

@@ -74,7 +74,8 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
     options = flags(weights=learnt.weights, out="m.onnx", precision=precision, data=learnt.data)
     done = cli("export", *options, "--json").json
     assert done["ap_before"] > 0.3 and abs(done["ap_before"] - done["ap_after"]) < loss
-    assert cli("val", "--weights", "m.onnx", "--data", learnt.data, "--json").json["ap"] == done["ap_after"]
+    plain = cli("val", *flags(weights="m.onnx", data=learnt.data, rect=False, reduce_jpeg=False), "--json").json
+    assert (plain["ap"], plain["best_conf"]) == (done["ap_after"], done["conf"])
     kinds = [node.op_type for node in onnx.load("m.onnx").graph.node]
     assert "BatchNormalization" not in kinds and ("QuantizeLinear" in kinds) == (precision == "int8")
 

@@ -149,9 +149,9 @@ def test_timm_mistakes(cli, few, monkeypatch):
     monkeypatch.setattr(timm.models._builder, "load_pretrained", offline)
     assert cli("train", "--data", few, "--model", "resnet18").refused("could not be downloaded", "pretrained: false")
     Path("typo.yaml").write_text("base: resnet18\nbackbone: {timm: resnet188}")
-    assert cli("info", "--model", "typo.yaml").refused("resnet18")
+    assert cli("info", "--latency", "false", "--model", "typo.yaml").refused("resnet18")
     monkeypatch.setitem(sys.modules, "timm", None)
-    assert cli("info", "--model", "resnet18").refused("`timm` extra", "pip install")
+    assert cli("info", "--latency", "false", "--model", "resnet18").refused("`timm` extra", "pip install")
 
 
 def test_three_of_80_classes_score_as_they_did(few):
@@ -198,10 +198,11 @@ def test_attention_is_compared_by_its_resolved_settings(learnt, few, attention, 
 
 def test_any_timm_backbone_is_narrowed_and_keeps_sppf(cli):
     nodes = {
-        node["name"]: node for node in cli("info", "--model", "timm/resnet50", "--imgsz", 64, "--json").json["nodes"]
+        node["name"]: node
+        for node in cli("info", "--latency", "false", "--model", "timm/resnet50", "--imgsz", 64, "--json").json["nodes"]
     }
     assert (nodes["down5"]["channels"], nodes["p5"]["type"], nodes["p5"]["channels"]) == (2048, "sppf", 256)
-    assert cli("info", "--model", "timm/maxvit_pico_rw_256").refused("one input size")
+    assert cli("info", "--latency", "false", "--model", "timm/maxvit_pico_rw_256").refused("one input size")
 
 
 def test_dropped_classes_are_named(learnt, caplog):

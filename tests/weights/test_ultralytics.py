@@ -116,7 +116,7 @@ def test_their_detections_here_and_from_onnx(few):
 
 def test_every_command_takes_the_file(cli, few):
     live_file(small_yaml())
-    assert cli("info", "--model", "theirs.pt", "--json").json["imgsz"] == [96, 96]
+    assert cli("info", "--latency", "false", "--model", "theirs.pt", "--json").json["imgsz"] == [96, 96]
     assert "no class named triangle" in cli("val", "--weights", "theirs.pt", "--data", few).err
     trained = cli("train", "--weights", "theirs.pt", "--data", few, "--attention", "p3=se", *flags(**TRAINING))
     assert trained.status == 0 and "2 of 3 classes keep their rows" in trained.err
@@ -201,11 +201,15 @@ def test_random_edits_agree_with_ultralytics_or_are_refused_by_row():
 )
 def test_a_bad_row_is_named(cli, monkeypatch, row, words):
     monkeypatch.setattr(limits, "FOREIGN_PARAMETERS", 10**8)
-    assert cli("info", "--model", written(insert_row(small_yaml(), 2, row))).refused("theirs.yaml", *words)
+    assert cli("info", "--latency", "false", "--model", written(insert_row(small_yaml(), 2, row))).refused(
+        "theirs.yaml", *words
+    )
 
 
 def test_an_activation_is_never_evaluated(cli):
-    assert cli("info", "--model", written(small_yaml() | {"activation": "open('written', 'w')"})).refused("nn.ReLU()")
+    assert cli(
+        "info", "--latency", "false", "--model", written(small_yaml() | {"activation": "open('written', 'w')"})
+    ).refused("nn.ReLU()")
     assert not Path("written").exists()
 
 
@@ -292,7 +296,7 @@ def test_a_layer_that_differs_from_its_row_is_refused(cli, edit, words):
     model = their_model(values)
     edit(model.model)
     save_theirs(model)
-    assert cli("info", "--weights", "theirs.pt").refused("changed network", words)
+    assert cli("info", "--latency", "false", "--weights", "theirs.pt").refused("changed network", words)
 
 
 def test_what_releases_have_built_differently_follows_the_file():
@@ -346,7 +350,7 @@ def test_a_used_criterion_and_custom_augmentations_are_passed_over(monkeypatch, 
 )
 def test_other_families_are_refused_by_name(cli, name, kind, words):
     save_theirs(their_model(their_yaml(name, narrow=True), kind=kind))
-    assert cli("info", "--weights", "theirs.pt").refused(words)
+    assert cli("info", "--latency", "false", "--weights", "theirs.pt").refused(words)
 
 
 class Calls:
@@ -361,7 +365,7 @@ class Calls:
 @pytest.mark.parametrize("call", [Calls(open, "written", "w"), Calls(np.save, "written", 0), Calls(bytearray, 2**60)])
 def test_nothing_that_a_pickle_names_is_run(cli, dump, call):
     dump({"model": call}, "bad.pt")
-    assert cli("info", "--weights", "bad.pt").refused("bad.pt")
+    assert cli("info", "--latency", "false", "--weights", "bad.pt").refused("bad.pt")
     assert not list(Path().glob("written*"))
 
 
@@ -373,7 +377,7 @@ def test_an_endless_structure_is_refused(cli, where):
     else:
         model.yaml["head"].append(model.yaml["head"])
     torch.save({"model": model}, "theirs.pt")
-    assert cli("info", "--weights", "theirs.pt").refused("limit")
+    assert cli("info", "--latency", "false", "--weights", "theirs.pt").refused("limit")
 
 
 @pytest.mark.parametrize(("width", "depth"), [(1, 100), (10, 20)])
@@ -382,15 +386,15 @@ def test_a_tuple_that_could_not_be_hashed_is_refused(cli, width, depth):
     for _ in range(depth):
         nested = (nested,) * width
     torch.save({"model": nested}, "bad.pt")
-    assert cli("info", "--weights", "bad.pt").refused("tuple", "limit")
+    assert cli("info", "--latency", "false", "--weights", "bad.pt").refused("tuple", "limit")
 
 
 def test_cut_off_and_foreign_files(cli):
     torch.save({"weight": torch.zeros(1000)}, "foreign.pt")
-    assert cli("info", "--weights", "foreign.pt").refused("Ultralytics")
+    assert cli("info", "--latency", "false", "--weights", "foreign.pt").refused("Ultralytics")
     for name in ("cut.pt", "cut.safetensors"):
         Path(name).write_bytes(Path("foreign.pt").read_bytes()[:2000])
-        assert cli("info", "--weights", name).refused("cut off")
+        assert cli("info", "--latency", "false", "--weights", name).refused("cut off")
     with zipfile.ZipFile("foreign.pt", "a") as archive:
         archive.writestr("foreign/constants.pkl", b"")
-    assert cli("info", "--weights", "foreign.pt").refused("TorchScript")
+    assert cli("info", "--latency", "false", "--weights", "foreign.pt").refused("TorchScript")
