@@ -3,12 +3,14 @@
 Quantising the convolutions alone makes a runtime convert and transpose around every one, which is slower than float32.
 So the activations, additions, joins and pools between them are quantised too, and whole chains stay in integers.
 Self-attention's products and the head's output layers stay in float. So does the first convolution, as ONNX Runtime's
-integer kernel for three channels is the slower one.
+integer kernel for three channels is the slower one. So do the layers whose rounding is measured to do the most harm,
+which in a network of depthwise convolutions are a few with very uneven channels.
 """
 
 import copy
+import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +18,19 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
+from detector.deploy.int8_errors import OutputError, with_rounding
 from detector.deploy.int8_upsample import tile_for_resize
 from detector.inference.onnx_engine import INPUT, make_feed, open_session
 from detector.runtime.console import quiet
+
+log = logging.getLogger(__name__)
 
 _INTEGER_OPS = ["Conv", "Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize", "GlobalAveragePool", "Relu"]
 _KEEP_THEIR_SCALE = ("MaxPool", "Resize")
 _SILU_FLOOR = -7.0  # SiLU is within 0.007 of zero below this, so the steps are better spent above it
 _RANGE_QUANTILE = 0.9  # of the images' own extremes, so that one odd image does not coarsen every step
+MAX_ERROR = 0.04  # An `OutputError` of this size costs about half a point of AP.
+_TRIAL_IMAGES = 6
 
 Feed = dict[str, np.ndarray]
 
@@ -46,17 +53,53 @@ class _OneFeed:
 def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray], symmetric: bool = False) -> onnx.ModelProto:
     """`images` are letterboxed, uint8 RGB. `symmetric` follows TensorRT's rules, at the price of speed on a CPU."""
     nodes = _integer_nodes(body)
+    ranges, feed = _fitted_ranges(body, nodes, images, symmetric)
+    quantised = _quantise(body, nodes, ranges, feed, symmetric)
+    error = OutputError(body, images[:_TRIAL_IMAGES])
+    if error.of(quantised) <= MAX_ERROR:
+        return quantised
+
+    log.info("With every layer in INT8 the detections change too much, so each layer's share of that is measured.")
+    layer_errors = _layer_errors(body, nodes, ranges, error)
+    least_harmful = sorted(layer_errors, key=lambda name: layer_errors[name])
+    totals = np.cumsum([layer_errors[name] for name in least_harmful])
+    in_float = least_harmful[max(np.searchsorted(totals, MAX_ERROR), 1) :]
+    log.info(f"{len(in_float)} of {len(layer_errors)} convolutions stay in float.")
+    nodes = _integer_nodes(body, in_float)
+    return _quantise(body, nodes, *_fitted_ranges(body, nodes, images, symmetric), symmetric)
+
+
+def _fitted_ranges(
+    body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence[np.ndarray], symmetric: bool
+) -> tuple[dict[str, _Range], Feed]:
     ranges, last_feed = _measure_ranges(body, nodes, images)
     _fit_sigmoids(ranges, body, nodes)
     _share_between_copies(ranges, nodes)
     _fit_relus(ranges, nodes)
+    if symmetric:
+        ranges = {name: _Range(low=min(low, -high), high=max(-low, high)) for name, (low, high) in ranges.items()}
+    return ranges, last_feed
 
-    overrides = {}
-    for name, (low, high) in ranges.items():
-        if symmetric:
-            high = max(-low, high)
-            low = -high
-        overrides[name] = [{"rmin": np.float32(low), "rmax": np.float32(high)}]
+
+def _layer_errors(
+    body: onnx.ModelProto, nodes: list[onnx.NodeProto], ranges: dict[str, _Range], error: OutputError
+) -> dict[str, float]:
+    """Of each convolution alone in INT8, with its input and all that follows it up to the next one."""
+    errors = {}
+    for convolution in (node for node in nodes if node.op_type == "Conv"):
+        made = set(convolution.output)
+        for node in nodes:
+            if node.op_type != "Conv" and made.intersection(node.input):
+                made.update(node.output)
+        rounded = {name: ranges[name] for name in (convolution.input[0], *made) if name in ranges}
+        errors[convolution.name] = error.of(with_rounding(body, rounded, weight=convolution.input[1]))
+    return errors
+
+
+def _quantise(
+    body: onnx.ModelProto, nodes: list[onnx.NodeProto], ranges: dict[str, _Range], feed: Feed, symmetric: bool
+) -> onnx.ModelProto:
+    overrides = {name: [{"rmin": np.float32(low), "rmax": np.float32(high)}] for name, (low, high) in ranges.items()}
     # TensorRT takes only signed values with a zero point of 0, and no int32 bias.
     options = {"TensorQuantOverrides": overrides, "ActivationSymmetric": symmetric, "QuantizeBias": not symmetric}
     with quiet(), tempfile.TemporaryDirectory() as folder:
@@ -64,7 +107,7 @@ def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray], symmetric: bool
         quantize_static(
             model_input=copy.deepcopy(body),
             model_output=path,
-            calibration_data_reader=_OneFeed(last_feed),
+            calibration_data_reader=_OneFeed(feed),
             quant_format=QuantFormat.QDQ,
             op_types_to_quantize=_INTEGER_OPS,
             per_channel=True,
@@ -84,7 +127,7 @@ def _map_inputs(node: onnx.NodeProto) -> Sequence[str]:
     return node.input[:1] if node.op_type == "Resize" else node.input
 
 
-def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:
+def _integer_nodes(body: onnx.ModelProto, in_float: Container[str] = ()) -> list[onnx.NodeProto]:
     """Hidden convolutions, and whatever works on nothing but maps that are already integers."""
     hidden = _leading_to_a_convolution(body.graph) - {value.name for value in body.graph.output}
     integer_maps: set[str] = set()
@@ -92,7 +135,7 @@ def _integer_nodes(body: onnx.ModelProto) -> list[onnx.NodeProto]:
     for node in body.graph.node:
         starts_chain = node.op_type == "Conv" and INPUT not in node.input
         continues_chain = node.op_type in _INTEGER_OPS and integer_maps.issuperset(_map_inputs(node))
-        if (starts_chain or continues_chain) and hidden.issuperset(node.output):
+        if (starts_chain or continues_chain) and node.name not in in_float and hidden.issuperset(node.output):
             nodes.append(node)
             integer_maps.update(node.output)
     return nodes
