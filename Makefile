@@ -4,7 +4,7 @@ BIN := .venv/bin
 # pip is spared compiling every file, so Python must cache those that it imports: torch loads half as fast if not.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint fresh
+.PHONY: install demo test lint fresh gpu
 
 install: .venv/installed
 
@@ -28,6 +28,12 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# Offline, once the packages are installed. With DEVICE=cpu, the CPU stands in.
+DEVICE ?= cuda
+gpu: OUT := runs/gpu-$(shell date +%Y%m%d-%H%M%S)
+gpu: install
+	$(BIN)/python benchmarks/gpu.py --device $(DEVICE) --out $(OUT)
 
 # Outside CI, as it downloads two copies of torch. The newest Python is the newest that every dependency has wheels for.
 NEWEST_PYTHON ?= 3.14
