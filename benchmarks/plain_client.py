@@ -53,6 +53,8 @@ def evaluate(model: str, folder: Path) -> dict[str, float]:
     def f1(is_kept: np.ndarray) -> float:
         return float(2 * hits[is_kept].sum() / (is_kept.sum() + objects))
 
+    lowest_kept = max(sorted(scores[hits], reverse=True), key=lambda conf: f1(scores >= conf))
+    highest_dropped = max(scores[scores < lowest_kept], default=lowest_kept)
     stored = ran["card"]["thresholds"]
     by_id = {ids[name]: conf for name, conf in stored["by_class"].items()}
     lowest = np.concatenate(
@@ -60,7 +62,7 @@ def evaluate(model: str, folder: Path) -> dict[str, float]:
     )
     return {
         "ap": float(evaluator.stats[0]),
-        "conf": float(max(sorted(scores[hits], reverse=True), key=lambda conf: f1(scores >= conf))),
+        "conf": float(lowest_kept + highest_dropped) / 2,
         "f1_at_0.25": f1(scores >= 0.25),
         "f1_at_the_overall_threshold": f1(scores >= stored["overall"]),
         "f1_by_class": f1(scores >= lowest),

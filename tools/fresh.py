@@ -79,7 +79,18 @@ def run_job(environment: Path, folder: Path) -> str:
     aps = {"int8": int8["ap_after"]}
     for kind, file in {"weights": weights, "onnx": "run/best.onnx"}.items():
         aps[kind] = detector("val", "--weights", file, "--data", "data")["ap"]
-        detector("predict", "--weights", file, "--source", "data/valid/0001.png", "clip.mp4", "--out", kind)
+        sources = "data/valid/0001.png", "clip.mp4"
+        run(
+            environment / "bin" / "detector",
+            "predict",
+            "--weights",
+            file,
+            "--source",
+            *sources,
+            "--out",
+            kind,
+            cwd=folder,
+        )
         lines = (folder / kind / "predictions.jsonl").read_text().splitlines()
         with_objects = sum(bool(json.loads(line)["detections"]) for line in lines)
         if len(lines) != 1 + FRAMES or with_objects < FRAMES // 2 or not list((folder / kind).rglob("*.mp4")):

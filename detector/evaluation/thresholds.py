@@ -27,6 +27,11 @@ class Curve(NamedTuple):
     def f1(self) -> np.ndarray:
         return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-30)
 
+    def threshold(self, place: int) -> float:
+        """Any threshold down to the next score keeps the same boxes. The middle leaves room for other images."""
+        next_score = self.conf[place + 1] if place + 1 < len(self.conf) else self.conf[place]
+        return float(self.conf[place] + next_score) / 2
+
     def at(self, conf: float) -> dict[str, float]:
         """With no detection at all, precision is taken as 0."""
         kept = int(np.searchsorted(-self.conf, -conf, side="right"))
@@ -69,7 +74,7 @@ def fit_thresholds(split: Split, classes: Sequence[Category], detections: Detect
     if not overall.f1.any():
         return Thresholds()
     best_f1 = overall.f1.max()
-    best_conf = float(overall.conf[overall.f1.argmax()])
+    best_conf = overall.threshold(int(overall.f1.argmax()))
     class_thresholds = {}
     for category, curve, boxes in zip(classes, by_class, count_objects(split, len(classes)).tolist(), strict=True):
         if boxes >= MIN_CLASS_BOXES and curve.recall.any():
@@ -80,8 +85,7 @@ def fit_thresholds(split: Split, classes: Sequence[Category], detections: Detect
 
 def _best_for_all(curve: Curve, best_f1: float) -> float:
     """The threshold at which a class adds most to the F1 of all. A box adds if its chance is over half that F1."""
-    with_hits = curve.recall > 0
-    recall = curve.recall[with_hits]
-    boxes_per_object = recall / curve.precision[with_hits]
-    gains = recall - best_f1 / 2 * boxes_per_object
-    return float(curve.conf[with_hits][gains.argmax()])
+    has_hits = curve.recall > 0
+    boxes_per_object = curve.recall / np.where(has_hits, curve.precision, 1)
+    gains = np.where(has_hits, curve.recall - best_f1 / 2 * boxes_per_object, -np.inf)
+    return curve.threshold(int(gains.argmax()))

@@ -75,7 +75,7 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
     done = cli("export", *options, "--json").json
     assert done["ap_before"] > 0.3 and abs(done["ap_before"] - done["ap_after"]) < loss
     plain = cli("val", *flags(weights="m.onnx", data=learnt.data, rect=False, reduce_jpeg=False), "--json").json
-    assert (plain["ap"], plain["best_conf"]) == (done["ap_after"], done["conf"])
+    assert plain["ap"] == done["ap_after"] and done["conf"] <= plain["best_conf"]
     kinds = [node.op_type for node in onnx.load("m.onnx").graph.node]
     assert "BatchNormalization" not in kinds and ("QuantizeLinear" in kinds) == (precision == "int8")
 

@@ -14,6 +14,7 @@ import torch
 import detector
 from benchmarks.compare import CLASSES, make_world
 from detector.config.card import Thresholds
+from detector.evaluation.detections import Detections, join
 from detector.evaluation.thresholds import fit_thresholds
 from detector.inference.onnx_engine import OnnxEngine
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
@@ -23,7 +24,8 @@ from tests.support import ANNOTATIONS, ROOT, edit_json, flags, run
 def test_training_stores_its_best_threshold_and_predict_uses_it(cli, learnt):
     scores = json.loads((learnt.out / "scores.json").read_text())
     thresholds = load_checkpoint(learnt.weights).card.thresholds
-    assert thresholds.overall == pytest.approx(scores["best_conf"], abs=1e-4) and thresholds.overall != 0.25
+    at_threshold = detector.validate(weights=learnt.weights, conf=thresholds.overall)
+    assert at_threshold.f1 == scores["best_f1"] and thresholds.overall != 0.25
     assert set(thresholds.by_class) == {row["name"] for row in scores["per_class"] if row["boxes"] >= 30}
     assert detector.load(learnt.onnx).thresholds == detector.load(learnt.weights).thresholds
     done = cli("predict", *flags(weights=learnt.onnx, source=learnt.data / "valid/0001.png", draw=False), "--json")
@@ -94,3 +96,13 @@ def test_threads(learnt):
     model.module.register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
     model.predict(np.zeros((32, 32, 3), np.uint8))
     assert seen == [2] and torch.get_num_threads() == 1
+
+
+def test_a_threshold_lies_in_the_gap_between_right_and_wrong_boxes_and_not_at_its_edge():
+    split, (detections, _) = make_world(0, 50)
+    right = Detections(
+        split.objects.images, split.objects.xywh, np.full(len(detections.scores), 0.9), split.objects.labels
+    )
+    duplicates = right._replace(scores=right.scores / 9)
+    thresholds = fit_thresholds(split, CLASSES, join([right, duplicates]))
+    assert [thresholds.overall, *thresholds.by_class.values()] == pytest.approx([0.5] * 3)
