@@ -50,7 +50,7 @@ def estimate_seconds(setup: Setup, device: torch.device) -> float:
     """The time of one run, from two real steps on a copy of its model."""
     recipe = setup.record.recipe
     objective = Objective(copy.deepcopy(setup.model), recipe, setup.record.kept_classes)
-    step = Step(objective, recipe, {}, World(device), Hardware(amp=setup.settings.amp))
+    step = Step(objective, recipe, setup.progress.lr_scales, World(device), Hardware(amp=setup.settings.amp))
     request = next(requests(recipe, 0))
     batch = make_batch(make_sampler(setup), request)
     for _ in range(2):  # the first step also sets its kernels up

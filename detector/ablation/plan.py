@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 # The first is the baseline's. NMS works with every head, and a cap or a flip must suit the most demanding variant.
 _SHARED_VALUE = dict.fromkeys([*CardFlags.model_fields, "imgsz"], lambda values: values[0])
 _SHARED_VALUE |= {"nms": max, "max_det": max, "flip": min, "flipud": min, "progressive": min}
+# The recipe for a pretrained start suits only such a start, and the usual one suits any.
+_SHARED_VALUE |= {"loaded_lr": max, "class_gain": max, "zoom": max, "hold_stride": min, "hold_statistics": min}
 
 
 @dataclass(frozen=True)

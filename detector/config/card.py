@@ -85,6 +85,7 @@ class ModelCard(Schema):
     preprocess: Preprocess = Preprocess()
     postprocess: Postprocess = Postprocess()
     thresholds: Thresholds = Thresholds()
+    pretrained: bool = False  # whether they descend from another project's weights, and so from a large data set
     trained_on: str = ""  # the images that these weights and their ancestors saw, as `data.splitting` encodes them
 
     def card(self) -> "ModelCard":

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from detector.config.schema import Schema
 from detector.errors import UserError
@@ -37,6 +37,13 @@ class Optimization(Schema):
     adam_lr: PositiveFloat | None = Field(default=None, description="that of biases and outputs (default: 2/3 of --lr)")
     # Pretrained layers are near a good solution already, and new ones are not.
     loaded_lr: Fraction = Field(default=0.3, description="share of the learning rate that pretrained layers get")
+    # The first layers find edges, as on any data, and their large maps cost a quarter of a step.
+    hold_stride: NonNegativeInt | None = Field(
+        default=None, description="loaded nodes up to this stride stay fixed (default: 4 from a pretrained start, or 0)"
+    )
+    hold_statistics: bool | None = Field(
+        default=None, description="loaded BatchNorm layers keep their statistics (default: from a pretrained start)"
+    )
     warmup: Fraction | None = Field(default=None, description="share of the run that warms up (default: fitted)")
     # Most of a short run's accuracy comes while the rate falls, so the fall is long.
     cooldown: Fraction = Field(default=0.6, description="last share of the run, over which the rate falls to 0")
@@ -87,12 +94,23 @@ class Augmentation(Schema):
     frame_step: TopK = Field(default=2, description="largest step between the frames of a training clip")
 
 
+def _by_start(part: type[Schema], name: str) -> Any:
+    """A field whose default in `part` gives way to `_fine_tuning`."""
+    usual = part.model_fields[name]
+    return Field(
+        default=None, description=f"{usual.description} (default: {usual.default}, or less from a pretrained start)"
+    )
+
+
 class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
     """As the user gave them."""
 
     flip: Fraction | None = Field(  # type: ignore[assignment]
         default=None, description="chance of a left-right flip (default: 0.5, or 0 where classes mirror each other)"
     )
+    loaded_lr: Fraction | None = _by_start(Optimization, "loaded_lr")  # type: ignore[assignment]
+    class_gain: NonNegativeFloat | None = _by_start(Losses, "class_gain")  # type: ignore[assignment]
+    zoom: Annotated[float, Field(ge=0, lt=1)] | None = _by_start(Augmentation, "zoom")  # type: ignore[assignment]
 
 
 class Recipe(Hyperparameters):
@@ -110,6 +128,11 @@ class Recipe(Hyperparameters):
     bn_momentum: float
     ema_steps: float
     flip: float
+    loaded_lr: float
+    class_gain: float
+    zoom: float
+    hold_stride: int
+    hold_statistics: bool
     steps_per_epoch: PositiveInt  # of the optimiser
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
@@ -143,9 +166,16 @@ class Recipe(Hyperparameters):
 
 
 def fit_recipe(
-    given: Hyperparameters, images: int, imgsz: int, stride: int, world: int, max_batch: int = 16, clip_frames: int = 1
+    given: Hyperparameters,
+    images: int,
+    imgsz: int,
+    stride: int,
+    world: int,
+    max_batch: int = 16,
+    clip_frames: int = 1,
+    pretrained: bool = False,
 ) -> Recipe:
-    """`max_batch` is the most images that one process should take at once."""
+    """`max_batch` is the most images that one process should take at once. `pretrained` is as in the model card."""
     epochs = given.epochs
     batch, accumulate = _fit_batch(given, images, world, max_batch, clip_frames)
     steps_per_epoch = math.ceil(images / (batch * accumulate))
@@ -171,11 +201,29 @@ def fit_recipe(
         "mosaic_epochs": epochs - round(mosaic_off * epochs),
         "flip": USUAL_FLIP,
         "clip_frames": clip_frames,
+        "loaded_lr": Optimization().loaded_lr,
+        "class_gain": Losses().class_gain,
+        "zoom": Augmentation().zoom,
+        "hold_stride": 0,
+        "hold_statistics": False,
     }
+    if pretrained:
+        fitted |= _fine_tuning(epochs)
     chosen = {key: value for key, value in given if key in Hyperparameters.model_fields and value is not None}
     if given.rotate90:  # a turn needs a square
         chosen["rect"] = False
     return Recipe.model_validate(fitted | chosen)
+
+
+def _fine_tuning(epochs: int) -> dict[str, Any]:
+    """A network that has learnt to detect on a large data set has much to lose, and little to learn."""
+    return {
+        "loaded_lr": 0.2,
+        "class_gain": 1.0,
+        "zoom": min(max(0.25 * math.sqrt(epochs / 15), 0.25), 0.5),  # only a longer run needs more against overfitting
+        "hold_stride": 4,
+        "hold_statistics": True,
+    }
 
 
 def stored_recipe(stored: Mapping[str, Any]) -> Recipe:

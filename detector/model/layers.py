@@ -77,15 +77,17 @@ def without_autocast(x: Tensor) -> AbstractContextManager[object]:
 class _StridedDepthwise(nn.Conv2d):
     """On a CPU, the gradient of its input has no fast kernel in bf16, and takes ten times as long as in float32."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not (x.is_cpu and x.dtype == torch.bfloat16 and x.requires_grad):
-            return super().forward(x)
-        with without_autocast(x):
-            return super().forward(x.float()).to(x.dtype)
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not (input.is_cpu and input.dtype == torch.bfloat16 and input.requires_grad):
+            return super()._conv_forward(input, weight, bias)
+        with without_autocast(input):
+            return super()._conv_forward(input.float(), weight, bias).to(input.dtype)
 
 
 class Conv(nn.Module):
     """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
+
+    holds_statistics = False  # whether BatchNorm uses its stored statistics in training too
 
     def __init__(
         self,
@@ -109,7 +111,16 @@ class Conv(nn.Module):
             nn.init.constant_(self.norm.weight, 0.7)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.holds_statistics and self.training and x.is_cpu:
+            return self.activation(self._folded(x))
         return self.activation(self.norm(self.conv(x)))
+
+    def _folded(self, x: Tensor) -> Tensor:
+        """A CPU's step is bound by memory, so it pays to scale the small kernel in place of the large map."""
+        norm = self.norm
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        kernel = self.conv.weight * scale.view(-1, 1, 1, 1)
+        return self.conv._conv_forward(x, kernel, norm.bias - norm.running_mean * scale)
 
     def for_deployment(self) -> nn.Module:
         self.conv = nn.utils.fuse_conv_bn_eval(self.conv, self.norm)

@@ -31,7 +31,8 @@ class RunningStatistics(Flat):
         for layer in model.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.momentum = momentum
-                layer.train(layer.weight is None or layer.weight.requires_grad)  # a frozen node keeps its statistics
+                if layer.weight is not None and not layer.weight.requires_grad:  # a frozen node keeps its statistics
+                    layer.eval()
         changing: dict[str, Tensor] = {}
         for prefix, layer in model.named_modules():
             if layer.training:

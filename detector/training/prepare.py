@@ -33,6 +33,7 @@ from detector.training.distillation.features import Features
 from detector.training.distillation.objective import Distillation
 from detector.training.distillation.teachers import open_teacher, teacher_identity, teacher_weights
 from detector.training.distributed import World
+from detector.training.holding import intact_nodes, without_holding
 from detector.training.objective import Objective
 from detector.weights import transfer
 from detector.weights.loading import Start, choose_start, settle_start
@@ -84,6 +85,8 @@ class _Network:
     model: Detector
     loaded: set[str]  # the names of its tensors that were trained before
     known_classes: list[str]  # which keep their rows from the starting weights
+    pretrained: bool  # as in the model card, where the start fits the network well
+    is_intact: bool  # whether it has the start's nodes and attention, and at most more attention
 
 
 def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | None = None, runs: int = 1) -> Setup:
@@ -113,15 +116,19 @@ def prepare(settings: TrainSettings, world: World = ALONE, dataset: Dataset | No
 
     network = _start_network(settings, start, dataset)
     model = network.model
+    card = card.model_copy(update={"pretrained": network.pretrained})
     warn_of_cost(model, card.imgsz)
     _check_videos(model, settings, dataset)
     kept_classes = _kept_classes(settings, dataset, network.known_classes)
 
     settings = _with_choices(settings, card, dataset, from_weights=start.checkpoint is not None)
+    if not network.is_intact:
+        settings = without_holding(settings)
     settings = _with_working_precision(settings, model, imgsz, world)
     batch_parts = 1 if unlabelled is None else 2
     max_batch = max(images_that_fit(model, imgsz, settings.amp, world.device, runs) // batch_parts, 1)
-    recipe = fit_recipe(settings, len(training), imgsz, stride, world.size, max_batch, model.frames)
+    recipe = fit_recipe(settings, len(training), imgsz, stride, world.size, max_batch, model.frames, network.pretrained)
+    transfer.freeze(model, intact_nodes(model, network.loaded, recipe.hold_stride))
     settings = _with_fitted_values(settings, recipe, start.architecture.scale)
     _warn_of_data(dataset.with_train(training), recipe, stride, kept_classes)
 
@@ -199,15 +206,22 @@ def _start_network(settings: TrainSettings, start: Start, dataset: Dataset) -> _
     model = build(start.architecture, len(dataset.classes), settings.seed, download, start.name)
     loaded = {name for name in model.state_dict() if download and name.startswith("backbone.")}
     known_classes = []
+    pretrained = False
+    is_intact = False
     if checkpoint:
         transferred = transfer.transfer(model, dataset.classes, checkpoint)
         transfer.report(transferred, checkpoint, dataset.classes)
         loaded.update(transferred.loaded)
         known_classes = transferred.kept_classes
+        same_activation = checkpoint.architecture.spec.activation == start.architecture.spec.activation
+        fits_well = same_activation and transferred.fit >= transfer.POOR_MATCH
+        pretrained = fits_well and (checkpoint.foreign or checkpoint.card.pretrained)
+        lost_layers = any(name.startswith("nodes.") for name in transferred.left_out)
+        is_intact = not lost_layers and intact_nodes(model, loaded) == list(model.named_nodes)
     if settings.freeze and not loaded:
         raise UserError("--freeze would hold random weights fixed. Add --weights, or leave it out.")
     transfer.freeze(model, settings.freeze)
-    return _Network(model=model, loaded=loaded, known_classes=known_classes)
+    return _Network(model=model, loaded=loaded, known_classes=known_classes, pretrained=pretrained, is_intact=is_intact)
 
 
 def _check_videos(model: Detector, settings: TrainSettings, dataset: Dataset) -> None:

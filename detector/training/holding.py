@@ -1,0 +1,37 @@
+"""What a fine-tuning run keeps of its start: the first layers, and BatchNorm's statistics."""
+
+from collections.abc import Container
+
+from detector.config.settings import TrainSettings
+from detector.model.detector import Detector
+from detector.model.layers import Conv
+
+
+def intact_nodes(model: Detector, loaded: Container[str], max_stride: float = float("inf")) -> list[str]:
+    """Those that get the maps that they were trained on, as all the weights up to them were loaded.
+
+    New attention does not count, since it starts as the identity.
+    """
+    intact: list[str] = []
+    for name, node in model.named_nodes.items():
+        is_loaded = all(weight in loaded for weight, _ in node.block.named_parameters(f"nodes.{name}.block"))
+        reads_intact = node.wiring.type != "backbone" and set(node.wiring.inputs) <= set(intact)
+        if is_loaded and reads_intact and node.wiring.stride <= max_stride:
+            intact.append(name)
+    return intact
+
+
+def hold_statistics(model: Detector, loaded: Container[str]) -> None:
+    """A few images a batch give noisier statistics than the start has. The head's follow its new classes."""
+    for name in intact_nodes(model, loaded):
+        for path, layer in model.named_nodes[name].named_modules(prefix=f"nodes.{name}"):
+            if isinstance(layer, Conv) and f"{path}.norm.weight" in loaded:
+                layer.holds_statistics = True
+                layer.norm.eval()
+
+
+def without_holding(settings: TrainSettings) -> TrainSettings:
+    """For a network whose layers differ from its start's, so that the rest can adapt to them. A flag still wins."""
+    nothing_held = {"hold_stride": 0, "hold_statistics": False}
+    unset = {name: value for name, value in nothing_held.items() if getattr(settings, name) is None}
+    return settings.model_copy(update=unset)
