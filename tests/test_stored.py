@@ -21,7 +21,7 @@ from tests.support import ROOT, edit_json
 STORED = ROOT / "tests/stored/1"
 
 
-@pytest.fixture(params=["1", "2"])
+@pytest.fixture(params=["1", "2", "3"])
 def stored(request):
     return ROOT / "tests/stored" / request.param
 
@@ -52,6 +52,8 @@ CARDS = {
     "1": {},
     "2": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
     | {"nms": True, "iou": 0.6, "multi_label": True, "max_det": 300},
+    "3": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
+    | {"nms": True, "iou": 0.55, "agnostic": True, "multi_label": True, "max_det": 300, "voters": 500},
 }
 
 
