@@ -9,13 +9,14 @@ The parts that compare with Ultralytics need --peer, a YOLOv8s checkpoint. Ultra
 """
 
 import argparse
+import itertools
 import json
 import random
 import re
 import shlex
 import sys
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from measure import (
@@ -35,9 +36,10 @@ from measure import (
 PARTS = {
     "tune": "each recipe of --each, on a hold-out of train",
     "accuracy": "the default start, on Aquarium and BCCD",
-    "speed": "the default start at 512 px, and its file's latency beside that of the peer's at 320 px",
+    "files": "the default start at 512 px, and the AP of its fp32 and INT8 files at each of --sizes",
+    "speed": "those files' latency beside that of the peer's at 320 px",
     "time": "the time that each recipe of --each takes to the peer's AP",
-    "long": "one run of 50 epochs at 640 px",
+    "long": "one run of 50 epochs that ends at 640 px",
     "study": "what the attention is worth",
     "choice": "AP against latency for each start of --each, as choice.png",
 }
@@ -49,7 +51,7 @@ STUDY = {"variants": {"no-attention": {"attention": dict.fromkeys(("p3", "p4", "
 _LATENCY_SCRIPT = """
 import json, pathlib, sys
 from detector.deploy.latency import measure_latency
-print(json.dumps(measure_latency([pathlib.Path(name) for name in sys.argv[1:]], None, rounds=100)))
+print(json.dumps(measure_latency([pathlib.Path(name) for name in sys.argv[1:]], None, rounds=50)))
 """
 
 
@@ -103,14 +105,28 @@ class Bench:
     def accuracy(self) -> dict[str, Any]:
         return {name: self.ours(data=SHARED / name) for name in ("aquarium", "bccd")}
 
+    def files(self) -> list[dict[str, Any]]:
+        """Each is scored as a plain client runs it."""
+        weights = Path(self.ours("--imgsz 512")["weights"])
+        rows = []
+        for imgsz, precision in itertools.product(self.args.sizes, ("fp32", "int8")):
+            file = weights.with_name(f"{imgsz}-{precision}.onnx")
+            if not file.exists():
+                settings = flags(weights=weights, data=self.args.data, imgsz=imgsz, precision=precision, out=file)
+                measure([*OURS, "export", *settings, "--json"], file.with_suffix(".log"))
+            exported = json.loads(file.with_suffix(".out").read_text())
+            rows.append({"file": str(file), "ap": 100 * exported["ap_after"]})
+        return rows
+
     def speed(self) -> dict[str, Any]:
-        ours = self.ours("--imgsz 512")
-        if self.args.peer is None:
-            return {"ours": ours}
-        peer = self.peer()
-        peer_file = export_peer(Path(peer["weights"]), self.out, imgsz=320)
-        peer_ms, our_ms = self._latencies([peer_file, _exported(ours)])
-        return {"ours": ours | {"ms": our_ms}, "peer": peer | {"ms": peer_ms}, "ratio": peer_ms / our_ms}
+        """The median of three rounds."""
+        rows = self.files()
+        peer_file = export_peer(Path(self.peer()["weights"]), self.out, imgsz=320)
+        rounds = [self._latencies([peer_file, *(Path(row["file"]) for row in rows)]) for _ in range(3)]
+        for number, row in enumerate(rows, 1):
+            row["ms"] = median(times[number] for times in rounds)
+            row["speed"] = median(times[0] / times[number] for times in rounds)
+        return {"ours": rows, "peer_ms": median(times[0] for times in rounds)}
 
     def time(self) -> dict[str, Any]:
         peer = self.peer()
@@ -122,7 +138,7 @@ class Bench:
         return {"peer": peer, "ours": candidates}
 
     def long(self) -> dict[str, Any]:
-        return self.ours("--imgsz 640 --epochs 50", seeds=1)
+        return self.ours("--imgsz 640 --epochs 50 --progressive true", seeds=1)
 
     def study(self) -> dict[str, Any]:
         self.out.mkdir(parents=True, exist_ok=True)
@@ -203,6 +219,7 @@ def main() -> None:
     parser.add_argument("--each", action="append", help="flags of `train`, each with one value; give it once a run")
     parser.add_argument("--peer", type=Path, help="a YOLOv8s checkpoint")
     parser.add_argument("--imgsz", type=int, default=320)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[448, 512], help="of the exported files")
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
