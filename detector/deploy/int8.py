@@ -63,7 +63,7 @@ def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray], symmetric: bool
     layer_errors = _layer_errors(body, nodes, ranges, error)
     least_harmful = sorted(layer_errors, key=lambda name: layer_errors[name])
     totals = np.cumsum([layer_errors[name] for name in least_harmful])
-    in_float = least_harmful[max(np.searchsorted(totals, MAX_ERROR), 1) :]
+    in_float = least_harmful[max(int(np.searchsorted(totals, MAX_ERROR)), 1) :]
     log.info(f"{len(in_float)} of {len(layer_errors)} convolutions stay in float.")
     nodes = _integer_nodes(body, in_float)
     return _quantise(body, nodes, *_fitted_ranges(body, nodes, images, symmetric), symmetric)

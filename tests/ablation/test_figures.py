@@ -9,6 +9,7 @@ from detector.ablation import plots
 from detector.ablation.analysis import Analysis
 from detector.ablation.changes import find_changes
 from detector.ablation.statistics import seeds_needed
+from detector.ablation.wording import _advice_on_folds
 from detector.viz.network import PLAIN, lay_out
 from tests.support import TINY, planned, study
 
@@ -42,3 +43,13 @@ def test_the_advice_on_seeds_uses_the_variance_that_the_interval_does(monkeypatc
     analysis = Analysis({str(row): SimpleNamespace(jobs=row) for row in differences}, [], groups=5)
     assert analysis._seeds_needed(1, folds=1) == pytest.approx(seeds_needed(0.02 / 2**0.5, 2), abs=1)
     assert analysis._seeds_needed(2, folds=1) == seeds_needed(0.02, 2) > analysis._seeds_needed(2, folds=3)
+
+
+@pytest.mark.parametrize(("with_images", "advised"), [(0.03, True), (0.0101, False)])
+def test_folds_are_advised_where_the_images_make_most_of_the_noise(with_images, advised):
+    row = SimpleNamespace(interval=(-0.01, 0.01), interval_with_images=(-with_images, with_images))
+    report = SimpleNamespace(compared=[row], folds=1, split="val", training_images=400, validation_images=100)
+    advice = _advice_on_folds(report)
+    assert bool(advice) == advised
+    if advised:  # in squared points, seeds give 1 and images 8, and five folds cut each to a fifth
+        assert f"±{1.8**0.5:.1f} AP" in advice[0] and f"±{8.2**0.5:.1f}" in advice[0]

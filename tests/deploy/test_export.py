@@ -13,6 +13,7 @@ import detector
 from detector.data.dataset import open_split
 from detector.data.splitting.lineage import remember
 from detector.deploy import int8, onnx_graph
+from detector.deploy.int8_errors import OutputError
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.media.images import read_image
@@ -80,6 +81,21 @@ def test_each_precision_keeps_its_accuracy(cli, learnt, precision, loss):
     assert "BatchNormalization" not in kinds and ("QuantizeLinear" in kinds) == (precision == "int8")
 
 
+def test_a_layer_that_int8_would_ruin_stays_in_float(monkeypatch):
+    model = liven(network(MINI))
+    with torch.no_grad():  # One channel, which nothing reads, takes nearly all of its map's 256 steps.
+        list(model.named_nodes["down"].block.parameters())[-1][0] = 1000
+        next(model.named_nodes["p3"].block.parameters())[:, 0] = 0
+    body, _ = onnx_graph.trace_body(model, (64, 64), False, False)
+    images = made_up_images(4, (64, 64))
+    error = OutputError(body, images)
+    monkeypatch.setattr(int8, "MAX_ERROR", 0.002)  # an untrained network hardly minds its input
+    guarded = int8.to_int8(body, images)
+    monkeypatch.setattr(int8, "MAX_ERROR", np.inf)
+    assert error.of(guarded) < 0.002 < error.of(int8.to_int8(body, images))
+    assert any(node.op_type == "QuantizeLinear" for node in guarded.graph.node)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_tiling_changes_no_int8_value_and_joins_convert_nothing(mini, monkeypatch, dynamic):
     body, _ = onnx_graph.trace_body(load_checkpoint(mini).model(), (64, 64), dynamic, dynamic)
@@ -97,7 +113,7 @@ def test_tiling_changes_no_int8_value_and_joins_convert_nothing(mini, monkeypatc
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tiled.graph.initializer}
     joins = [[makers.get(name) for name in node.input] for node in tiled.graph.node if node.op_type == "Concat"]
     joins = [parts for parts in joins if all(part and part.op_type == "DequantizeLinear" for part in parts)]
-    assert len(joins) == 2 and all(len({float(constants[own.input[1]]) for own in parts}) == 1 for parts in joins)
+    assert len(joins) == 2 and all(len({float(constants[part.input[1]]) for part in parts}) == 1 for parts in joins)
 
 
 def spoil(monkeypatch, damage):
