@@ -100,7 +100,7 @@ def default_start(monkeypatch, data):
         return stopped.value.args[0]
 
     monkeypatch.setattr("detector.ablation.run.plan", lambda study, *_: [row.model for row in study.variants.values()])
-    monkeypatch.setattr("detector.ablation.run.train_all", stop)
+    monkeypatch.setattr("detector.ablation.run.waiting_jobs", stop)
     study(base={}, other={"attention": {"p3": None}})
     return call
 

@@ -8,7 +8,7 @@ import grimp
 import pytest
 
 import detector
-from detector.ablation import code_keys, executors
+from detector.ablation import code_keys
 from tests.support import ANNOTATIONS, MINI, ROOT, edit_json, planned, study
 
 PLUGIN = """
@@ -94,7 +94,7 @@ def test_every_file_that_a_run_imports_counts():
 def test_a_run_whose_model_was_edited_after_planning_stores_nothing(quick, no_extras, monkeypatch):
     Path("model.yaml").write_text(f"base: {MINI}")
     monkeypatch.setattr(
-        executors, "announce", lambda *_: Path("model.yaml").write_text(f"base: {MINI}\nactivation: relu")
+        "detector.ablation.run.announce", lambda *_: Path("model.yaml").write_text(f"base: {MINI}\nactivation: relu")
     )
     report = detector.ablate(study=study(base={}, other={}), **quick | {"model": "model.yaml"})
     assert ["has changed since" in failure.message for failure in report.failures] == [True, True]

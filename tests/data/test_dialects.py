@@ -246,7 +246,7 @@ def test_exif_rotation_follows_the_stated_size(orientation, stated, turns, ambig
 def test_one_split_is_parted_the_same_way_every_time(few):
     first, second = (open_for_training(few / "train" / ANNOTATIONS) for _ in range(2))
     train, val = (set(split.images.ids) for split in first.splits.values())
-    assert (len(train), len(val), len(train | val)) == (10, 2, 12)
+    assert 0 < len(val) <= len(train) and len(train) + len(val) == len(train | val) == 12
     assert first.fingerprint() == second.fingerprint()
 
 

@@ -169,8 +169,8 @@ def test_the_weights_their_export_and_the_example_repeat_the_rule():
         assert from_file.detections == expected.detections
 
     cv2.imwrite("8.png", trained_on)
-    every_row = {"CONFIDENCE = 0.25": "CONFIDENCE = 0", ":.3f": ":.9f"}
-    deep, plain = (script("example.py", run.onnx, file, edits=every_row) for file in ("set/train/0.tif", "8.png"))
+    more_digits = {":.3f": ":.9f"}
+    deep, plain = (script("example.py", run.onnx, file, 0, edits=more_digits) for file in ("set/train/0.tif", "8.png"))
     assert deep == plain != ""
     with pytest.raises(SystemExit, match="more than 8 bits"):
         script("stream_onnx.py", run.onnx, "clip.mkv")

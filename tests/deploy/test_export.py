@@ -247,7 +247,7 @@ def photo(learnt):
 def test_ultralytics_client_gives_our_boxes(learnt, photo):
     from ultralytics import YOLO
 
-    ours = detector.load(learnt.weights, rect=False).predict(photo)[0].detections
+    ours = detector.load(learnt.weights, rect=False).predict(photo, conf=0.25)[0].detections
     theirs = YOLO(learnt.onnx, task="detect").predict(photo, verbose=False)[0]
     assert ours and [found.name for found in ours] == [theirs.names[int(label)] for label in theirs.boxes.cls]
     np.testing.assert_allclose([found.box for found in ours], theirs.boxes.xyxy, atol=1.5)

@@ -110,7 +110,7 @@ def test_every_way_through_a_video_agrees(cli, clips):
     results = json.loads(Path("found.json").read_text())
     assert [max(own["score"] for own in results if own["image_id"] == n) for n in range(9, 17)] == pytest.approx(second)
 
-    edits = {">= 0.25": ">= 0", "round(3)": "round(9)"}
+    edits = {">= lowest_scores[": ">= 0 * lowest_scores[", "round(3)": "round(9)"}
     printed = script("stream_onnx.py", file, "b.mkv", edits=edits).splitlines()
     assert [json.loads(line)[0][4] for line in printed] == pytest.approx(second, rel=1e-3)
 
