@@ -208,7 +208,7 @@ def test_a_step_reads_no_value_from_the_device(kind):
 @cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_step_waits_on_the_host(monkeypatch, kind, dtype):
+def test_no_cuda_step_waits_on_the_host(monkeypatch, kind, dtype):
     if dtype == torch.bfloat16 and fast_dtype(torch.device("cuda")) != dtype:
         pytest.skip("this GPU has no bf16")
     monkeypatch.setattr(step_module, "fast_dtype", lambda _: dtype)
