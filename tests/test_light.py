@@ -55,3 +55,8 @@ def test_it_predicts_and_scores_and_says_in_one_line_what_needs_more(learnt):
     assert json.loads(scored[1])["ap"] > 0.8 and json.loads(scored[1])["leak_share"] is None
     for status, _, errors in refused:
         assert status == 2 and errors.count("\n") == 1 and "pip install" in errors, errors
+
+
+def test_a_demo_names_the_full_install_where_no_configs_are_shipped(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("detector.runtime.files.CONFIGS", tmp_path / "absent")
+    assert cli("train", "--data", "demo").refused("light install", "pip install .")

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from detector.errors import UserError, unknown
 from detector.runtime import limits
+from detector.runtime.install import needs_full_install
 from detector.runtime.text import decode
 
 _PACKAGE = Path(__file__).parent.parent
@@ -119,6 +120,8 @@ def find_config(name: str | Path, kind: str, near: Path = Path()) -> Path:
         return shipped[Path(name).stem]
     if path.suffix:
         existing(path, "The file")
+    if not shipped:
+        raise needs_full_install(f"the shipped configs/{kind}")
     raise UserError(f"There is no file {path}, and it is an {unknown(f'name in configs/{kind}', str(name), shipped)}")
 
 

@@ -18,6 +18,13 @@ def needs_scoring_extra(what: str) -> UserError:
     return UserError(f"{what} needs the `scoring` extra of the light install: `pip install './light[scoring]'`.")
 
 
+def needs_full_install(missing: str) -> UserError:
+    return UserError(
+        f"This needs {missing}, which the light install leaves out: it runs only `predict` and `val`, on ONNX "
+        "files. For everything, run `pip install .` in the checkout."
+    )
+
+
 @contextmanager
 def reporting_light_install() -> Iterator[None]:
     try:
@@ -26,7 +33,4 @@ def reporting_light_install() -> Iterator[None]:
         package = (error.name or "").partition(".")[0]
         if package not in FULL_ONLY | SCORING_EXTRA:
             raise
-        raise UserError(
-            f"This needs {package}, which the light install leaves out: it runs only `predict` and `val`, on ONNX "
-            "files. For everything, run `pip install .` in the checkout."
-        ) from None
+        raise needs_full_install(package) from None
