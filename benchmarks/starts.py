@@ -219,7 +219,7 @@ def main() -> None:
     parser.add_argument("--each", action="append", help="flags of `train`, each with one value; give it once a run")
     parser.add_argument("--peer", type=Path, help="a YOLOv8s checkpoint")
     parser.add_argument("--imgsz", type=int, default=320)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[416, 448, 512], help="of the exported files")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[448, 512], help="of the exported files")
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
