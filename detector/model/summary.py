@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from detector.model.detector import Detector, Node
@@ -88,10 +89,7 @@ def warn_of_cost(model: Detector, size: tuple[int, int]) -> None:
 def summarise(model: Detector, size: tuple[int, int], latencies: Mapping[str, float] | None = None) -> Summary:
     """`latencies` are in milliseconds, by module path."""
     deployed = model.deployed(nms=False).cpu()
-    fused: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    with FlopCounterMode(display=False, custom_mapping={fused: _attention_flops}) as counter, torch.no_grad():
-        deployed(torch.zeros(1, 3, *size))
-    flops = counter.get_flop_counts()
+    flops = _count_flops(deployed, torch.zeros(1, 3, *size))
 
     def cost(name: str, path: str) -> Cost:
         return Cost(
@@ -117,6 +115,18 @@ def summarise(model: Detector, size: tuple[int, int], latencies: Mapping[str, fl
         head=cost("head", "head"),
         latency_ms=whole.latency_ms,
     )
+
+
+def total_flops(module: nn.Module, *inputs: Tensor) -> int:
+    return sum(_count_flops(module, *inputs).get("Global", {}).values())
+
+
+def _count_flops(module: nn.Module, *inputs: Tensor) -> dict[str, dict[Any, int]]:
+    """By module, and then by operator."""
+    fused: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    with FlopCounterMode(display=False, custom_mapping={fused: _attention_flops}) as counter, torch.no_grad():
+        module(*inputs)
+    return counter.get_flop_counts()
 
 
 def _attention_flops(queries: torch.Size, keys: torch.Size, values: torch.Size, *rest: Any, **named: Any) -> int:

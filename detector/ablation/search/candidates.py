@@ -21,6 +21,7 @@ from detector.model.builder import build
 from detector.model.detector import Detector, Slot
 from detector.model.layers import fold
 from detector.model.spec import change_attention
+from detector.model.summary import total_flops
 from detector.runtime.timing import time_in_turn
 from detector.stored.studies import StudyFolder
 from detector.training.prepare import Setup
@@ -133,13 +134,18 @@ class Timer:
         session = open_session(self._baseline_file, spin=False)
         images = np.zeros((1, *self.card.imgsz, 3), np.uint8)
         calls: dict[object, Any] = {"network": partial(session.run, None, make_feed(session, images))}
+        network = self._network([]).deployed(self.card.postprocess.nms)
+        network_flops = total_flops(network, torch.zeros(1, 3, *self.card.imgsz))
         graphs: dict[Candidate, object] = {}  # equal blocks on equal maps share one
         problems: dict[Candidate, str] = {}
         for candidate in candidates:
             try:
                 layer, inputs = self._block(candidate)
                 graphs[candidate] = candidate.kind, *(x.shape for x in inputs.values())
-                if graphs[candidate] not in calls:
+                # ONNX Runtime stores every pair of dense attention, which on a fine map takes gigabytes.
+                if total_flops(layer, *inputs.values()) > network_flops:
+                    problems[candidate] = "It takes more operations than the whole network does."
+                elif graphs[candidate] not in calls:
                     calls[graphs[candidate]] = _onnx_call(layer, inputs)
             except UserError as error:
                 problems[candidate] = str(error).rpartition("': ")[2]
