@@ -3,6 +3,7 @@ import math
 import signal
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ import detector
 from benchmarks.search import simulate
 from detector.ablation import jobs
 from detector.ablation.search import candidates, report
+from detector.ablation.search.rounds import Rounds
 from detector.ablation.search.screening import Screening, make_schedule
+from detector.config.settings import SearchSettings
 from detector.data.splitting.hold_out import hold_out_of_train, open_for_training
 from detector.model.spec import read_spec
 from detector.stored.checkpoint import load_checkpoint
@@ -45,6 +48,16 @@ def test_any_screening_keeps_to_its_runs_and_its_budget_and_tries_every_candidat
     assert count <= schedule.finalists or set().union(*tried) == set(range(count))
     assert too_slow.isdisjoint(winner) and screening.cost(winner) <= 1
     assert len({nodes[candidate] for candidate in winner}) == len(winner)
+
+
+def test_noise_in_the_timing_of_cheap_blocks_changes_no_run():
+    def tried(costs):
+        screening = Screening([f"node{number % 5}" for number in range(40)], costs, make_schedule(36, 40), seed=0)
+        screening.choose(lambda placements, _: [0.4 + sum(each) % 7 / 100 for each in placements], lambda _: True)
+        return screening.trials
+
+    first, second = np.random.default_rng(0).uniform(0.01, 0.05, (2, 40)).tolist()
+    assert tried(first) == tried(second)
 
 
 def test_two_gains_that_add_up_are_returned_together():
@@ -149,3 +162,15 @@ def test_a_real_search_times_its_blocks_and_drops_a_plugin_that_cannot_be_export
     mine, se = result.candidates
     assert "exported" in mine.dropped and 1 < se.latency_ratio < 50 and result.winner == {"p3": "se"}
     assert result.baseline_latency_ms > 0 and Path("out/places.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_dense_attention_that_outweighs_the_network_is_never_run_in_onnx_runtime(quick, monkeypatch, tmp_path):
+    opened = []
+    monkeypatch.setattr(candidates, "_onnx_call", lambda layer, inputs: opened.append(inputs["x"].shape[2]) or int)
+    monkeypatch.setattr(candidates.Timer, "_file", lambda *_: b"")
+    monkeypatch.setattr(candidates, "open_session", lambda *_, **__: SimpleNamespace(run=lambda *_: None))
+    monkeypatch.setattr(candidates, "make_feed", lambda *_: {})
+    rounds = Rounds(SearchSettings(data=quick["data"], model=MINI, imgsz=640, budget=2, out=tmp_path))
+    timer = candidates.Timer(rounds.baseline, rounds.folder, "")
+    _, fine, coarse = timer._time_blocks([candidates.Candidate("p3", "psa"), candidates.Candidate("p5", "psa")])
+    assert "more operations" in fine and coarse >= 0 and opened == [20]

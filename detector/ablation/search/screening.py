@@ -21,6 +21,7 @@ FINALISTS = 4
 KEPT_SHARE = 0.4  # of the candidates, after each round
 FULL_BUDGET_AP = 0.0025  # what a placement must gain over a free one to be worth the whole budget
 EXTRA_BLOCK_AP = 0.0075  # and what each block after the first must gain, or it would ride on the first one's gain
+COST_STEP = 0.25  # of the budget. Candidates that shared their runs tie, and noise in a timing should not part them.
 
 # Prior variances, in units of the variance of one run's noise.
 _EFFECT = 1.0  # of a candidate
@@ -151,7 +152,7 @@ class Screening:
         return sum(self.costs[candidate] for candidate in placement)
 
     def _merits(self, placements: Sequence[Placement]) -> np.ndarray:
-        costs = np.array([self.cost(placement) for placement in placements])
+        costs = np.array([round(self.cost(placement) / COST_STEP) * COST_STEP for placement in placements])
         extra_blocks = np.array([len(placement) - 1 for placement in placements])
         return self.gains(placements) - FULL_BUDGET_AP * costs - EXTRA_BLOCK_AP * extra_blocks
 
