@@ -1,7 +1,7 @@
 """What a study's runs train on, and what they are scored on."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from detector.config.settings import AblateSettings, TrainSettings
 from detector.data.dataset import open_split
@@ -34,6 +34,15 @@ class StudyData:
         *_, split = dataset.splits.values()
         return split, dataset.classes
 
+    def within_train(self, seen: Sequence[str]) -> "StudyData":
+        """The validation images are left alone, and a part of the training images takes their place."""
+        try:
+            return replace(self, folds=[hold_out_of_train(fold, seen) for fold in self.folds])
+        except UserError as error:
+            raise UserError(
+                f"A search chooses on a part of the training images, and none can be spared: {error}"
+            ) from None
+
 
 def lineage(variants: Collection[TrainSettings]) -> list[str]:
     """What each file that a variant starts from, or is taught by, has been trained on."""
@@ -44,11 +53,8 @@ def lineage(variants: Collection[TrainSettings]) -> list[str]:
     return sorted(map(trained_on, ancestors))
 
 
-def open_study_data(settings: AblateSettings, seen: Sequence[str], within_train: bool = False) -> StudyData:
-    """All variants are scored on the same images, so no hold-out or fold has any of `seen`, their `lineage`.
-
-    With `within_train`, the validation images are left alone, and a part of the training images takes their place.
-    """
+def open_study_data(settings: AblateSettings, seen: Sequence[str]) -> StudyData:
+    """All variants are scored on the same images, so no hold-out or fold has any of `seen`, their `lineage`."""
     source = settings.require_data()
     scored_split = split_name(settings.split or "val")
     if settings.folds and scored_split != "val":
@@ -57,17 +63,8 @@ def open_study_data(settings: AblateSettings, seen: Sequence[str], within_train:
         folds = make_folds(open_for_training(source), settings.folds, seen)
     else:
         folds = [open_for_training(source, seen)]
-    if within_train:
-        folds = [_within_train(fold, seen) for fold in folds]
     other_split = None
     if scored_split != "val":
         split, classes = open_split(source, scored_split)
         other_split = Dataset(source=folds[0].source, classes=classes, splits={scored_split: split}, problems=[])
     return StudyData(folds=folds, other_split=other_split, max_det=settings.max_det)
-
-
-def _within_train(dataset: Dataset, seen: Sequence[str]) -> Dataset:
-    try:
-        return hold_out_of_train(dataset, seen)
-    except UserError as error:
-        raise UserError(f"A search chooses on a part of the training images, and none can be spared: {error}") from None

@@ -27,7 +27,7 @@ class WorkerSetup:
     settings: AblateSettings
     trained_on: list[str]  # the study's `lineage`
     program_parts: ProgramParts
-    within_train: bool = False  # as in `open_study_data`
+    within_train: bool = False  # as in `StudyData`
 
 
 def work(job: Job, setup: WorkerSetup, wait: bool) -> bool:
@@ -35,7 +35,9 @@ def work(job: Job, setup: WorkerSetup, wait: bool) -> bool:
     with showing_messages(logging.INFO):
         load_plugins(as_list(setup.settings.plugin))
         setup.program_parts.register()
-        data = open_study_data(setup.settings, setup.trained_on, setup.within_train)
+        data = open_study_data(setup.settings, setup.trained_on)
+        if setup.within_train:
+            data = data.within_train(setup.trained_on)
         if data.result_name != job.result_name:
             raise RunError("The images to score have changed since the study planned this run. Repeat the command.")
         return run_job(job, data, wait, has_planned_code=lambda run: files_key(run) == job.code)

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from detector.ablation.user_parts import ProgramParts
 from detector.ablation.worker import WorkerSetup
 from detector.config.settings import AblateSettings, ManyRunsSettings, SearchSettings
 from detector.config.yaml_files import dump_yaml
+from detector.model import summary
 from detector.model.spec import NamedModel, dump_model
 from detector.runtime.console import holding_back_information
 from detector.stored.studies import StudyFolder
@@ -32,6 +34,17 @@ _SEEDS_APART = 1000  # Each --seed has this many. The first half confirm, and th
 
 def name_of(placement: Sequence[Candidate]) -> str:
     return " + ".join(map(str, placement)) or NO_ATTENTION
+
+
+@contextmanager
+def _without_cost_warnings() -> Iterator[None]:
+    """The search chose these blocks itself, and knows from their timings that each fits the budget."""
+    level = summary.log.level
+    summary.log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        summary.log.setLevel(level)
 
 
 class Rounds:
@@ -64,7 +77,7 @@ class Rounds:
         self.given_attention = list(choose_start(start).architecture.spec.attention)
         self.trained_on = lineage([start])
         self.data = open_study_data(self.settings, self.trained_on)
-        self.screening_data = open_study_data(self.settings, self.trained_on, within_train=True)
+        self.screening_data = self.data.within_train(self.trained_on)
         self.baseline: Setup = self._plan(self._study([[]]), self.settings, self.data)[NO_ATTENTION].setup
 
     def screen(self, placements: Sequence[Sequence[Candidate]], number: int) -> list[float]:
@@ -92,6 +105,7 @@ class Rounds:
     def _plan(self, study: Study, settings: AblateSettings, data: StudyData) -> dict[str, Planned]:
         return plan(study, settings, data, self.folder.path, self.local_devices)
 
+    @_without_cost_warnings()
     def _train(self, study: Study, settings: AblateSettings, within_train: bool) -> dict[str, Planned]:
         data = self.screening_data if within_train else self.data
         with holding_back_information():  # each run says the same again
