@@ -39,7 +39,7 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
     planned = plan(study, settings, data, folder.path, local_devices(settings, devices))
     setup = WorkerSetup(settings=settings, trained_on=trained_on, program_parts=program_parts)
     folder.begin(default_model)
-    announce(planned, waiting_jobs(planned), local_devices(settings, devices))
+    announce(planned, waiting_jobs(planned), local_devices(settings, devices), settings.runs_per_device)
     failures = train_all(planned, data, setup, devices)
     with folder.lock:
         report = report_study(study, settings, data, planned, failures)

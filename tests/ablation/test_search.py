@@ -10,7 +10,7 @@ import pytest
 
 import detector
 from benchmarks.search import simulate
-from detector.ablation import jobs
+from detector.ablation import duration, jobs
 from detector.ablation.search import candidates, report
 from detector.ablation.search.rounds import Rounds
 from detector.ablation.search.screening import Screening, make_schedule
@@ -115,6 +115,13 @@ def test_a_search_chooses_on_train_and_confirms_on_fresh_seeds(search, monkeypat
     assert json.loads(Path("out/search.json").read_text())["attention"] == {"p4": "eca"}
 
 
+def test_a_search_does_not_warn_of_the_cost_of_blocks_that_it_has_timed(cli, search, monkeypatch):
+    monkeypatch.setitem(MILLISECONDS, "psa", 0.5)
+    searched = cli("search", *flags(**search | {"kinds": "psa", "nodes": "p4", "runs": 8}))
+    assert "psa on p4" in searched.err and "Dense attention" not in searched.err
+    assert "Dense attention" in cli("info", "--model", MINI, "--attention", "p4=psa", "--latency", "false").err
+
+
 def test_a_gain_that_is_only_luck_in_the_screening_is_not_returned(search, monkeypatch):
     with_scores(monkeypatch, lambda job: 0.2 * ("eca on p4" in job.variant and job.seed > 100))
     result = detector.search(**search | {"kinds": ["eca"], "runs": 8})
@@ -174,3 +181,29 @@ def test_dense_attention_that_outweighs_the_network_is_never_run_in_onnx_runtime
     timer = candidates.Timer(rounds.baseline, rounds.folder, "")
     _, fine, coarse = timer._time_blocks([candidates.Candidate("p3", "psa"), candidates.Candidate("p5", "psa")])
     assert "more operations" in fine and coarse >= 0 and opened == [20]
+
+
+@pytest.mark.parametrize(
+    ("threads", "gigabytes", "changes", "runs"),
+    [
+        (2, 16, {}, 2),
+        (16, 64, {}, 4),
+        (1, 16, {}, 1),
+        (16, 2, {}, 1),
+        (2, 16, {"runs_per_device": 1}, 1),
+        (2, 16, {"epochs": 1, "imgsz": 64}, 1),
+    ],
+)
+def test_long_runs_share_a_cpu_as_far_as_its_cores_and_memory_go(quick, monkeypatch, threads, gigabytes, changes, runs):
+    monkeypatch.setattr("torch.get_num_threads", lambda: threads)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=gigabytes * 1e9))
+    asked = {"data": quick["data"], "model": MINI, "device": "cpu", "imgsz": 320, "epochs": 3000, "budget": 2} | changes
+    assert Rounds(SearchSettings(**asked)).settings.runs_per_device == runs
+
+
+def test_runs_that_share_a_cpu_are_estimated_on_their_share_of_its_cores(monkeypatch):
+    threads = [8]
+    monkeypatch.setattr("torch.get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr("torch.set_num_threads", threads.append)
+    monkeypatch.setattr(duration, "estimate_seconds", lambda *_: {8: 30, 2: 60}[threads[-1]])
+    assert [duration.seconds_when_shared(None, ["cpu"], runs) for runs in (4, 1)] == [15, 30]

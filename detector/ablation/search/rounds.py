@@ -13,6 +13,7 @@ from detector.ablation.jobs import stored_scores
 from detector.ablation.plan import Planned, plan, variant_settings, with_default_model
 from detector.ablation.results import Failure
 from detector.ablation.search.candidates import Candidate, as_attention
+from detector.ablation.search.sharing import runs_at_once
 from detector.ablation.study import Study, Variant
 from detector.ablation.user_parts import ProgramParts
 from detector.ablation.worker import WorkerSetup
@@ -79,6 +80,9 @@ class Rounds:
         self.data = open_study_data(self.settings, self.trained_on)
         self.screening_data = self.data.within_train(self.trained_on)
         self.baseline: Setup = self._plan(self._study([[]]), self.settings, self.data)[NO_ATTENTION].setup
+        if self.local_devices == ["cpu"] and "runs_per_device" not in search.model_fields_set:
+            runs_per_device = runs_at_once(self.baseline, self.screen_epochs)
+            self.settings = self.settings.model_copy(update={"runs_per_device": runs_per_device})
 
     def screen(self, placements: Sequence[Sequence[Candidate]], number: int) -> list[float]:
         """One short run of each, scored on a part of the training images."""

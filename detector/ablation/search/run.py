@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from detector.ablation.analysis import Analysis
-from detector.ablation.duration import describe_duration, estimate_seconds
+from detector.ablation.duration import describe_duration, seconds_when_shared
 from detector.ablation.jobs import is_done
 from detector.ablation.plan import Planned
 from detector.ablation.search import report
@@ -121,7 +119,7 @@ def _announce(rounds: Rounds, schedule: Schedule) -> None:
         images_share = len(rounds.screening_data.folds[0].splits["train"]) / len(rounds.data.folds[0].splits["train"])
         screening_share = _SLOWER_WITH_ATTENTION * images_share * rounds.screen_epochs / rounds.settings.epochs
         whole_runs = screening_share * schedule.screening_runs + confirming_runs
-        seconds = whole_runs * estimate_seconds(rounds.baseline, torch.device(devices[0]))
+        seconds = whole_runs * seconds_when_shared(rounds.baseline, devices, rounds.settings.runs_per_device)
         duration = describe_duration(seconds, devices, schedule.confirming_seeds)
     log.info(
         f"Up to {schedule.screening_runs} runs screen them and {confirming_runs} confirm the best: {duration}, "
