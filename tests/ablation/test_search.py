@@ -207,3 +207,11 @@ def test_runs_that_share_a_cpu_are_estimated_on_their_share_of_its_cores(monkeyp
     monkeypatch.setattr("torch.set_num_threads", threads.append)
     monkeypatch.setattr(duration, "estimate_seconds", lambda *_: {8: 30, 2: 60}[threads[-1]])
     assert [duration.seconds_when_shared(None, ["cpu"], runs) for runs in (4, 1)] == [15, 30]
+
+
+def test_flat_images_are_not_counted_as_squares_when_runs_share_a_cpu(monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=12e9))
+    asked = {"data": "demo-context", "model": "plain", "device": "cpu", "imgsz": 768, "batch": 8, "budget": 2}
+    assert Rounds(SearchSettings(**asked, mosaic=0)).settings.runs_per_device == 2
+    assert Rounds(SearchSettings(**asked, mosaic=1)).settings.runs_per_device == 1
