@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
 import detector
 from benchmarks.search import simulate
@@ -215,3 +216,12 @@ def test_flat_images_are_not_counted_as_squares_when_runs_share_a_cpu(monkeypatc
     asked = {"data": "demo-context", "model": "plain", "device": "cpu", "imgsz": 768, "batch": 8, "budget": 2}
     assert Rounds(SearchSettings(**asked, mosaic=0)).settings.runs_per_device == 2
     assert Rounds(SearchSettings(**asked, mosaic=1)).settings.runs_per_device == 1
+
+
+def test_the_names_of_candidates_that_tie_do_not_cover_each_other():
+    rows = [SimpleNamespace(kind="se", node=f"p{number}", latency_ratio=1.01, effect=0.02) for number in range(5)]
+    figure = report.plot_budget(SimpleNamespace(candidates=rows, baseline_latency_ms=10, budget=1.2, interval=None))
+    figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(name) for name in figure.axes[0].texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 5
+    assert all(figure.bbox.contains(*box.max) for box in boxes)

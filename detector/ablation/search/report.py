@@ -24,7 +24,8 @@ _SMALLEST_SCALE = 0.01  # of the colours, so that noise of a tenth of a point do
 
 
 def _words(attention: dict[str, str]) -> str:
-    return " and ".join(f"{kind} on {node}" for node, kind in attention.items())
+    *first, last = (f"{kind} on {node}" for node, kind in attention.items())
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def findings(result: Searched) -> list[str]:
@@ -38,7 +39,7 @@ def findings(result: Searched) -> list[str]:
         )
     dropped = Counter(row.dropped for row in result.candidates if row.dropped)
     lines += [
-        f"{count} of {len(result.candidates)} candidates were dropped untrained. {why}"
+        f"{count} of {len(result.candidates)} candidates were dropped untrained. The reason for each: {why}"
         for why, count in dropped.items()
     ]
     return lines + [f"{failure.variant}: seed {failure.seed} failed. {failure.message}" for failure in result.failures]
@@ -109,8 +110,11 @@ def plot_budget(result: Searched) -> Figure:
     axes.axvline(result.budget * baseline_ms, color="#cf222e", linestyle="--", label="the budget")
     axes.plot(baseline_ms, 0, "s", color="black", label="no attention")
     axes.plot([ms for ms, _ in points], [effect for _, effect in points], ".", color="#57606a", label="as screened")
-    for (row, _), point in zip(screened[:_LABELLED], points, strict=False):
-        axes.annotate(literal(f"{row.kind} on {row.node}"), point, (4, 2), textcoords="offset points", fontsize=8)
+    for rank, ((row, _), point) in enumerate(zip(screened[:_LABELLED], points, strict=False)):
+        in_margin = (1.02, 0.97 - 0.07 * rank)  # the best points lie too close together to be named where they are
+        line = {"arrowstyle": "-", "color": "#d0d7de", "linewidth": 0.6, "relpos": (0, 0.5)}
+        name = literal(f"{row.kind} on {row.node}")
+        axes.annotate(name, point, in_margin, textcoords="axes fraction", va="center", fontsize=8, arrowprops=line)
     if result.interval and result.winner_latency_ratio and result.delta is not None:
         milliseconds = result.winner_latency_ratio * baseline_ms
         half_width = 100 * (result.interval[1] - result.delta)
