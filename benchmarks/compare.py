@@ -15,6 +15,7 @@ from detector.ops.categories import Category
 CLASSES = [Category(1, "common"), Category(2, "usual"), Category(3, "rare")]
 CLASS_SHARES = 0.6, 0.3, 0.1
 SLOPPINESS = 1.0, 0.85  # of each detector's boxes
+WORLDS = {"stills": (100, 1), "clips": (90, 3)}  # images, and frames in a clip
 
 
 def make_world(seed: int, image_count: int, clip_frames: int = 1) -> tuple[Split, list[Detections]]:
@@ -66,9 +67,10 @@ def covers(seed: int, truth: float, image_count: int, clip_frames: int) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     args = parser.parse_args()
     truth = true_difference()
-    for image_count, clip_frames in ((100, 1), (90, 3)):
+    for image_count, clip_frames in (WORLDS[name] for name in args.worlds):
         covered = sum(covers(seed, truth, image_count, clip_frames) for seed in range(args.trials))
         print(
             json.dumps(

@@ -24,6 +24,6 @@ def estimate(delta: float, half_width: float) -> Estimate:
     return Estimate(delta=float(delta), interval=(low, high), verdict=verdict)
 
 
-def critical(comparisons: int, freedom: int) -> float:
+def critical(comparisons: int, freedom: float) -> float:
     """Student's, with Bonferroni's correction."""
     return float(special.stdtrit(freedom, 1 - ALPHA / comparisons / 2))

@@ -61,4 +61,5 @@ def weighted_ap(split: Split, classes: int, detections: Detections, weights: np.
 def resampled_half_width(resampled: np.ndarray, comparisons: int, groups: int) -> float:
     """Of Student's interval on a figure's resamplings, at 95% for all the comparisons together."""
     spread = resampled.std(ddof=1) * math.sqrt(groups / (groups - 1))
-    return critical(comparisons, groups - 1) * float(spread)
+    freedom = 1 / (1 / (groups - 1) + 1 / (len(resampled) - 1))  # the groups are a sample, and so are the draws
+    return critical(comparisons, freedom) * float(spread)

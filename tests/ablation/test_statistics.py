@@ -62,7 +62,8 @@ def test_no_difference_one_seed_and_failed_runs():
 
 
 def test_the_images_add_an_independent_error():
-    widened = with_images(Estimate(0.1, (0.07, 0.13), "better"), np.array([-1, 0, 1]) * 0.04 / 1.96, 1, 10**6)
+    resampled = np.tile([-1, 1], 10_000) * 0.04 / 1.96
+    widened = with_images(Estimate(0.1, (0.07, 0.13), "better"), resampled, 1, 10**6)
     assert widened.interval_with_images == pytest.approx((0.05, 0.15), abs=1e-4)
 
 

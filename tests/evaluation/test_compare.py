@@ -2,11 +2,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import detector
 from benchmarks.compare import CLASSES, make_world
 from detector.evaluation.comparison import differences
+from detector.evaluation.resampling import resampled_half_width
 from detector.evaluation.scores import score
 from tests.support import ANNOTATIONS, coco_figures, flags
 
@@ -55,6 +57,14 @@ def test_a_clips_frames_count_as_one():
         return high - low
 
     assert width(clip_frames=9) == pytest.approx(width(clip_frames=1), rel=0.25)
+
+
+def test_an_interval_allows_for_the_noise_of_its_own_resamplings():
+    random, covered = np.random.default_rng(0), 0
+    for values in random.standard_normal((4000, 30)):
+        means = random.choice(values, (6, 30)).mean(1)
+        covered += abs(values.mean()) <= resampled_half_width(means, 1, groups=30)
+    assert covered / 4000 == pytest.approx(0.95, abs=0.012)
 
 
 def test_one_model_is_refused(cli, learnt):
