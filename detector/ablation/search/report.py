@@ -39,7 +39,7 @@ def findings(result: Searched) -> list[str]:
         )
     dropped = Counter(row.dropped for row in result.candidates if row.dropped)
     lines += [
-        f"{count} of {len(result.candidates)} candidates were dropped untrained. The reason for each: {why}"
+        f"{count} of {len(result.candidates)} candidates went untrained, for this reason: {why}"
         for why, count in dropped.items()
     ]
     return lines + [f"{failure.variant}: seed {failure.seed} failed. {failure.message}" for failure in result.failures]
