@@ -39,9 +39,10 @@ def compare(settings: CompareSettings) -> Comparison:
     lineages = [remembered(name, pipeline.engine.card) for name, pipeline in zip(weights, pipelines, strict=True)]
 
     # All are scored on the same images, so of a folder with one split on those that none has seen.
-    scored = open_for_scoring(settings.data, settings.split, merged(*lineages), labels_only=not weights)
+    data = settings.data_source(settings.data)
+    scored = open_for_scoring(data, settings.split, merged(*lineages), labels_only=not weights)
     if not weights:
-        scored = scored._replace(split=with_located_images(scored.split, settings.data))
+        scored = scored._replace(split=with_located_images(scored.split, data))
     split = scored.split
     flags = ValSettings(**{key: getattr(settings, key) for key in PredictorSettings.model_fields})
     saved = [read_predictions(file, scored) for file in prediction_files]

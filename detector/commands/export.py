@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from detector.config.card import ModelCard, Thresholds
+from detector.config.data_source import Data
 from detector.config.settings import ExportSettings
 from detector.data.dataset import open_dataset
 from detector.data.records import Split
@@ -43,12 +44,13 @@ def export(settings: ExportSettings) -> Exported:
     if settings.symmetric and settings.precision != "int8":
         raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
     plan = plan_export(settings)
-    scored = _open_scored(str(settings.data), plan.header) if settings.data is not None else None
+    data = None if settings.data is None else settings.data_source(settings.data)
+    scored = None if data is None else _open_scored(data, plan.header)
     if scored:
         plan = _with_fitted_cap(plan, scored.split)
     calibration = None
-    if settings.precision == "int8":
-        calibration = _open_calibration(str(settings.data), plan.header)
+    if data and settings.precision == "int8":
+        calibration = _open_calibration(data, plan.header)
 
     content, exported = build_export(plan, calibration, trial=scored.split if scored else calibration)
     with replacing_export(plan.file) as partial:
@@ -60,7 +62,7 @@ def export(settings: ExportSettings) -> Exported:
     return exported
 
 
-def _open_scored(data: str, card: ModelCard) -> ScoredSplit | None:
+def _open_scored(data: Data, card: ModelCard) -> ScoredSplit | None:
     """The images that `val` would score."""
     try:
         scored = open_for_scoring(data, trained_on=card.trained_on)
@@ -124,7 +126,7 @@ def _faster_shape(split: Split, imgsz: tuple[int, int], stride: int) -> tuple[in
     return (height, width) if height * width <= WORTHWHILE_AREA * math.prod(imgsz) else None
 
 
-def _open_calibration(data: str, card: ModelCard) -> Split:
+def _open_calibration(data: Data, card: ModelCard) -> Split:
     """The training images as the network sees them. Calibration reads no labels, so a folder's only split serves."""
     dataset = open_dataset(data, choose=lambda names: training_splits(names, data)[:1])
     (split,) = dataset.with_pixel_range(card.preprocess.pixel_range).splits.values()

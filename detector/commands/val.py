@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
+from detector.config.data_source import Data
 from detector.config.settings import DEMOS, Location, ValSettings
 from detector.data.dataset import with_located_images
 from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
@@ -25,7 +26,7 @@ def validate(settings: ValSettings) -> Scores:
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
     if settings.out and not install.has("matplotlib"):
         raise install.needs_scoring_extra("Plotting for --out")
-    data = settings.data or _data_of_run(settings.weights)
+    data = settings.data_source(settings.data or _data_of_run(settings.weights))
     folder = open_out(settings.out, SCORE_FILES) if settings.out else None
     results_path = _results_path(settings)
 
@@ -74,7 +75,7 @@ def _results_path(settings: ValSettings) -> Path | None:
     return path
 
 
-def _read_predictions(settings: ValSettings, data: Location) -> tuple[ScoredSplit, Detections]:
+def _read_predictions(settings: ValSettings, data: Data) -> tuple[ScoredSplit, Detections]:
     path = existing(str(settings.predictions), "The predictions file")
     scored = open_for_scoring(data, settings.split, labels_only=True)
     detections = read_predictions(path, scored)

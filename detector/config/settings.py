@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from detector.config.card import CardFlags
+from detector.config.data_source import DataSource, MissingLabels
 from detector.config.recipe import Fraction, Hyperparameters
 from detector.config.schema import S, Schema, parse
 from detector.config.yaml_files import read_yaml
@@ -81,6 +82,17 @@ class Settings(Schema):
     plugin: Locations = Field(default=(), description="Python files that register your own attention, blocks or losses")
 
 
+class DataFlags(Schema):
+    """How `--data` is read."""
+
+    missing_labels: MissingLabels | None = Field(
+        default=None, description="images with no label file are `background`, or ones to `skip`"
+    )
+
+    def data_source(self, location: Location) -> DataSource:
+        return DataSource(location, self.missing_labels)
+
+
 class LoadSettings(CardFlags, Settings):
     imgsz: Size = Field(default=None, description=_SIZE)
     device: str | int = Field(default="auto", description=_DEVICE)
@@ -116,7 +128,7 @@ class Hardware(Schema):
     )
 
 
-class RunSettings(CardFlags, Hardware, Hyperparameters, Settings):
+class RunSettings(CardFlags, Hardware, Hyperparameters, DataFlags, Settings):
     """What `train` and `ablate` share."""
 
     data: Location | None = Field(default=None, description=_DATA)
@@ -126,10 +138,10 @@ class RunSettings(CardFlags, Hardware, Hyperparameters, Settings):
     unlabelled: Location | None = Field(default=None, description="a folder of more images, for the teacher alone")
     freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
 
-    def require_data(self) -> str:
+    def require_data(self) -> DataSource:
         if self.data is None:
             raise UserError(f"--data is required: {_DATA}.")
-        return str(self.data)
+        return self.data_source(self.data)
 
 
 class TrainSettings(ModelSettings, RunSettings):
@@ -185,7 +197,7 @@ class SearchSettings(ManyRunsSettings):
     out: Location = Field(default="runs/search", description="the search's folder; finished runs in it are reused")
 
 
-class CompareSettings(PredictorSettings):
+class CompareSettings(DataFlags, PredictorSettings):
     """Say whether models differ on your data, with error bars."""
 
     data: Location = Field(description=_DATA)
@@ -197,7 +209,7 @@ class CompareSettings(PredictorSettings):
     out: Location | None = Field(default=None, description="where to write (default: runs/compare, runs/compare2, ...)")
 
 
-class ValSettings(PredictorSettings):
+class ValSettings(DataFlags, PredictorSettings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
     data: Location | None = Field(default=None, description=f"{_DATA} (default: that of the weights' run)")
@@ -224,7 +236,7 @@ class PredictSettings(PredictorSettings):
     point: tuple[float, float] | None = Field(default=None, description="x and y for the maps to explain instead")
 
 
-class ExportSettings(CardFlags, Settings):
+class ExportSettings(CardFlags, DataFlags, Settings):
     """Write an ONNX file, and check it against the model."""
 
     weights: Location = Field(description="our .safetensors, an Ultralytics .pt or a YOLOX .pth")
@@ -245,7 +257,7 @@ class ConvertSettings(Settings):
     out: Location = Field(description="the YAML file to write")
 
 
-class CheckSettings(Schema):
+class CheckSettings(DataFlags):
     """Show what a data set holds, and what is wrong with it."""
 
     data: Location = Field(description=_DATA)

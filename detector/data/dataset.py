@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detector.config.data_source import Data
 from detector.data import audit
 from detector.data.formats import box_formats
 from detector.data.formats.readers import find_splits
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def open_dataset(
-    data: str | Path, labels_only: bool = False, choose: Callable[[list[str]], Iterable[str]] | None = None
+    data: Data, labels_only: bool = False, choose: Callable[[list[str]], Iterable[str]] | None = None
 ) -> Dataset:
     """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded."""
     path, layout = find_splits(data)
@@ -80,7 +81,7 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
     )
 
 
-def open_split(data: str | Path, name: str | None = None, labels_only: bool = False) -> tuple[Split, list[Category]]:
+def open_split(data: Data, name: str | None = None, labels_only: bool = False) -> tuple[Split, list[Category]]:
     """One split for scoring, with its classes: the one named, else `val`, else the only one."""
 
     def choose(names: list[str]) -> list[str]:
@@ -100,7 +101,7 @@ def open_split(data: str | Path, name: str | None = None, labels_only: bool = Fa
     return split, dataset.classes
 
 
-def with_located_images(split: Split, data: str | Path) -> Split:
+def with_located_images(split: Split, data: Data) -> Split:
     """A split that was opened for its labels alone, with the paths of its images if they are to be found."""
     _, layout = find_splits(data)
     with suppress(UserError):

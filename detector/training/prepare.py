@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from detector.config.card import ModelCard
+from detector.config.data_source import Data
 from detector.config.recipe import Recipe, fit_recipe
 from detector.config.settings import TrainSettings
 from detector.data.advice import training_warnings, untrained_classes
@@ -170,7 +171,7 @@ def _lineage(settings: TrainSettings, start: Checkpoint | None) -> str:
     return merged(*(trained_on(ancestor) for ancestor in (start, teacher) if ancestor))
 
 
-def _open_data(data: str, lineage: str, start: Checkpoint | None) -> Dataset:
+def _open_data(data: Data, lineage: str, start: Checkpoint | None) -> Dataset:
     dataset = open_for_training(data, [lineage])
     if dataset.held_out is not None and start and not start.foreign and not lineage:
         log.warning(

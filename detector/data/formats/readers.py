@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from detector.config.data_source import Data
 from detector.config.settings import DEMOS
 from detector.data.demo import demo_folder
 from detector.data.formats import coco, data_files, labelme, mot, voc, yolo
@@ -39,9 +40,9 @@ class _Candidate(NamedTuple):
     files: list[Path]
 
 
-def find_splits(data: str | Path) -> tuple[Path, Layout]:
+def find_splits(data: Data) -> tuple[Path, Layout]:
     """The data set's path, and its splits with `train` first."""
-    path = demo_folder(str(data)) if str(data) in DEMOS else existing(data, "The data set")
+    path = demo_folder(str(data)) if str(data) in DEMOS else existing(str(data), "The data set")
     layout = _from_folder(path) if path.is_dir() else _from_file(path)
     order = sorted(layout.sources, key=lambda name: (name != "train", name != "val", name))
     return path, replace(layout, sources={name: layout.sources[name] for name in order})

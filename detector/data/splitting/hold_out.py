@@ -4,11 +4,11 @@ import base64
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from detector.config.data_source import Data
 from detector.data.dataset import open_dataset, reported
 from detector.data.records import Dataset, Images, Split
 from detector.data.splitting.groups import Parts, classes_by_part, describe_cut, find_groups
@@ -28,13 +28,13 @@ class TrainingData(Dataset):
     held_out: str | None = None  # what `name_hold_out` calls `val`; None where that is the user's own split
 
 
-def open_for_training(data: str | Path, trained_on: Sequence[str] = (), held_out: str | None = None) -> TrainingData:
+def open_for_training(data: Data, trained_on: Sequence[str] = (), held_out: str | None = None) -> TrainingData:
     """A test split is used for neither training nor validation. The other arguments are as in `train_and_val`."""
     dataset = reported(open_dataset(data, choose=lambda names: training_splits(names, data)))
     return train_and_val(dataset, trained_on, held_out)
 
 
-def training_splits(names: list[str], data: str | Path) -> list[str]:
+def training_splits(names: list[str], data: Data) -> list[str]:
     if len(names) > 1 and "train" not in names:
         raise UserError(f"{data} has the splits {some(names)}, but no 'train'. Name it in a data YAML.")
     return [name for name in names if name in ("train", "val")] or names

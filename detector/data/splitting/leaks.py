@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from detector.config.data_source import Data
 from detector.data.audit import audit_images
 from detector.data.dataset import open_dataset, open_split, with_located_images
 from detector.data.formats.readers import find_splits
@@ -79,7 +79,7 @@ def leak_problems(split: Split, training: Images, leaks: np.ndarray) -> list[Pro
 
 
 def open_for_scoring(
-    data: str | Path, split: str | None = None, trained_on: str = "", labels_only: bool = False
+    data: Data, split: str | None = None, trained_on: str = "", labels_only: bool = False
 ) -> ScoredSplit:
     """The images that `val` scores. A split that the user made or named is kept whole."""
     scored, classes = open_split(data, split, labels_only)
@@ -99,12 +99,12 @@ def open_for_scoring(
     return ScoredSplit(scored, classes, leak_share=leak_share(images, training, [trained_on]))
 
 
-def split_names(data: str | Path) -> list[str]:
+def split_names(data: Data) -> list[str]:
     _, layout = find_splits(data)
     return list(layout.sources)
 
 
-def read_images(data: str | Path, name: str, max_read: float = np.inf) -> Images | None:
+def read_images(data: Data, name: str, max_read: float = np.inf) -> Images | None:
     """A split's images, only to compare others with. Its faults are not this command's concern."""
     try:
         split = open_dataset(data, labels_only=True, choose=lambda _: [name]).splits[name]
