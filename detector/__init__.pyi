@@ -8,13 +8,17 @@ from .ablation.results import (
 from .ablation.search.results import CandidateResult as CandidateResult, Searched as Searched
 from .api import (
     ablate as ablate,
+    check as check,
     compare as compare,
     export as export,
+    info as info,
     load as load,
     search as search,
     train as train,
     validate as validate,
 )
+from .commands.check import Checked as Checked, ClassCount as ClassCount, SplitCount as SplitCount
+from .data.records import Problem as Problem
 from .deploy.export import Exported as Exported
 from .deploy.verify import Difference as Difference
 from .errors import RunError as RunError, UserError as UserError
@@ -26,6 +30,7 @@ from .inference.results import Detection as Detection, Prediction as Prediction
 from .loss.iou import register_box_loss as register_box_loss
 from .model.attention import register_attention as register_attention
 from .model.attention.base import Attention as Attention, Explanation as Explanation
+from .model.summary import Cost as Cost, NodeSummary as NodeSummary, Summary as Summary
 from .model.user_blocks import register_block as register_block
 from .ops.categories import Category as Category
 from .training.run import Trained as Trained

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from pydantic.fields import FieldInfo
 
+from detector.commands import views  # noqa: F401 - it gives the results their tables in a notebook
 from detector.config.schema import S, Schema
 from detector.config.settings import (
     AblateSettings,
+    CheckSettings,
     CompareSettings,
     ExportSettings,
+    InfoSettings,
     LoadSettings,
     SearchSettings,
     Settings,
@@ -33,10 +36,12 @@ from detector.runtime.plugins import load_plugins
 if TYPE_CHECKING:
     from detector.ablation.results import Report
     from detector.ablation.search.results import Searched
+    from detector.commands.check import Checked
     from detector.deploy.export import Exported
     from detector.evaluation.comparison import Comparison
     from detector.evaluation.scores import Scores
     from detector.inference.predictor import Predictor
+    from detector.model.summary import Summary
     from detector.training.run import Trained
 
 P = ParamSpec("P")
@@ -149,6 +154,23 @@ def compare(settings: CompareSettings) -> "Comparison":
     from detector.commands import compare as work
 
     return work.compare(settings)
+
+
+@_keywords_of(CheckSettings)
+def check(settings: CheckSettings) -> "Checked":
+    """Count a data set's images and boxes, and list its problems."""
+    from detector.commands import check as work
+
+    return work.check(settings)
+
+
+@_keywords_of(InfoSettings)
+@_one_at_a_time()
+def info(settings: InfoSettings) -> "Summary":
+    """Give a model's nodes, attention, parameters, GFLOPs and latency."""
+    from detector.commands import info as work
+
+    return work.info(settings)
 
 
 @reporting_light_install()

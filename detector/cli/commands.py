@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple, TextIO
 
-from rich.console import Console, RenderableType
+from rich.console import Console
 
-from detector.cli import views
+from detector.commands import views
 from detector.config import settings as s
 from detector.config.schema import Schema
 from detector.runtime.console import printable
+from detector.runtime.display import print_view, view_of
 
 log = logging.getLogger(__name__)
 
@@ -31,22 +32,21 @@ class Output:
         if not self.console.is_terminal:
             self.console.width = 200
 
-    def show(self, record: Any, view: Callable[[Any], list[RenderableType]]) -> None:
+    def show(self, record: Any) -> None:
         if self.silent:
             return
         if self.as_json:
             print(json.dumps(asdict(record), default=str), file=self.file)
         else:
-            for part in view(record):
-                self.console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+            print_view(view_of(record), self.console)
 
 
-def _showing(work: str, view: Callable[[Any], views.View]) -> Callable[[Any, Output], int]:
+def _showing(work: str) -> Callable[[Any, Output], int]:
     """A command that calls `module:function` and shows the record that it returns, which may list failures."""
 
     def run(settings: Any, output: Output) -> int:
         record = pkgutil.resolve_name(f"detector.{work}")(settings)
-        output.show(record, view)
+        output.show(record)
         return 1 if getattr(record, "failures", None) else 0
 
     return run
@@ -69,24 +69,20 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
     return result.exit_status
 
 
-def _converted(result: Any) -> views.View:
-    return [f"Wrote {result.file}: {len(result.nodes)} nodes, at scale {result.scale}. Use it with --model."]
-
-
 class Command(NamedTuple):
     settings: type[Schema]
     run: Callable[[Any, Output], int]
 
 
 COMMANDS = {
-    "train": Command(s.TrainSettings, _showing("commands.train:train", views.trained)),
-    "val": Command(s.ValSettings, _showing("commands.val:validate", views.scores)),
+    "train": Command(s.TrainSettings, _showing("commands.train:train")),
+    "val": Command(s.ValSettings, _showing("commands.val:validate")),
     "predict": Command(s.PredictSettings, predict),
-    "export": Command(s.ExportSettings, _showing("commands.export:export", views.exported)),
-    "ablate": Command(s.AblateSettings, _showing("commands.ablate:ablate", views.study)),
-    "search": Command(s.SearchSettings, _showing("commands.search:search", views.searched)),
-    "compare": Command(s.CompareSettings, _showing("commands.compare:compare", views.compared)),
-    "info": Command(s.InfoSettings, _showing("commands.info:info", views.summary)),
-    "convert": Command(s.ConvertSettings, _showing("commands.convert:convert", _converted)),
-    "check": Command(s.CheckSettings, _showing("commands.check:check", views.checked)),
+    "export": Command(s.ExportSettings, _showing("commands.export:export")),
+    "ablate": Command(s.AblateSettings, _showing("commands.ablate:ablate")),
+    "search": Command(s.SearchSettings, _showing("commands.search:search")),
+    "compare": Command(s.CompareSettings, _showing("commands.compare:compare")),
+    "info": Command(s.InfoSettings, _showing("commands.info:info")),
+    "convert": Command(s.ConvertSettings, _showing("commands.convert:convert")),
+    "check": Command(s.CheckSettings, _showing("commands.check:check")),
 }

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from detector.model.detector import Detector, Node
+from detector.runtime.display import Displayed
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class NodeSummary:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Displayed):
     parameters: int  # of the training graph: unfused, with both heads
     deployed_parameters: int
     gflops: float  # of the deployed graph; a multiply-add counts as two

@@ -1,41 +1,22 @@
-"""Each command's result, laid out for a terminal."""
+"""Each command's result, as tables and lines, for a terminal and for a notebook."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import RenderableType
-from rich.table import Table
-from rich.text import Text
-
-from detector.runtime.console import conf_text, printable
+from detector.runtime.console import conf_text
+from detector.runtime.display import Table, View, shows
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
     from detector.ablation.search.results import Searched
     from detector.commands.check import Checked
+    from detector.commands.convert import Converted
     from detector.deploy.export import Exported
     from detector.evaluation.comparison import Comparison
     from detector.evaluation.scores import Scores
     from detector.inference.results import Prediction
     from detector.model.summary import Cost, NodeSummary, Summary
     from detector.training.run import Trained
-
-View = list[RenderableType]
-
-
-def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for number, header in enumerate(headers):
-        table.add_column(Text(header), justify="right" if number else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    return table
-
-
-def _cell(value: object) -> Text:
-    return Text(f"{value:,}" if isinstance(value, int) else printable(str(value)))
 
 
 def _points(fraction: float | None) -> str:
@@ -57,6 +38,7 @@ def _scored_images(images: int | None, left_out: int, leak_share: float | None) 
     return view
 
 
+@shows("Scores")
 def scores(result: "Scores") -> View:
     class_rows = []
     for row in result.per_class:
@@ -64,9 +46,9 @@ def scores(result: "Scores") -> View:
         class_rows.append((row.name, row.boxes, *map(_points, fractions)))
     figures = [_points(value) for value in result.figures().values()]
     view: View = [
-        _table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100", "precision", "recall", "F1"], class_rows),
-        _table(["mAP50-95", "mAP50", "mAP75", "small", "medium", "large"], [figures[:6]]),
-        _table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
+        Table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100", "precision", "recall", "F1"], class_rows),
+        Table(["mAP50-95", "mAP50", "mAP75", "small", "medium", "large"], [figures[:6]]),
+        Table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
         *_scored_images(result.images, result.left_out, result.leak_share),
     ]
     if result.ar_max_det is not None and result.max_det != 100:
@@ -84,7 +66,7 @@ def _thresholds(result: "Scores") -> View:
         for row in result.for_recall:
             conf = conf_text(row["conf"]) if row["conf"] else "out of reach"
             rows.append((_points(row["recall"]), conf, _points(row["precision"])))
-        view.append(_table(["for recall", "--conf", "precision"], rows))
+        view.append(Table(["for recall", "--conf", "precision"], rows))
         view.append(
             f"At --conf {conf_text(result.conf)} and IoU 0.5: precision {_points(result.precision)}, "
             f"recall {_points(result.recall)}, F1 {_points(result.f1)}."
@@ -94,6 +76,7 @@ def _thresholds(result: "Scores") -> View:
     return view
 
 
+@shows("Trained")
 def trained(result: "Trained") -> View:
     view = scores(result.scores) if result.scores else []
     view.append(f"Weights: {result.best} (epoch {result.best_epoch} of {result.epochs})")
@@ -109,6 +92,7 @@ def prediction(result: "Prediction") -> str:
     return f"{result.file}{page}: {objects or 'nothing'}"
 
 
+@shows("Exported")
 def exported(result: "Exported") -> View:
     shapes = ", ".join(str(list(shape)) for shape in result.checked_shapes)
     view: View = [
@@ -131,6 +115,7 @@ def exported(result: "Exported") -> View:
     return view
 
 
+@shows("Summary")
 def summary(result: "Summary") -> View:
     def cost(part: "Cost | NodeSummary") -> tuple[object, ...]:
         return part.parameters, f"{part.gflops:.3f}", _milliseconds(part.latency_ms, ".2f")
@@ -148,7 +133,7 @@ def summary(result: "Summary") -> View:
     timed = "" if result.latency_ms is None else f", and {result.latency_ms:.1f} ms in ONNX Runtime on this CPU"
     headers = ["node", "type", "stride", "channels", "attention", "tokens", "pairs", "parameters", "GFLOPs", "ms"]
     return [
-        _table(headers, rows),
+        Table(headers, rows),
         f"{result.parameters:,} parameters in training and {result.deployed_parameters:,} deployed; "
         f"{result.gflops:.2f} GFLOPs at {height}x{width} px{timed}.",
     ]
@@ -158,6 +143,7 @@ def _milliseconds(latency: float | None, form: str) -> str:
     return "-" if latency is None else format(latency, form)
 
 
+@shows("Checked")
 def checked(result: "Checked") -> View:
     from detector.preprocess.pixel_range import describe
 
@@ -171,37 +157,45 @@ def checked(result: "Checked") -> View:
         if split.leak_share:
             view.append(f"{split.leak_share:.1%} of them have a near copy in 'train'.")
         rows = [(row.name, row.boxes, row.small, row.medium, row.large, row.too_small) for row in split.per_class]
-        view.append(_table(["class", "boxes", "small", "medium", "large", f"too small at {result.imgsz}"], rows))
+        view.append(Table(["class", "boxes", "small", "medium", "large", f"too small at {result.imgsz}"], rows))
     if result.pixel_range is not None:
         view.append(describe(result.pixel_range))
     view += [str(problem) for problem in result.problems] or ["No problems found."]
     return view
 
 
+@shows("Report")
 def study(result: "Report") -> View:
     from detector.ablation.wording import changes, findings, method, tables
 
     verdicts, figures, _ = tables(result)
     # A terminal has room for only some of the report's columns.
     headers, *rows = ([*row[:3], *row[-3:]] for row in (figures.headers, *figures.rows))
-    view: View = [_table(headers, rows), _table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
+    view: View = [Table(headers, rows), Table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
     if not result.effects:
         view += changes(result)
     return [*view, *findings(result), *method(result), f"Report: {result.page}"]
 
 
+@shows("Searched")
 def searched(result: "Searched") -> View:
     from detector.ablation.search.report import findings
 
     return [*findings(result), f"Model:   {result.model}", f"Weights: {result.weights}", f"Report:  {result.page}"]
 
 
+@shows("Comparison")
 def compared(result: "Comparison") -> View:
     from detector.evaluation.comparison_page import HEADERS, method, table_rows
 
     return [
-        _table(HEADERS, table_rows(result)),
+        Table(HEADERS, table_rows(result)),
         *_scored_images(result.images, result.left_out, None),
         *method(result),
         f"Report: {result.page}",
     ]
+
+
+@shows("Converted")
+def converted(result: "Converted") -> View:
+    return [f"Wrote {result.file}: {len(result.nodes)} nodes, at scale {result.scale}. Use it with --model."]
