@@ -234,6 +234,10 @@ class PredictSettings(PredictorSettings):
     attention_maps: bool = Field(default=False, description="also draw what each attention block looks at")
     detection: NonNegativeInt = Field(default=0, description="the detection that the maps explain, best first")
     point: tuple[float, float] | None = Field(default=None, description="x and y for the maps to explain instead")
+    insecure: bool = Field(
+        default=False,
+        description="accept any certificate from an https or rtsps source, such as a camera's self-signed one",
+    )
 
 
 class ExportSettings(CardFlags, DataFlags, Settings):
