@@ -4,6 +4,11 @@ import os
 import shutil
 from typing import NamedTuple
 
+# Only the test of the real DINOv2 downloads anything, and not where the environment says offline.
+os.environ.setdefault(
+    "HF_HUB_OFFLINE", "0" if os.environ.get("DETECTOR_OFFLINE", "").lower() in ("", "0", "false") else "1"
+)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Test files run side by side, and threads that wait for each other on shared cores are many times slower than one.
 os.environ.update(OMP_NUM_THREADS="1", DETECTOR_OFFLINE="1", YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
 
@@ -16,7 +21,6 @@ from detector.cli import main
 from detector.data.demo import generate
 from tests.support import ROOT, TINY
 
-os.environ.setdefault("HF_HUB_OFFLINE", "0")  # the test of the real DINOv2 skips where it cannot be fetched
 os.environ["PYTHONPATH"] = str(ROOT)
 # pytest adds its handler to loggers that do not propagate, and any handler here turns on torch's slow tracing.
 logging.getLogger("torch.__trace").propagate = True
