@@ -94,4 +94,4 @@ def _latencies(pipelines: Sequence[Pipeline]) -> list[float]:
     random = np.random.default_rng(0)
     inputs = [random.integers(256, size=(1, *pipeline.imgsz, 3), dtype=np.uint8) for pipeline in pipelines]
     calls = [partial(pipeline.engine, images, USUAL_CONF) for pipeline, images in zip(pipelines, inputs, strict=True)]
-    return time_in_turn(calls, rounds=20)
+    return [timing.ms for timing in time_in_turn(calls, rounds=40)]

@@ -1,19 +1,73 @@
-"""Time several calls fairly."""
+"""Time several calls fairly, and rank only those that differ by more than their spread."""
 
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from detector.errors import some
+
 _WARM_UP_ROUNDS = 3
+_RESOLUTION = 1.03  # two sessions of one file differ by a few percent, however steady each is
+_BUSY_SPREAD = 1.25
+METHOD = (
+    "The models are timed in turn. Each latency runs from the fastest round to the lower quartile, and two whose "
+    "ranges overlap are not ranked."
+)
 
 
-def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """Median milliseconds. The calls take turns, so that a change in the machine's load falls on all alike."""
-    seconds = np.zeros((_WARM_UP_ROUNDS + rounds, len(calls)))
-    for round_seconds in seconds:
-        for number, call in enumerate(calls):
+class Timing(NamedTuple):
+    """Milliseconds. Other work on the machine only ever adds time, so the fastest round is nearest to the truth."""
+
+    ms: float  # the fastest round
+    high: float  # the lower quartile of the rounds, where the spread ends
+
+    def is_faster_than(self, other: "Timing") -> bool:
+        return max(self.high, _RESOLUTION * self.ms) < other.ms
+
+    def __str__(self) -> str:
+        return f"{self.ms:.1f} to {self.high:.1f}"
+
+
+def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int) -> list[Timing]:
+    """With 40 rounds, chance ranks two equal calls less than once in a thousand times."""
+    random = np.random.default_rng(0)
+    milliseconds = np.zeros((_WARM_UP_ROUNDS + rounds, len(calls)))
+    for one_round in milliseconds:
+        # In a fixed order, the system's time slices can end on the same call in every round.
+        for number in random.permutation(len(calls)):
             started = time.perf_counter()
-            call()
-            round_seconds[number] = time.perf_counter() - started
-    return (1000 * np.median(seconds[_WARM_UP_ROUNDS:], axis=0)).tolist()
+            calls[number]()
+            one_round[number] = 1000 * (time.perf_counter() - started)
+    timed = milliseconds[_WARM_UP_ROUNDS:]
+    return [Timing(ms=float(column.min()), high=float(np.quantile(column, 0.25))) for column in timed.T]
+
+
+def with_ties(timings: Sequence[Timing]) -> list[float]:
+    """Each one's milliseconds, or those of the fastest one that it cannot be told from."""
+    return [min(other.ms for other in timings if not other.is_faster_than(timing)) for timing in timings]
+
+
+def describe_latencies(timings: Sequence[tuple[str, Timing]]) -> list[str]:
+    """How each named model compares with the first."""
+    if len(timings) < 2:
+        return []
+    (baseline_name, baseline), *others = timings
+    lines = []
+    overlapping = []
+    for name, timing in others:
+        if timing.is_faster_than(baseline) or baseline.is_faster_than(timing):
+            word = "faster" if timing.ms < baseline.ms else "slower"
+            lines.append(f"{name} is {word} than {baseline_name}: {timing.ms:.1f} against {baseline.ms:.1f} ms.")
+        else:
+            overlapping.append(name)
+    if overlapping:
+        lines.append(f"The timings of {some(overlapping)} overlap with {baseline_name}'s, so they are not ranked.")
+    return lines + busy_advice([timing for _, timing in timings])
+
+
+def busy_advice(timings: Sequence[Timing]) -> list[str]:
+    if all(timing.high <= _BUSY_SPREAD * timing.ms for timing in timings):
+        return []
+    return ["The timings vary widely, as on a busy machine. A quiet one gives closer figures."]

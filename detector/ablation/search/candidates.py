@@ -151,7 +151,7 @@ class Timer:
                 problems[candidate] = str(error).rpartition("': ")[2]
             except Exception as error:  # whatever a user's layer raises, or the exporter
                 problems[candidate] = f"It cannot be run or exported ({type(error).__name__})."
-        milliseconds = dict(zip(calls, time_in_turn(list(calls.values()), rounds=15), strict=True))
+        milliseconds = dict(zip(calls, (timing.ms for timing in time_in_turn(list(calls.values()), 40)), strict=True))
         added = [problems.get(candidate) or milliseconds[graphs[candidate]] for candidate in candidates]
         return [milliseconds["network"], *added]
 
