@@ -6,7 +6,7 @@ from pathlib import Path
 from detector.config.settings import ConvertSettings
 from detector.errors import UserError
 from detector.model.spec import NamedModel, dump_model, read_model
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputKind, open_out_file
 from detector.weights.loading import names_weights, open_weights
 
 
@@ -21,8 +21,7 @@ def convert(settings: ConvertSettings) -> Converted:
     file = Path(settings.out).expanduser()
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"--out {file} must end in .yaml. `convert` writes a network, and no weights.")
-    folder = OutputFolder(file.parent)
-    folder.check(file.name)
+    folder = open_out_file(file, OutputKind.NETWORK)
     model = _network_of(settings.model) if names_weights(settings.model) else read_model(settings.model)
     folder.write(file.name, dump_model(model))
     return Converted(file=file, scale=model.scale or model.spec.usual_scale, nodes=list(model.spec.nodes))

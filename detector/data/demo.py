@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from platformdirs import user_cache_path
 
-from detector.runtime.files import write_json
+from detector.runtime.files import rename, write_json
 
 SHAPES = ("circle", "square", "triangle")
 MARKERS = ("red-marked", "green-marked", "blue-marked")
@@ -37,7 +37,7 @@ def demo_folder(name: str = "demo") -> Path:
         unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
         try:
             generate(unfinished, _DEMOS[name].counts, name=name)
-            unfinished.rename(folder)
+            rename(unfinished, folder)
         except OSError:
             shutil.rmtree(unfinished)
             if not folder.is_dir():  # otherwise another process made it first

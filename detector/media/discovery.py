@@ -15,7 +15,7 @@ from detector.media.images import SUFFIXES
 from detector.media.sources import VIDEO_SUFFIXES
 from detector.media.urls import as_url
 from detector.runtime.files import LOCK, existing
-from detector.runtime.outputs import MANIFEST, OutputFolder
+from detector.runtime.outputs import MANIFEST, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class _Search:
     def __init__(self, name: str, out: Path | None) -> None:
         self.files: list[Path] = []
         self.passed_over: dict[Path, str] = {}
-        self._output_folder = functools.cache(OutputFolder)
+        self._manifest = functools.cache(Manifest)
         if os.path.isdir(name):
             root = Path(name)
             candidates = list(self._walk(name))
@@ -122,5 +122,5 @@ class _Search:
     def _is_output(self, path: Path) -> bool:
         """A YOLO data set has its files one folder below its manifest."""
         folder = path.parent
-        in_subfolder = self._output_folder(folder.parent).holds(f"{folder.name}/{path.name}")
-        return in_subfolder or self._output_folder(folder).holds(path.name)
+        in_subfolder = self._manifest(folder.parent).kinds_of(f"{folder.name}/{path.name}")
+        return bool(in_subfolder or self._manifest(folder).kinds_of(path.name))

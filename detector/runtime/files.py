@@ -5,11 +5,12 @@ import itertools
 import json
 import os
 import secrets
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +24,35 @@ _PACKAGE = Path(__file__).parent.parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 LOCK = ".lock"
 _PARTIAL = ".partial-"
+RETRY_PAUSES = 0.05, 0.1, 0.2, 0.4, 0.8, 1.6  # seconds
+
+T = TypeVar("T")
+
+
+def retrying(action: Callable[[], T]) -> T:
+    """On Windows, a virus scanner or an indexer holds a new file for a moment, and access to it is then denied."""
+    for pause in RETRY_PAUSES:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(pause)
+    return action()
+
+
+def rename(source: Path, target: Path) -> None:
+    """Replaces `target` if it is a file."""
+    retrying(lambda: source.replace(target))
+
+
+def flush_to_disk(path: Path) -> None:
+    with retrying(lambda: path.open("rb+")) as file:
+        os.fsync(file.fileno())
+
+
+def discard(temporary: Path) -> None:
+    """One that another program holds is left to `remove_abandoned`."""
+    with suppress(FileNotFoundError, PermissionError):
+        temporary.unlink()
 
 
 @contextmanager
@@ -33,9 +63,8 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with _claimed(partial, timeout=10):  # only a clean-up that is passing by can be in the way
             yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
+            flush_to_disk(partial)
+            rename(partial, path)
     except OSError as error:
         if error.filename and _PARTIAL not in str(error.filename):  # it concerns another file, and names it
             raise
@@ -55,8 +84,8 @@ def _claimed(partial: Path, timeout: float) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        partial.unlink(missing_ok=True)
-        claim.unlink(missing_ok=True)
+        discard(partial)
+        discard(claim)
 
 
 def write(path: Path, content: str | bytes) -> None:

@@ -1,4 +1,4 @@
-"""A folder of results. A command replaces a file there only if its content is what the product wrote."""
+"""A folder of results. A command replaces only an unedited output of the same kind."""
 
 import json
 import os
@@ -7,46 +7,89 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from detector.errors import UserError
-from detector.runtime.files import file_digest, replacing, write_content
+from detector.runtime.files import file_digest, replacing, retrying, write_content
+from detector.runtime.output_kinds import OutputKind as OutputKind, kind_by_name
 
-MANIFEST = ".outputs.jsonl"  # a line for each file that was written: its name, its size and its SHA-256
+MANIFEST = ".outputs.jsonl"  # a line for each file that was written: its name, size, SHA-256 and kind
+# Each of these needs a folder to itself. The files show that a folder is taken, even if it has lost its manifest.
+_SOLE_OCCUPANTS = {
+    OutputKind.RUN: ("run.json", "last.safetensors", "best.safetensors", "resume.safetensors"),
+    OutputKind.STUDY: ("report.json",),
+    OutputKind.SEARCH: ("search.json",),
+}
+
+
+class Manifest:
+    """What was written to a folder. Names are relative to the folder, with `/` between their parts."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._written: dict[tuple[str, int], set[tuple[str, OutputKind | None]]] = {}  # by name and size
+        self._without_kind: set[str] = set()
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            for line in (folder / MANIFEST).read_bytes().splitlines():
+                with suppress(ValueError, TypeError, KeyError):  # a full disk leaves half a line
+                    self._note(*json.loads(line))
+
+    def _note(self, name: str, size: int, digest: str, kind: str | None = None) -> None:
+        self._written.setdefault((name, size), set()).add((digest, OutputKind[kind] if kind else None))
+        if not kind:
+            self._without_kind.add(name)
+
+    def kinds_of(self, name: str) -> set[OutputKind]:
+        """What the file was written as. Empty if it is missing, a user's own, or edited since."""
+        file = self._folder / name
+        written = self._written.get((name, file.stat().st_size)) if file.is_file() else None
+        if not written:
+            return set()
+        present_digest = retrying(lambda: file_digest(file))
+        kinds = [kind for digest, kind in written if digest == present_digest]
+        return {kind or kind_by_name(name, self._without_kind) for kind in kinds}
+
+    def add(self, name: str, content: Path, kind: OutputKind | None) -> None:
+        size = content.stat().st_size
+        digest = retrying(lambda: file_digest(content))
+        if (digest, kind) in self._written.get((name, size), ()):
+            return
+        line = name, size, digest, kind.name if kind else None
+        with retrying(lambda: (self._folder / MANIFEST).open("a")) as manifest:
+            manifest.write(f"\n{json.dumps(line)}")
+        self._note(*line)
 
 
 class OutputFolder:
-    """Names are relative to the folder, with `/` between their parts."""
+    """Writes one kind of output to a folder, which may hold other kinds and a user's files too."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kind: OutputKind | None = None) -> None:
         self.path = path
-        self._digests: dict[tuple[str, int], set[str]] = {}  # by name and size
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            for line in (path / MANIFEST).read_bytes().splitlines():
-                with suppress(ValueError, TypeError):  # a full disk leaves half a line
-                    name, size, digest = json.loads(line)
-                    self._digests.setdefault((name, size), set()).add(digest)
+        self._kind = kind
+        self._manifest = Manifest(path)
 
     def holds(self, name: str) -> bool:
-        """Whether the file exists, and is as the product wrote it."""
-        file = self.path / name
-        digests = self._digests.get((name, file.stat().st_size)) if file.is_file() else None
-        return bool(digests and file_digest(file) in digests)
+        """Whether the file is an unedited output of this kind."""
+        kinds = self._manifest.kinds_of(name)
+        return self._kind in kinds if self._kind else bool(kinds)
 
-    def is_users(self, name: str) -> bool:
-        """Whether something has this name that the product did not write, or that has been edited since."""
+    def is_taken(self, name: str) -> bool:
+        """Whether the name is that of a user's file, an edited output, or an output of another kind."""
         return os.path.lexists(self.path / name) and not self.holds(name)
 
-    def check(self, *names: str) -> None:
-        """Refuse to replace a user's file. A command calls this before it does any work."""
-        for name in filter(self.is_users, names):
+    is_users = is_taken
+
+    def check(self, *names: str, flag: str = "--out") -> None:
+        """Refuse names that are taken. A command calls this before it does any work."""
+        for name in filter(self.is_taken, names):
+            kinds = [kind.value for kind in self._manifest.kinds_of(name)]
+            reason = f"it belongs to {min(kinds)}" if kinds else "detector did not write it as it is now"
             raise UserError(
-                f"{self.path / name} would be overwritten, and detector did not write it as it is now. "
-                "Choose another --out, or move that file."
+                f"{self.path / name} would be overwritten, and {reason}. Choose another {flag}, or move that file."
             )
 
     def free_name(self, name: str) -> str:
-        """`name`, or if a user's file has that, the first such as `name-2.txt` that none has."""
+        """`name`, or if that is taken, the first such as `name-2.txt` that is not."""
         stem, suffix = os.path.splitext(name)
         number = 1
-        while self.is_users(name):
+        while self.is_taken(name):
             number += 1
             name = f"{stem}-{number}{suffix}"
         return name
@@ -65,27 +108,33 @@ class OutputFolder:
             write_content(partial, content)
 
     def remove(self, name: str) -> None:
-        """Remove a result that is out of date, unless it is a user's."""
+        """Remove a result that is out of date, if it is an unedited output of this kind."""
         if self.holds(name):
-            (self.path / name).unlink()
+            retrying((self.path / name).unlink)
 
     def record(self, name: str, content: Path) -> None:
         """This comes before the file takes its name, so that a kill cannot leave one that is unaccounted for."""
-        size = content.stat().st_size
-        digest = file_digest(content)
-        digests = self._digests.setdefault((name, size), set())
-        if digest not in digests:
-            with (self.path / MANIFEST).open("a") as manifest:
-                manifest.write(f"\n{json.dumps([name, size, digest])}")
-            digests.add(digest)
+        self._manifest.add(name, content, self._kind)
 
 
-def open_out(out: str | Path, names: Iterable[str]) -> OutputFolder:
-    """The folder that `--out` names. It refuses now, before any work, if a user's file has one of the names."""
+def open_out(out: str | Path, names: Iterable[str] = (), kind: OutputKind | None = None) -> OutputFolder:
+    """Every check of a folder that `--out` names. It writes nothing. `names` are the files that will be written."""
     path = Path(out).expanduser()
     require_folder(path, "--out")
-    folder = OutputFolder(path)
+    if kind in (OutputKind.STUDY, OutputKind.SEARCH):
+        for occupant, files in _SOLE_OCCUPANTS.items():
+            if occupant is not kind and any((path / file).exists() for file in files):
+                raise UserError(f"{path} holds {occupant.value}. Choose another --out.")
+    folder = OutputFolder(path, kind)
     folder.check(*names)
+    return folder
+
+
+def open_out_file(file: Path, kind: OutputKind, flag: str = "--out") -> OutputFolder:
+    """The same checks for a flag that names one file. Returns the folder to write it to."""
+    require_folder(file.parent, flag)
+    folder = OutputFolder(file.parent, kind)
+    folder.check(file.name, flag=flag)
     return folder
 
 

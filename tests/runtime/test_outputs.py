@@ -1,4 +1,4 @@
-"""A file is replaced only if its content is what the product wrote."""
+"""A file is replaced only if it is an unedited output of the same kind."""
 
 import os
 import random
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from detector.errors import UserError
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, OutputKind
 from tests.support import run
 
 
@@ -18,7 +18,7 @@ def test_no_sequence_of_writes_and_failures_loses_what_a_user_wrote(seed):
     out, expected, edited = Path("out"), {}, set()
     (out / "labels").mkdir(parents=True)
     for step in range(40):
-        name, folder = choose(["a.txt", "b.txt", "labels/a.txt"]), OutputFolder(out)
+        name, folder = choose(["a.txt", "b.txt", "labels/a.txt"]), OutputFolder(out, OutputKind.SCORES)
         match choose(["ours", "ours", "ours", "failure", "user", "remove"]):
             case "user":
                 expected[name] = f"user {step:02}"  # as long as ours
@@ -41,7 +41,7 @@ def test_no_sequence_of_writes_and_failures_loses_what_a_user_wrote(seed):
 
 
 def test_a_file_that_a_user_edits_during_the_work_is_kept():
-    folder = OutputFolder(Path())
+    folder = OutputFolder(Path(), OutputKind.SCORES)
     folder.write("a.txt", "ours")
     with pytest.raises(UserError, match=r"a\.txt"), folder.replacing("a.txt") as partial:
         partial.write_text("newer")

@@ -97,7 +97,7 @@ class CocoLabels:
         self._earlier = self._read(folder.path / self.INDEX)
         self._added: list[tuple[Source, _CocoImage]] = []
         # What is neither listed nor a user's is a drawn picture, which gives way to the image itself.
-        existing = [path for path in folder.path.iterdir() if path.name in self._earlier or folder.is_users(path.name)]
+        existing = [path for path in folder.path.iterdir() if path.name in self._earlier or folder.is_taken(path.name)]
         self._images = _Images(staging, "", existing)
 
     def _read(self, path: Path) -> dict[str, _CocoImage]:

@@ -21,7 +21,7 @@ from detector.media.frames import Frame, Source
 from detector.media.images import read_image
 from detector.runtime.background import write_behind
 from detector.runtime.files import sole_writer
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, OutputKind, open_out
 
 log = logging.getLogger(__name__)
 
@@ -103,10 +103,9 @@ def writing_results(
     out: Path, sources: Sequence[Source], settings: PredictSettings, card: ModelCard, explain: Explainer | None
 ) -> Iterator[Results]:
     """The folder changes only if the block succeeds."""
-    if out.is_dir():
-        _check_folder(OutputFolder(out), sources, settings)
+    _check_folder(open_out(out, [PREDICTIONS], OutputKind.PREDICTIONS), sources, settings)
     with sole_writer(out):
-        folder = OutputFolder(out)
+        folder = OutputFolder(out, OutputKind.PREDICTIONS)  # read again, now that no other run can add to it
         with (
             folder.replacing(PREDICTIONS) as partial,
             partial.open("wb") as merged_lines,
@@ -121,7 +120,6 @@ def writing_results(
 
 def _check_folder(folder: OutputFolder, sources: Sequence[Source], settings: PredictSettings) -> None:
     """This comes before the lock, so that a refusal leaves not even that in a user's own folder."""
-    folder.check(PREDICTIONS)
     data_set = _DATA_SETS.get(settings.format)
     if not (data_set or settings.draw):
         return

@@ -1,13 +1,12 @@
 """A run's files wait under temporary names until it ends, so that a run that fails changes nothing."""
 
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from detector.media.frames import Source
-from detector.runtime.files import write_content
+from detector.runtime.files import discard, flush_to_disk, rename, write_content
 from detector.runtime.outputs import OutputFolder
 
 
@@ -42,8 +41,7 @@ class Staging:
         partial = self._stage(name, source, yields_to_user)
         try:
             yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
+            flush_to_disk(partial)
         except OSError as error:
             if error.filename and Path(error.filename).name != partial.name:  # it concerns another file
                 raise
@@ -60,15 +58,15 @@ class Staging:
         named = [file for file in self._files if file.name and file.source not in left_out]
         # The user may have been correcting files all through the run.
         self.folder.check(*(file.name for file in named if not file.yields_to_user))
-        kept = dict.fromkeys(file.name for file in named if file.yields_to_user and self.folder.is_users(file.name))
+        kept = dict.fromkeys(file.name for file in named if file.yields_to_user and self.folder.is_taken(file.name))
         moving = [file for file in named if file.name not in kept]
         for file in moving:  # whatever needs room on the disk comes before the first file is replaced
             (self.folder.path / file.name).parent.mkdir(exist_ok=True)
             self.folder.record(file.name, file.partial)
         for file in moving:
-            file.partial.replace(self.folder.path / file.name)
+            rename(file.partial, self.folder.path / file.name)
         return list(kept)
 
     def close(self) -> None:
         for file in self._files:
-            file.partial.unlink(missing_ok=True)
+            discard(file.partial)
