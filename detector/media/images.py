@@ -39,6 +39,9 @@ SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suff
 _SUBFILE_TYPE = 254  # TIFF's NewSubfileType
 _OVERVIEW_OR_MASK = 0b101
 _STRIP_PIXELS = 2**24
+_CLEAR = 16  # an alpha under this shows nothing
+_INVISIBLE = 32  # ink that is within so many grey levels of its page
+_RARE_INK = 0.02  # of an outline: so little may vanish
 
 
 class UnreadableImageError(UserError):
@@ -91,7 +94,7 @@ def _opened(file: str | Path | bytes) -> Iterator[Image.Image]:
 def read_image(path: str | Path, apply_exif: bool = True, pixel_range: PixelRange = None) -> np.ndarray:
     """The first page. With `apply_exif`, apply the EXIF orientation, as viewers do.
 
-    `pixel_range` maps more than 8 bits to 8. Transparency is dropped, as exports' clients do.
+    `pixel_range` maps more than 8 bits to 8. Transparency is blended as in `flatten`.
     """
     return read_picture(path, apply_exif, pixel_range).pixels
 
@@ -106,16 +109,24 @@ def read_picture(
             longer = max(height, width)
             image.draft(None, (math.ceil(width * min_side / longer), math.ceil(height * min_side / longer)))
         decoded_size = image.height, image.width
-        if pixel_range is not None and _has_deep_colour(image):
-            pixels = to_8_bit_rgb(_deep_colour(file, image, apply_exif), pixel_range)
-        else:
-            if apply_exif:
-                ImageOps.exif_transpose(image, in_place=True)
-            pixels = to_rgb(image, pixel_range)
+        pixels = _decoded(file, image, apply_exif, pixel_range)
     if decoded_size == (height, width):
         return Picture.of(pixels)
     is_turned = pixels.shape[:2] != decoded_size
     return Picture(pixels=pixels, size=(width, height) if is_turned else (height, width))
+
+
+def _decoded(file: str | Path | bytes, image: Image.Image, apply_exif: bool, pixel_range: PixelRange) -> np.ndarray:
+    """The page that `image` is at."""
+    needs_all_bits = pixel_range is not None and _has_deep_colour(image)
+    deep_values = _deep_colour(file, image, apply_exif) if needs_all_bits else None
+    if deep_values is not None and not image.has_transparency_data:
+        return to_8_bit_rgb(deep_values, pixel_range)
+    if apply_exif and _orientation(image) > 1:
+        image = ImageOps.exif_transpose(image)  # not in place, as the later pages of an animation are drawn on it
+    if deep_values is None:
+        return to_rgb(image, pixel_range)
+    return flatten(to_8_bit_rgb(deep_values, pixel_range), _alpha(image))
 
 
 def read_deep_values(path: str | Path, apply_exif: bool = True) -> np.ndarray:
@@ -161,10 +172,7 @@ def read_pages(path: str | Path, pixel_range: PixelRange = None) -> Iterator[np.
     with _opened(path) as image:
         for position in positions:
             image.seek(position)
-            if pixel_range is not None and _has_deep_colour(image):
-                yield to_8_bit_rgb(_deep_colour(path, image, apply_exif=True), pixel_range)
-            else:
-                yield to_rgb(ImageOps.exif_transpose(image), pixel_range)
+            yield _decoded(path, image, apply_exif=True, pixel_range=pixel_range)
 
 
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
@@ -185,7 +193,8 @@ def probe_image(path: str | Path, decode: bool = True) -> Probe:
         if has_deep_colour or _has_deep_grey(image):
             values = read_deep_values(path)
             extent = measure(values)
-            pixels = to_8_bit_rgb(values, "image")
+            alpha = _alpha(ImageOps.exif_transpose(image)) if image.has_transparency_data else None
+            pixels = flatten(to_8_bit_rgb(values, "image"), alpha)
         else:
             extent = None
             ImageOps.exif_transpose(image, in_place=True)
@@ -205,6 +214,10 @@ def _orientation(image: Image.Image) -> int:
 
 
 def to_rgb(image: Image.Image, pixel_range: PixelRange = None) -> np.ndarray:
+    return flatten(_colours(image, pixel_range), _alpha(image))
+
+
+def _colours(image: Image.Image, pixel_range: PixelRange) -> np.ndarray:
     if _has_deep_grey(image):  # Pillow's own conversion clips these, and does not scale them
         return to_8_bit_rgb(np.asarray(image), pixel_range)
     if image.width * image.height <= _STRIP_PIXELS:
@@ -222,6 +235,45 @@ def _converted(image: Image.Image) -> np.ndarray:
     if image.mode == "P":
         image = image.convert("RGBA")
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _alpha(image: Image.Image) -> np.ndarray | None:
+    """From a channel, a palette, or the one colour that a file marks as transparent."""
+    if not image.has_transparency_data:
+        return None
+    if _has_deep_grey(image):
+        return np.where(np.asarray(image) == image.info["transparency"], 0, 255).astype(np.uint8)
+    with_alpha = image if "A" in image.getbands() else image.convert("RGBA")
+    return np.asarray(with_alpha.getchannel("A"))
+
+
+def flatten(pixels: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+    """Blend uint8 RGB onto an opaque page, as a viewer does. `alpha` is uint8, uint16, or floats in 0 to 1."""
+    if alpha is None:
+        return pixels
+    if alpha.dtype != np.uint8:
+        opaque = 65535 if alpha.dtype == np.uint16 else 1 if alpha.dtype.kind == "f" else 255
+        alpha = (alpha * (255 / opaque)).round().clip(0, 255).astype(np.uint8)
+    if alpha.min() == 255:
+        return pixels
+    if not alpha.any() and (pixels != pixels[0, 0]).any():  # screen grabbers leave the fourth channel at 0
+        return pixels
+    height, width = alpha.shape
+    page = Image.new("RGB", (width, height), (_page_grey(pixels, alpha),) * 3)
+    page.paste(Image.fromarray(pixels), mask=Image.fromarray(alpha))
+    return np.asarray(page)
+
+
+def _page_grey(pixels: np.ndarray, alpha: np.ndarray) -> int:
+    """White, unless ink would vanish on it. Only the outline counts, as white inside a dark line still shows."""
+    is_clear = alpha < _CLEAR
+    is_near_clear = cv2.dilate(is_clear.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    outline = pixels[is_near_clear & ~is_clear].astype(np.int16)
+    for grey in (255, 0):
+        vanishes = (np.abs(outline - grey) < _INVISIBLE).all(1)
+        if vanishes.sum() <= _RARE_INK * len(outline):
+            return grey
+    return 128
 
 
 def _has_deep_grey(image: Image.Image) -> bool:

@@ -213,7 +213,7 @@ def test_image_modes():
         "deep.tif": (Image.fromarray(rgb[..., 0].astype(np.uint16) * 257), grey),
         "cmyk.tif": (Image.fromarray(rgb).convert("CMYK"), rgb),
         "cmyk.jpg": (Image.fromarray(rgb).convert("CMYK"), rgb),
-        "alpha.png": (Image.fromarray(np.dstack([rgb, rgb[..., 0]])), rgb),
+        "alpha.png": (Image.fromarray(rgb).convert("RGBA"), rgb),
     }
     for name, (image, wanted) in cases.items():
         image.save(name, quality=100)
