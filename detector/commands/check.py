@@ -15,8 +15,9 @@ from detector.data.splitting.leaks import leak_problems, leaking, split_names
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
 from detector.preprocess.letterbox import letterbox
+from detector.runtime.display import Displayed
 from detector.runtime.files import claim_folder
-from detector.runtime.outputs import OutputFolder, open_out, write_together
+from detector.runtime.outputs import OutputFolder, OutputKind, open_out, write_together
 from detector.viz.drawing import draw_boxes, encode_image, sheet
 
 SAMPLES = 16  # images of each split that are drawn
@@ -48,7 +49,7 @@ class SplitCount:
 
 
 @dataclass(frozen=True)
-class Checked:
+class Checked(Displayed):
     classes: list[dict[str, Any]]
     splits: list[SplitCount]
     problems: list[Problem]
@@ -59,7 +60,7 @@ class Checked:
 def check(settings: CheckSettings) -> Checked:
     folder = None
     if settings.out and not settings.labels_only:
-        folder = open_out(settings.out, [f"{name}.jpg" for name in split_names(settings.data)])
+        folder = open_out(settings.out, [f"{name}.jpg" for name in split_names(settings.data)], OutputKind.SAMPLES)
     dataset = open_dataset(settings.data_source(settings.data), settings.labels_only)
     samples = {} if settings.labels_only else _write_samples(dataset, folder)
 
@@ -117,7 +118,7 @@ def _write_samples(dataset: Dataset, folder: OutputFolder | None) -> dict[str, P
     """One sheet for each split that has images. Returns their paths."""
     splits = [split for split in dataset.splits.values() if len(split)]
     sheets = {f"{split.name}.jpg": encode_image(_draw_samples(split, dataset.classes), ".jpg") for split in splits}
-    folder = folder or OutputFolder(claim_folder(Path("runs/check")))
+    folder = folder or OutputFolder(claim_folder(Path("runs/check")), OutputKind.SAMPLES)
     write_together(folder, sheets)
     return {split.name: folder.path / f"{split.name}.jpg" for split in splits}
 
