@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from detector.config.schema import options_of, parse
 from detector.errors import UserError, brief
 from detector.model.architecture import Entry
-from detector.model.attention import KINDS
+from detector.model.attention import KINDS, kind_called
 from detector.model.blocks import BLOCKS
 from detector.model.builder import errors_at
 from detector.model.layers import Scale
@@ -206,12 +206,29 @@ def translate(row: Row, scale_name: str, scale: Scale) -> Part:
     return Part(node=_checked(part.node, BLOCKS, row), attention=_checked(part.attention, KINDS, row))
 
 
+def refuse_shipped_attention(rows: list[Row]) -> None:
+    """Name every row whose attention ships under another name, with the row to write in its place.
+
+    It is not swapped unasked: public classes of one name differ in their layers, and in what their arguments mean.
+    """
+    changes = []
+    for row in rows:
+        is_unknown = not registered(row.module) and row.module not in MODULES
+        kind = kind_called(row.module)
+        if is_unknown and kind and len(row.sources) == 1:
+            source = -1 if row.sources[0] == row.number - 1 else row.sources[0]
+            changes.append(f"{row}: this attention ships as '{kind}'. Write the row as `[{source}, 1, {kind}, []]`.")
+    if changes:
+        own_class = "It takes its channels from its input. To run your own class instead, register it with --plugin."
+        raise UserError("\n".join([*changes, own_class]))
+
+
 def _unknown_module(module: str) -> str:
     advice = (
         f"unknown module. Put it in a file under @detector.register_block({module!r}) or "
         f"@detector.register_attention({module!r}), and pass that file to --plugin."
     )
-    if registered(module.lower()):
+    if module.lower() in BLOCKS:
         return f"{advice} To use the shipped one, write {module.lower()} in the row, with its own settings."
     return advice
 

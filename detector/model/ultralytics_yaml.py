@@ -18,7 +18,7 @@ from detector.model.blocks import BLOCKS
 from detector.model.builder import build_nodes, errors_at
 from detector.model.head import HeadOptions
 from detector.model.layers import UNSCALED, Activation, MapShape, Scale
-from detector.model.ultralytics_rows import Part, Row, registered, settings_of, translate
+from detector.model.ultralytics_rows import Part, Row, refuse_shipped_attention, registered, settings_of, translate
 from detector.model.user_blocks import is_plugin, takes_list
 from detector.runtime import limits
 
@@ -96,6 +96,7 @@ def convert_yaml(values: Mapping[Any, Any], scale: str | None, where: str) -> Ar
     with errors_at(where):
         if model.head.module != "Detect":
             raise UserError(f"{model.head}: only detection is supported, so the last row must be Detect.")
+        refuse_shipped_attention(model.rows)
         parts = {row.number: at_every_scale(row, model) for row in model.rows}
         for row in unused_rows(model):
             raise UserError(f"{row}: nothing on the way to Detect reads it. Check the rows' numbers in 'from'.")

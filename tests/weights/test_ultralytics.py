@@ -184,7 +184,7 @@ def test_random_edits_agree_with_ultralytics_or_are_refused_by_row():
     ("row", "words"),
     [
         ([-1, 1, "Mine", [32]], ["row 3 (Mine)", "register_block('Mine')", "--plugin"]),
-        ([-1, 1, "SimAM", []], ["row 3 (SimAM)", "write simam"]),
+        ([-1, 1, "SimAM", []], ["row 3 (SimAM)", "[-1, 1, simam, []]"]),
         ([-1, 9, "Conv", [32]], ["row 3 (Conv)", "repeated 3 times"]),
         ([-1, 1, "Conv", [32, 3, 1, 0]], ["row 3 (Conv)", "padding"]),
         ([-1, 1, "Conv", []], ["row 3 (Conv)", "takes [channels, kernel"]),

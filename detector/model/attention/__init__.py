@@ -1,5 +1,6 @@
 """The kinds of attention, by the name that YAML gives them."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -45,21 +46,41 @@ KINDS: dict[str, type[Attention]] = {
 }
 _BUILT_IN = frozenset(KINDS)
 
-# What papers call a kind, where the nearest spelling would be another kind.
-_PAPER_NAMES = {
-    "ca": "coordinate",
-    "coordatt": "coordinate",
-    "gc": "context",
-    "gcnet": "context",
-    "mhsa": "psa",
-    "senet": "se",
-    "aattn": "a2",
+# What papers and public YAMLs call a kind, in lower case, with no `_` and none of `_ENDINGS`.
+_PUBLIC_NAMES = {
+    "se": ("squeezeexcite", "squeezeexcitation", "squeezeandexcitation", "sev1"),
+    "eca": ("efficientchannel",),
+    "cbam": ("convolutional",),
+    "context": ("gc", "gcb", "globalcontext"),
+    "psa": ("mhsa", "msa", "self", "multihead", "multiheadself"),
+    "window": ("localwindow", "slidingwindow", "neighborhood", "neighbourhood"),
+    "deformable": ("dat", "deform", "msdeform"),
+    "coordinate": ("ca", "coord", "coor"),
+    "ema": ("em", "efficientmultiscale"),
 }
+_ENDINGS = r"(attention|attn|att|block|layer|module|net|2d)+$"
+# Whole names, whose stems would mislead. `PSA` is YOLOv10's layer, and `A2Attention` is A2-Nets' double attention.
+_WHOLE_NAMES = {
+    "PSA": "c2psa",
+    "Attention": "psa",
+    "AAttn": "a2",
+    "ABlock": "a2",
+    "DAttention": "deformable",
+    "A2Attention": None,
+}
+
+
+def kind_called(name: str) -> str | None:
+    """The shipped kind that others call by this name, such as `coordinate` for `CoordAtt`."""
+    if name in _WHOLE_NAMES:
+        return _WHOLE_NAMES[name]
+    stem = re.sub(_ENDINGS, "", re.sub(r"[_-]", "", name[:100].lower()))
+    return next((kind for kind in _BUILT_IN if stem in (kind, *_PUBLIC_NAMES.get(kind, ()))), None)
 
 
 def unknown_kind(name: str) -> str:
     """Say that no kind has this name, and which one was meant."""
-    if kind := _PAPER_NAMES.get(name.lower()):
+    if kind := kind_called(name):
         return f"unknown type '{name}'. Did you mean '{kind}'?"
     return f"{unknown('type', name, [*KINDS, 'none'])} Load your own with --plugin."
 
