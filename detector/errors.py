@@ -1,7 +1,7 @@
 """The errors that a user can fix, and the wording they share."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 class UserError(Exception):
@@ -24,11 +24,23 @@ def some(items: Sequence[object], limit: int = 3) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
+def misspelt(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that is one slip of the fingers away, or two in a long name. Mere likeness suggests wrong ones."""
+    typed = name[:100].lower()
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    for choice in get_close_matches(typed, by_lower_case):
+        length = max(len(typed), len(choice))
+        shared = sum(block.size for block in SequenceMatcher(None, typed, choice).get_matching_blocks())
+        if length - shared <= (1 if length < 8 else 2):
+            return by_lower_case[choice]
+    return None
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:
-    """Say that a name is not valid, with the nearest one that is."""
+    """Say that a name is not valid, and which ones are."""
     valid = list(choices)
-    nearest = get_close_matches(str(name)[:100], valid, n=1, cutoff=0.4)
-    guess = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    meant = misspelt(str(name), valid)
+    guess = f" Did you mean '{meant}'?" if meant else ""
     return f"unknown {what} {brief(name)}.{guess} Choose from: {some(valid, 24) or 'nothing'}."
 
 

@@ -72,17 +72,69 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
 class Command(NamedTuple):
     settings: type[Schema]
     run: Callable[[Any, Output], int]
+    example: str  # its arguments
+    main_flags: str  # those that `--help` shows
 
 
 COMMANDS = {
-    "train": Command(s.TrainSettings, _showing("commands.train:train")),
-    "val": Command(s.ValSettings, _showing("commands.val:validate")),
-    "predict": Command(s.PredictSettings, predict),
-    "export": Command(s.ExportSettings, _showing("commands.export:export")),
-    "ablate": Command(s.AblateSettings, _showing("commands.ablate:ablate")),
-    "search": Command(s.SearchSettings, _showing("commands.search:search")),
-    "compare": Command(s.CompareSettings, _showing("commands.compare:compare")),
-    "info": Command(s.InfoSettings, _showing("commands.info:info")),
-    "convert": Command(s.ConvertSettings, _showing("commands.convert:convert")),
-    "check": Command(s.CheckSettings, _showing("commands.check:check")),
+    "train": Command(
+        s.TrainSettings,
+        _showing("commands.train:train"),
+        example="--data my-data --imgsz 320 --epochs 50",
+        main_flags="--data --epochs --imgsz --batch --weights --scale --device --out --resume --dry-run",
+    ),
+    "val": Command(
+        s.ValSettings,
+        _showing("commands.val:validate"),
+        example="--weights runs/train/best.safetensors --data my-data",
+        main_flags="--weights --data --split --predictions --conf --imgsz --device --out --save-predictions",
+    ),
+    "predict": Command(
+        s.PredictSettings,
+        predict,
+        example="--weights runs/train/best.onnx --source photos",
+        main_flags="--weights --source --conf --classes --imgsz --tile --format --draw --device --out",
+    ),
+    "export": Command(
+        s.ExportSettings,
+        _showing("commands.export:export"),
+        example="--weights runs/train/best.safetensors --precision fp16",
+        main_flags="--weights --out --imgsz --precision --data --dynamic --raw --uint8",
+    ),
+    "ablate": Command(
+        s.AblateSettings,
+        _showing("commands.ablate:ablate"),
+        example="--study placement --data my-data --epochs 20 --out runs/study",
+        main_flags="--study --data --out --seeds --epochs --imgsz --model --weights --device",
+    ),
+    "search": Command(
+        s.SearchSettings,
+        _showing("commands.search:search"),
+        example="--data my-data --budget 1.15 --imgsz 320 --epochs 20",
+        main_flags="--data --budget --runs --epochs --imgsz --kinds --nodes --device --out",
+    ),
+    "compare": Command(
+        s.CompareSettings,
+        _showing("commands.compare:compare"),
+        example="--data my-data --weights old.onnx new.onnx",
+        main_flags="--data --weights --predictions --split --imgsz --device --out",
+    ),
+    "info": Command(
+        s.InfoSettings,
+        _showing("commands.info:info"),
+        example="--model yolo11n.yaml --attention p3=cbam --imgsz 320",
+        main_flags="--model --weights --scale --attention --imgsz --latency",
+    ),
+    "convert": Command(
+        s.ConvertSettings,
+        _showing("commands.convert:convert"),
+        example="--model yolo11n.yaml --out mine.yaml",
+        main_flags="--model --out",
+    ),
+    "check": Command(
+        s.CheckSettings,
+        _showing("commands.check:check"),
+        example="--data my-data",
+        main_flags="--data --imgsz --labels-only --missing-labels --out",
+    ),
 }

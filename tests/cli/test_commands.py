@@ -46,7 +46,7 @@ from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, r
 )
 def test_a_mistake_gets_one_message_and_writes_nothing(cli, few, arguments, words):
     assert cli(*(few if part == "DATA" else part for part in arguments.split())).refused(*words)
-    assert not list(Path().iterdir())
+    assert {path.name for path in Path().iterdir()} <= {".cache"}  # libraries write there as they are imported
 
 
 def test_flags_win_over_a_config_file(cli, few):
@@ -69,11 +69,12 @@ from detector.cli import main
 weights, data = sys.argv[1:]
 assert main(["check", "--data", data]) == main(["predict", "--weights", weights, "--source", data + "/valid"]) == 0
 try:
-    main(["train", "--help"])
+    main(["train", "--help-all"])
 except SystemExit:
     print("torch" in sys.modules)"""
     printed = run([sys.executable, "-c", script, learnt.onnx, learnt.data]).stdout
-    assert "--val-every" in printed and printed.endswith("False\n")
+    assert "--val-every" in printed
+    assert printed.endswith("False\n")
 
 
 def test_a_wheel_trains_on_the_demo_with_its_own_configs(monkeypatch):
@@ -93,4 +94,5 @@ def test_a_wheel_trains_on_the_demo_with_its_own_configs(monkeypatch):
 def test_a_name_neither_steers_the_terminal_nor_breaks_a_narrow_encoding(data):
     edit_json(data / "valid" / ANNOTATIONS, lambda coco: coco["categories"][0].update(name="\x1b[2J猫"))
     done = run(command("check", "--data", data, "--labels-only"), env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert r"\x1b[2J\u732b" in done.stdout and "\x1b" not in done.stdout + done.stderr
+    assert r"\x1b[2J\u732b" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr

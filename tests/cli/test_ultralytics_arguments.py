@@ -38,6 +38,11 @@ from detector.cli.commands import COMMANDS
             "export --weights w.pt --precision fp16 --imgsz 480 640 --dynamic false",
             [],
         ),
+        ("detect train imgsz=[720,1280]", "train --imgsz 1280", []),
+        ("detect train imgsz=[1280, 720] data=d", "train --imgsz 1280 --data d", []),
+        ("val model=w.pt imgsz=(300,500) classes=[cat]", "val --weights w.pt --imgsz 512", ["classes"]),
+        ("export model=w.pt imgsz=[720,960] quantize=8", "export --weights w.pt --imgsz 736 960 --precision int8", []),
+        ("detect --weights w.pt --source a.jpg", "predict --weights w.pt --source a.jpg", []),
         ("predict model=w.pt source=rtsp://user:secret@camera/1", "predict --weights w.pt --source URL", []),
     ],
 )
