@@ -12,7 +12,11 @@ from detector.config.card import PixelRange
 from detector.data.splitting.appearance import HASHES
 from detector.errors import UserError, some, unknown
 from detector.media.images import read_picture
+from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category, Id
+
+LAYOUT_BOXES = 16  # of each image
+LAYOUT_SIDE = 255  # what an image's width and height measure in its layout
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,13 @@ class Images:
     sizes: np.ndarray  # [images, 2]: height, width; 0 where not yet known
     apply_exif: np.ndarray  # whether the EXIF orientation applies
     digests: np.ndarray  # of each file's bytes; 0 where not read
+    pixel_digests: np.ndarray  # of its decoded pixels, so the same in every lossless format; 0 where not read
     extents: np.ndarray  # [images, 2]: the darkest and brightest value; NaN for 8 bits, and where not read
     videos: np.ndarray  # of text: each frame's video; empty for a still
     frames: np.ndarray  # its number there
     windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
     appearances: np.ndarray  # [images, HASHES]: a perceptual hash and a miniature; 0 where not read
+    layouts: np.ndarray  # [images, LAYOUT_BOXES, 4] of uint8: the xyxy of its largest boxes, then zeros
     pixel_range: PixelRange = None
 
     @classmethod
@@ -82,11 +88,13 @@ class Images:
             sizes=np.array(sizes, np.int64).reshape(count, 2),
             apply_exif=np.ones(count, bool),
             digests=np.zeros(count, np.uint64),
+            pixel_digests=np.zeros(count, np.uint64),
             extents=np.full((count, 2), np.nan),
             videos=texts([""] * count),
             frames=np.zeros(count, np.int64),
             windows=np.zeros((count, 4), np.int64),
             appearances=np.zeros((count, HASHES), np.uint64),
+            layouts=np.zeros((count, LAYOUT_BOXES, 4), np.uint8),
         )
 
     @classmethod
@@ -171,6 +179,18 @@ class Split:
         new_positions = np.cumsum(keep) - 1
         objects = replace(objects, images=new_positions[objects.images])
         return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
+
+    def with_layouts(self) -> Self:
+        """With each image's largest boxes noted beside its miniature, as the evidence that confirms a copy."""
+        objects = self.objects.take(self.objects.usable & self.images.sizes[self.objects.images].all(axis=1))
+        objects = objects.take(np.lexsort((-objects.xywh[:, 2:].prod(axis=1), objects.images)))
+        ranks = np.arange(len(objects.images)) - np.searchsorted(objects.images, objects.images)
+        fractions = xywh_to_xyxy(objects.xywh) / np.tile(self.images.sizes[objects.images, ::-1], 2)
+        corners = (LAYOUT_SIDE * fractions.clip(0, 1)).round()
+        is_kept = ranks < LAYOUT_BOXES
+        layouts = np.zeros_like(self.images.layouts)
+        layouts[objects.images[is_kept], ranks[is_kept]] = corners[is_kept]
+        return replace(self, images=replace(self.images, layouts=layouts))
 
     def with_pixel_range(self, pixel_range: PixelRange) -> Self:
         """A model must be shown images under its own rule, whatever this data would choose."""

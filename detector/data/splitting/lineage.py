@@ -18,6 +18,7 @@ from detector.data.splitting.near_copies import NOISE, align, details, median_de
 from detector.errors import UserError
 
 _RECORD = np.dtype([("digest", "<u4"), ("hash", "<u8"), ("details", "<u8"), ("background", "<u4")])
+UNKNOWN = "?"  # what weights remember that were trained elsewhere, on images that nobody has listed
 _PREFIX = "1:"  # the version of this encoding
 
 MAX_BITS = 12  # of the 64 in the perceptual hash, for a pair to be looked at
@@ -144,7 +145,7 @@ def _encode(records: np.ndarray) -> str:
 
 def _decode(trained_on: Sequence[str]) -> np.ndarray:
     parts = [np.zeros(0, _RECORD)]
-    for text in filter(None, trained_on):
+    for text in set(trained_on) - {"", UNKNOWN}:
         try:
             parts.append(np.frombuffer(base64.b64decode(text.removeprefix(_PREFIX), validate=True), _RECORD))
         except ValueError:
