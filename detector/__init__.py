@@ -4,7 +4,7 @@ import lazy_loader
 
 from detector.runtime import telemetry as _telemetry
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 # __init__.pyi lists the names. Each is imported on first use, as torch alone takes seconds.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

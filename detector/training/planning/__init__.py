@@ -1,0 +1,1 @@
+"""Decide each setting of a run once, and say why."""
