@@ -2,15 +2,20 @@
 
 import logging
 import os
+import time
 import urllib.request
 import zipfile
+from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
+from ssl import SSLEOFError, SSLError
 from typing import BinaryIO
+from urllib.error import HTTPError, URLError
 
 from platformdirs import user_cache_path
 
 from detector.errors import UserError
+from detector.runtime.certificates import tls_context
 from detector.runtime.console import progress_bar
 from detector.runtime.files import file_digest, remove_abandoned, replacing
 from detector.runtime.offline import is_offline
@@ -20,6 +25,7 @@ from detector.weights.families.release import Release
 log = logging.getLogger(__name__)
 
 TIMEOUT = 10  # seconds of silence, so that a firewall that drops packets holds no run up for long
+PAUSES = 0.5, 1, 2  # seconds before each further attempt
 
 
 class DownloadError(UserError):
@@ -37,6 +43,10 @@ class DownloadError(UserError):
 
 class _Unusable(Exception):
     """Why a download came to nothing."""
+
+
+class _Interrupted(_Unusable):
+    """Another attempt may succeed."""
 
 
 def locate_weights(given: str | Path) -> Path:
@@ -70,16 +80,38 @@ def _download(release: Release, target: Path) -> None:
 
 
 def _fetch(url: str, file: BinaryIO) -> None:
+    for pause in PAUSES:
+        try:
+            return _fetch_once(url, file)
+        except _Interrupted as error:
+            log.info(f"The download failed: {error}. Trying again.")
+            time.sleep(pause)
+    return _fetch_once(url, file)
+
+
+def _fetch_once(url: str, file: BinaryIO) -> None:
+    file.seek(0)
+    file.truncate()
     try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT) as response:
+        with urllib.request.urlopen(url, timeout=TIMEOUT, context=tls_context()) as response:
             size = int(response.headers.get("Content-Length", 0))
             with progress_bar("Downloading", size or None) as advance:
                 while chunk := response.read(2**18):
                     advance(file.write(chunk))
     except (OSError, HTTPException, ValueError) as error:
-        raise _Unusable(getattr(error, "reason", error)) from None
+        failure = _Interrupted if _is_temporary(error) else _Unusable
+        raise failure(error.reason if isinstance(error, URLError) else error) from None
     if file.tell() < size:
-        raise _Unusable(f"it was cut off after {file.tell():,} of {size:,} bytes")
+        raise _Interrupted(f"it was cut off after {file.tell():,} of {size:,} bytes")
+
+
+def _is_temporary(error: Exception) -> bool:
+    """Whether to try again. A machine with no network, or behind a firewall, should not wait for that."""
+    if isinstance(error, HTTPError):
+        return error.code >= 500 or error.code in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    if isinstance(error, URLError):  # while connecting
+        return isinstance(error.reason, ConnectionResetError | ConnectionAbortedError | BrokenPipeError | SSLEOFError)
+    return isinstance(error, ConnectionError | TimeoutError | SSLError | HTTPException)
 
 
 def _check(file: Path, sha256: str | None) -> None:

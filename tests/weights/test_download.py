@@ -56,6 +56,7 @@ def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Release) as served:
         vars(served).update(asked=[], status=200, sent=None, publish=publish)
         publish(archive())
+        monkeypatch.setattr(download, "PAUSES", (0,))
         monkeypatch.setenv("DETECTOR_WEIGHTS_URL", f"http://127.0.0.1:{served.server_port}/release/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("DETECTOR_OFFLINE", raising=False)
