@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detector.config.card import MIN_TILE
 from detector.data.records import Dataset, Findings, Problem, Split
+from detector.data.symmetry.cues import Transform
+from detector.data.symmetry.probe import SymmetryProbe
 from detector.runtime import limits
 
 # In pixels at the input size, of a box's shorter side. The finest stride is 8.
@@ -46,7 +49,7 @@ QUARTER_TURN = Opposites(
 def training_warnings(
     dataset: Dataset,
     imgsz: int,
-    flip: float,
+    flip: float = 0,
     stride: int = 32,
     *,
     flipud: float = 0,
@@ -60,7 +63,7 @@ def training_warnings(
     train = next(iter(dataset.splits.values()))
     names = [category.name for category in dataset.classes]
     findings = Findings(train.name)
-    _judge_sizes(train, imgsz, stride, findings)
+    _judge_sizes(train, names, imgsz, stride, findings)
     moves = [
         (flip, LEFT_RIGHT, "the left-right flip", "`train` then uses --flip 0, unless it is given another."),
         (flipud, UP_DOWN, "the up-down flip", "Leave --flipud out."),
@@ -91,6 +94,23 @@ def training_warnings(
     return findings.problems
 
 
+def flip_warnings(probe: SymmetryProbe, flip: float, flipud: float = 0, rotate90: float = 0) -> list[Problem]:
+    """For each transform that has a chance and changes classes. With no chance at all, no image is read."""
+    findings = Findings(probe.train.name)
+    transforms = [
+        (flip, Transform.FLIP, "`train` uses --flip 0 for such data, unless it is given another value."),
+        (flipud, Transform.FLIPUD, "Leave --flipud out, unless they can also appear that way up."),
+        (rotate90, Transform.ROTATE90, "Leave --rotate90 out, unless they can also appear turned."),
+    ]
+    for chance, transform, advice in transforms:
+        if chance:
+            verdict = probe.verdict(transform)
+            changed = [" / ".join(pair) for pair in verdict.pairs] + verdict.unpaired
+            message = f"classes, or pairs of them, that {transform.value} changes"
+            findings.add("mirrored_classes", message, changed, advice=advice)
+    return findings.problems
+
+
 def untrained_classes(split: Split, class_count: int) -> list[int]:
     return np.setdiff1d(np.arange(class_count), split.objects.labels[split.objects.usable]).tolist()
 
@@ -105,7 +125,16 @@ def shorter_sides(split: Split, imgsz: int) -> np.ndarray:
 
 def needed_imgsz(split: Split, imgsz: int, stride: int) -> int | None:
     """Where most boxes are too small to learn at `imgsz`, the size at which the median one is large enough."""
-    sides = shorter_sides(split, imgsz)
+    return _enlarging_imgsz(shorter_sides(split, imgsz), imgsz, stride)
+
+
+def tile_for(split: Split, imgsz: int, needed: int) -> int:
+    """The tile that shows objects at `imgsz` as large as whole images would at `needed`."""
+    longer_side = np.median(split.images.sizes.max(1))
+    return max(int(longer_side * imgsz / needed) // MIN_TILE, 1) * MIN_TILE
+
+
+def _enlarging_imgsz(sides: np.ndarray, imgsz: int, stride: int) -> int | None:
     sides = sides[~np.isnan(sides)]
     if (sides < TOO_SMALL).sum() <= len(sides) / 2:
         return None
@@ -113,19 +142,28 @@ def needed_imgsz(split: Split, imgsz: int, stride: int) -> int | None:
     return math.ceil(enough / stride) * stride
 
 
-def _judge_sizes(split: Split, imgsz: int, stride: int, findings: Findings) -> None:
-    needed = needed_imgsz(split, imgsz, stride)
-    if needed is None:
-        return
+def _judge_sizes(split: Split, names: Sequence[str], imgsz: int, stride: int, findings: Findings) -> None:
+    """By class, as a class of tiny objects is lost whatever the size of the others."""
     sides = shorter_sides(split, imgsz)
-    advice = f"The median is {np.nanmedian(sides):.1f} px. "
-    if needed <= limits.IMAGE_SIDE:
-        advice += f"Use --imgsz {needed} to make it {LARGE_ENOUGH}, or use --tile."
-    else:
-        advice += "No --imgsz would do: use --tile, and make sure that the boxes are in pixels."
-    message = f"most boxes are too small to learn at --imgsz {imgsz}, with a side under {TOO_SMALL} px"
-    images = split.objects.images[split.objects.usable][sides < TOO_SMALL]
-    findings.add("small_box", message, split.images.files[images], advice=advice)
+    labels = split.objects.labels[split.objects.usable]
+    small_classes = []
+    remedies = []
+    for label in np.unique(labels[sides < TOO_SMALL]):
+        class_sides = sides[labels == label]
+        needed = _enlarging_imgsz(class_sides, imgsz, stride)
+        if needed is not None:
+            small_classes.append(names[label])
+            median = np.nanmedian(class_sides)
+            remedies.append(f"'{names[label]}' has a median of {median:.1f} px: {_remedy(split, imgsz, needed)}.")
+    message = f"classes too small to learn at --imgsz {imgsz}, as most of their boxes have a side under {TOO_SMALL} px"
+    findings.add("small_box", message, small_classes, advice=" ".join(remedies))
+
+
+def _remedy(split: Split, imgsz: int, needed: int) -> str:
+    tile = f"--tile {tile_for(split, imgsz, needed)}"
+    if needed > limits.IMAGE_SIDE:
+        return f"no --imgsz would do, so use {tile}, and make sure that its boxes are in pixels"
+    return f"use --imgsz {needed} or {tile} to make it {LARGE_ENOUGH}"
 
 
 def opposite_classes(names: Sequence[str], opposites: Opposites) -> list[str]:

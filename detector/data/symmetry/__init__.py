@@ -1,0 +1,1 @@
+"""Whether a flip or a quarter turn changes what class an object is."""
