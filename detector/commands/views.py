@@ -1,5 +1,8 @@
 """Each command's result, as tables and lines, for a terminal and for a notebook."""
 
+import os
+import shlex
+import subprocess
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -13,10 +16,14 @@ if TYPE_CHECKING:
     from detector.commands.convert import Converted
     from detector.deploy.export import Exported
     from detector.evaluation.comparison import Comparison
-    from detector.evaluation.scores import Scores
+    from detector.evaluation.scores import ClassScores, Scores
     from detector.inference.results import Prediction
     from detector.model.summary import Cost, NodeSummary, Summary
     from detector.training.run import Trained
+
+_SHOWN_CANDIDATES = 5
+_AP_COLUMNS = {"mAP50-95": "ap", "mAP50": "ap50"}
+_THRESHOLD_COLUMNS = {"precision": "precision", "recall": "recall", "F1": "f1"}
 
 
 def _points(fraction: float | None) -> str:
@@ -38,51 +45,100 @@ def _scored_images(images: int | None, left_out: int, leak_share: float | None) 
     return view
 
 
+def _named_points(figures: dict[str, float | None]) -> str:
+    """Those that could be measured."""
+    return ", ".join(f"{name} {_points(value)}" for name, value in figures.items() if _points(value) != "-")
+
+
+def _class_table(result: "Scores", columns: dict[str, str]) -> Table:
+    """`columns` has the field under each header. `Scores` and `ClassScores` both have these fields."""
+
+    def row(name: str, boxes: int, figures: "Scores | ClassScores") -> tuple[object, ...]:
+        return name, boxes, *(_points(getattr(figures, field) if boxes else None) for field in columns.values())
+
+    rows = [row(scored.name, scored.boxes, scored) for scored in result.per_class]
+    total = row("all classes", sum(scored.boxes for scored in result.per_class), result)
+    return Table(["class", "boxes", *columns], [total, *rows])
+
+
+def _threshold(result: "Scores") -> View:
+    if result.conf is None:
+        return []
+    used = f"Precision and recall are at IoU 0.5 and --conf {conf_text(result.conf)}"
+    if result.best_conf is None:
+        return [f"{used}."]
+    if result.best_conf == result.conf:
+        return [f"{used}, which balances them best."]
+    return [f"{used}. --conf {conf_text(result.best_conf)} balances them best."]
+
+
+def _for_recall(result: "Scores") -> View:
+    reached = [row for row in result.for_recall or [] if row["conf"]]
+    if not reached:
+        return []
+    headers = ["for a recall of", *(_points(row["recall"]) for row in reached)]
+    confs = ["use --conf", *(conf_text(row["conf"] or 0) for row in reached)]
+    precisions = ["precision is then", *(_points(row["precision"]) for row in reached)]
+    return [Table(headers, [confs, precisions])]
+
+
 @shows("Scores")
 def scores(result: "Scores") -> View:
-    class_rows = []
-    for row in result.per_class:
-        fractions = row.ap, row.ap50, row.ap75, row.ar100, row.precision, row.recall, row.f1
-        class_rows.append((row.name, row.boxes, *map(_points, fractions)))
-    figures = [_points(value) for value in result.figures().values()]
+    ap_by_size = {"small": result.ap_small, "medium": result.ap_medium, "large": result.ap_large}
+    ar_by_size = {"small": result.ar_small, "medium": result.ar_medium, "large": result.ar_large}
+    ar_by_count = {"AR1": result.ar1, "AR10": result.ar10, "AR100": result.ar100}
     view: View = [
-        Table(["class", "boxes", "mAP50-95", "mAP50", "mAP75", "AR100", "precision", "recall", "F1"], class_rows),
-        Table(["mAP50-95", "mAP50", "mAP75", "small", "medium", "large"], [figures[:6]]),
-        Table(["AR1", "AR10", "AR100", "AR small", "AR medium", "AR large"], [figures[6:]]),
-        *_scored_images(result.images, result.left_out, result.leak_share),
+        _class_table(result, _AP_COLUMNS | {"mAP75": "ap75", "AR100": "ar100"} | _THRESHOLD_COLUMNS),
+        *_threshold(result),
+        f"mAP50-95 by object size: {_named_points(ap_by_size)}.",
+        f"Average recall: {_named_points(ar_by_count)}; {_named_points(ar_by_size)}.",
     ]
     if result.ar_max_det is not None and result.max_det != 100:
         view.append(
-            f"Up to {result.max_det:,} detections count in each image and class, and AR is then "
+            f"Up to {result.max_det:,} detections count in each image and class, and average recall is then "
             f"{_points(result.ar_max_det)}."
         )
-    return view + _thresholds(result)
+    return [*view, *_scored_images(result.images, result.left_out, result.leak_share), *_for_recall(result)]
 
 
-def _thresholds(result: "Scores") -> View:
-    view: View = []
-    if result.conf is not None and result.for_recall:
-        rows = []
-        for row in result.for_recall:
-            conf = conf_text(row["conf"]) if row["conf"] else "out of reach"
-            rows.append((_points(row["recall"]), conf, _points(row["precision"])))
-        view.append(Table(["for recall", "--conf", "precision"], rows))
-        view.append(
-            f"At --conf {conf_text(result.conf)} and IoU 0.5: precision {_points(result.precision)}, "
-            f"recall {_points(result.recall)}, F1 {_points(result.f1)}."
-        )
-    if result.best_conf is not None:
-        view.append(f"The best F1 is {result.best_f1:.3f}, at --conf {conf_text(result.best_conf)}.")
-    return view
+def _command(*arguments: object) -> str:
+    """Quoted for this system's shell."""
+    words = ["detector", *map(str, arguments)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _labelled(lines: dict[str, object]) -> View:
+    """Lines whose values start in one column. Those with no value are left out."""
+    width = max(map(len, lines)) + 1
+    return [f"{label + ':':<{width}} {value}" for label, value in lines.items() if value]
+
+
+def _weakest(result: "Scores") -> str | None:
+    present = [scored for scored in result.per_class if scored.boxes]
+    if len(present) < 2:
+        return None
+    weakest = min(present, key=lambda scored: scored.ap)
+    return f"{weakest.name}, with {_points(weakest.ap)} mAP50-95 on {weakest.boxes:,} boxes"
+
+
+def _next_command(result: "Trained") -> str:
+    return _command("val", "--weights", result.best)
 
 
 @shows("Trained")
 def trained(result: "Trained") -> View:
-    view = scores(result.scores) if result.scores else []
-    view.append(f"Weights: {result.best} (epoch {result.best_epoch} of {result.epochs})")
-    if result.onnx:
-        view.append(f"ONNX:    {result.onnx}")
-    return view
+    view: View = []
+    lines: dict[str, object] = {}
+    if scored := result.scores:
+        view.append(_class_table(scored, _AP_COLUMNS | _THRESHOLD_COLUMNS))
+        view += _scored_images(scored.images, scored.left_out, scored.leak_share)
+        lines["Score"] = f"{_points(scored.ap)} mAP50-95 on {scored.images:,} validation images"
+        lines["Weakest class"] = _weakest(scored)
+    lines["Weights"] = f"{result.best} (epoch {result.best_epoch} of {result.epochs})"
+    lines["ONNX"] = result.onnx
+    lines["Its mistakes"] = result.out / "errors.html" if scored else None
+    lines["Next"] = _next_command(result)
+    return view + _labelled(lines)
 
 
 def prediction(result: "Prediction") -> str:
@@ -108,9 +164,9 @@ def exported(result: "Exported") -> View:
         view += _scored_images(result.images, result.left_out, result.leak_share)
     if result.faster_imgsz:
         height, width = result.faster_imgsz
-        share = height * width / (result.imgsz[0] * result.imgsz[1])
+        fraction = height * width / (result.imgsz[0] * result.imgsz[1])
         view.append(
-            f"These images are far from square. --imgsz {height} {width} holds them in {share:.0%} of the pixels."
+            f"These images are far from square. --imgsz {height} {width} holds them in {fraction:.0%} of the pixels."
         )
     return view
 
@@ -181,7 +237,12 @@ def study(result: "Report") -> View:
 def searched(result: "Searched") -> View:
     from detector.ablation.search.report import findings
 
-    return [*findings(result), f"Model:   {result.model}", f"Weights: {result.weights}", f"Report:  {result.page}"]
+    trained_candidates = [row for row in result.candidates if row.effect is not None]
+    best = sorted(trained_candidates, key=lambda row: -(row.effect or 0))[:_SHOWN_CANDIDATES]
+    rows = [(f"{row.kind} on {row.node}", f"{100 * (row.effect or 0):+.1f}", row.runs) for row in best]
+    view: View = [Table(["best in screening", "rough mAP gain", "runs"], rows)] if rows else []
+    files = _labelled({"Model": result.model, "Weights": result.weights, "Report": result.page})
+    return [*view, *findings(result), *files]
 
 
 @shows("Comparison")

@@ -46,7 +46,9 @@ class Displayed:
 
 
 def print_view(view: View, console: Console) -> None:
-    for part in view:
+    for number, part in enumerate(view):
+        if number and (isinstance(part, Table) or isinstance(view[number - 1], Table)):
+            console.print()
         if isinstance(part, Table):
             console.print(_as_rich(part))
         else:
@@ -58,7 +60,7 @@ def _text(cell: object) -> str:
 
 
 def _as_rich(table: Table) -> rich.table.Table:
-    laid_out = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    laid_out = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for number, header in enumerate(table.headers):
         laid_out.add_column(Text(_text(header)), justify="right" if number else "left", overflow="fold")
     for row in table.rows:

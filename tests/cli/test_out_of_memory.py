@@ -56,7 +56,8 @@ def test_every_command_reports_it_and_advises_only_its_own_flags(cli, monkeypatc
     fields = COMMANDS[name].settings.model_fields
     monkeypatch.setitem(COMMANDS, name, COMMANDS[name]._replace(run=raising(MemoryError())))
     result = cli(name, *(part for key, field in fields.items() if field.is_required() for part in (f"--{key}", "2")))
-    assert result.status == 1 and "Ran out of memory" in result.err
+    assert result.status == 1
+    assert "Ran out of memory" in result.err
     assert ("--batch" in result.err) == ("batch" in fields)
 
 

@@ -17,4 +17,5 @@ def test_training_and_export_take_turns(monkeypatch):
     monkeypatch.setattr("detector.commands.export.export", work)
     with ThreadPoolExecutor(3) as pool:
         calls = [pool.submit(detector.train, data="a"), *(pool.submit(detector.export, weights=name) for name in "ab")]
-    assert [call.result() for call in calls] == [None] * 3 and most == [1, 1, 1]
+    assert [call.result() for call in calls] == [None] * 3
+    assert most == [1, 1, 1]
