@@ -12,8 +12,10 @@ from detector.errors import UserError, missing_extra, unknown
 from detector.inference.pipeline import Detected
 from detector.media.frames import Frame
 from detector.ops.categories import Category, Id, class_name
-from detector.viz.drawing import draw_boxes
+from detector.viz.drawing import draw_boxes, encode_image, shrunk
 from detector.viz.fonts import legible_names
+
+NOTEBOOK_SIDE = 1280  # px. A notebook stores its pictures in its own file.
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,13 @@ class Prediction:
             raise UserError("`predict` keeps no image that an iterator gave it. Pass it to `plot`, or use `stream`.")
         return np.ascontiguousarray(draw(self, rgb)[..., order])
 
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows. With no image to draw on, it shows the text."""
+        if not self._origin.pixels:
+            return None
+        picture = draw(self, self._origin.pixels())
+        return encode_image(shrunk(picture, NOTEBOOK_SIDE), ".png")
+
     def to_json(self) -> str:
         """One line, as `detector predict` writes it to `predictions.jsonl`."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -133,14 +142,16 @@ def make_prediction(detected: Detected, file: str | None, frame: Frame | None, o
     return _with_origin(prediction, origin)
 
 
-def find_classes(names: str | Sequence[str] | None, classes: Sequence[Category]) -> list[int] | None:
-    """The positions of the named classes. None stands for all."""
+def find_classes(
+    names: str | Sequence[str] | None, classes: Sequence[Category], argument: str = "classes"
+) -> list[int] | None:
+    """The positions of the named classes. None stands for all. An error names the caller's `argument`."""
     if names is None:
         return None
     positions = {category.name: position for position, category in enumerate(classes)}
     labels = []
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str) or class_name(name) not in positions:
-            raise UserError(f"classes: {unknown('class', name, positions)}")
+            raise UserError(f"{argument}: {unknown('class', name, positions)}")
         labels.append(positions[class_name(name)])
     return labels

@@ -26,22 +26,38 @@ def draw_boxes(
 ) -> np.ndarray:
     """The image with the boxes on it, the first on top. Take the captions' names from `legible_names`.
 
-    It is a copy, unless the caller gives the image up with `in_place`, which spares a large photo's memory.
+    No caption covers another: a later box's moves to a free corner, and is left out if there is none.
+    The result is a copy, unless the caller gives the image up with `in_place`, to spare a large photo's memory.
     """
     canvas = np.require(image, requirements=["C", "W"]) if in_place else np.array(image, order="C")
     longest = max(image.shape[:2])
     thickness = max(round(longest / 400), 1)
     scale = max(longest / 1500, 0.35)
     corners = np.nan_to_num(boxes).clip(0, longest).round().astype(int).tolist()
-    for (x0, y0, x1, y1), label, caption in reversed(list(zip(corners, labels, captions, strict=True))):
+    for (x0, y0, x1, y1), label in reversed(list(zip(corners, labels, strict=True))):
         cv2.rectangle(canvas, (x0, y0), (x1, y1), colour(label), thickness)
+
+    taken = np.empty((0, 4), int)  # xyxy of the captions so far
+    for box, label, caption in zip(corners, labels, captions, strict=True):
         tag = _tag(caption, colour(label), scale, weight=max(thickness // 2, 1))
-        height, width = tag.shape[:2]
-        top = y0 - height if y0 >= height else y0
-        left = max(min(x0, canvas.shape[1] - width), 0)
-        place = canvas[top : top + height, left : left + width]
-        place[:] = tag[: place.shape[0], : place.shape[1]]
+        tag = tag[: canvas.shape[0], : canvas.shape[1]]
+        places = _caption_places(box, tag.shape[:2], canvas.shape[:2])
+        overlaps = (places[:, None, :2] < taken[:, 2:]) & (places[:, None, 2:] > taken[:, :2])
+        free_places = places[~overlaps.all(axis=2).any(axis=1)]
+        if len(free_places):
+            left, top, right, bottom = free_places[0]
+            canvas[top:bottom, left:right] = tag
+            taken = np.vstack([taken, free_places[0]])
     return canvas
+
+
+def _caption_places(box: Sequence[int], tag_size: Sequence[int], image_size: Sequence[int]) -> np.ndarray:
+    """[places, 4]: xyxy at the box's corners, above and below its edges, and moved into the image. Best first."""
+    x0, y0, x1, y1 = box
+    height, width = tag_size
+    starts = np.array([(left, top) for left in (x0, x1 - width) for top in (y0 - height, y0, y1, y1 - height)])
+    starts = starts.clip(0, [image_size[1] - width, image_size[0] - height])
+    return np.hstack([starts, np.add(starts, [width, height])])
 
 
 def _tag(caption: str, background: tuple[int, ...], scale: float, weight: int) -> np.ndarray:
@@ -73,6 +89,15 @@ def _tag_in_system_fonts(caption: str, background: tuple[int, ...], size: int) -
 def _sized(path: str, size: int, thread: int) -> ImageFont.FreeTypeFont:
     """`thread` only parts the cache, as FreeType lets one thread at a time use a face."""
     return ImageFont.truetype(path, size)
+
+
+def shrunk(image: np.ndarray, longest_side: int) -> np.ndarray:
+    """A smaller image stays as it is."""
+    scale = longest_side / max(image.shape[:2])
+    if scale >= 1:
+        return image
+    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def sheet(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:
