@@ -13,7 +13,7 @@ from detector.deploy.metadata import read_metadata
 from detector.errors import UserError
 from detector.inference.onnx_engine import OnnxHeader, read_header
 from detector.runtime.files import write
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, OutputKind, open_out_file
 from detector.stored.migrations.exports import predates_manifests
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def choose_file(settings: ExportSettings, header: OnnxHeader) -> Path:
         if out.suffix.lower() != ".onnx" or out.is_dir():
             raise UserError(f"--out {out} must name a file that ends in .onnx.")
         if not _is_unrecorded_export(out):
-            OutputFolder(out.parent).check(out.name)
+            open_out_file(out, OutputKind.EXPORT)
         return out
 
     usual = Path(settings.weights).expanduser().with_suffix(".onnx")
@@ -33,15 +33,13 @@ def choose_file(settings: ExportSettings, header: OnnxHeader) -> Path:
         return usual
     stem = "-".join([usual.stem, *_differences(header, _our_header(usual))])
     stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    second = next(file for file in map(usual.with_stem, stems) if _may_replace(file, header))
-    log.info(f"{usual} is another kind of export, or is not ours, so it is kept. This one is {second.name}.")
-    return second
+    return next(file for file in map(usual.with_stem, stems) if _may_replace(file, header))
 
 
 @contextmanager
 def replacing_export(file: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `file` only if the block succeeds."""
-    folder = OutputFolder(file.parent)
+    folder = OutputFolder(file.parent, OutputKind.EXPORT)
     if _is_unrecorded_export(file):
         # Nothing shows whether it has been edited since we wrote it.
         copy = file.with_name(folder.free_name(f"{file.name}.old"))
@@ -60,13 +58,13 @@ def _may_replace(file: Path, header: OnnxHeader) -> bool:
 
 
 def _is_unrecorded_export(file: Path) -> bool:
-    unrecorded = file.is_file() and not OutputFolder(file.parent).holds(file.name)
+    unrecorded = file.is_file() and not OutputFolder(file.parent, OutputKind.EXPORT).holds(file.name)
     return unrecorded and predates_manifests(read_metadata(file.read_bytes()))
 
 
 def _our_header(file: Path) -> OnnxHeader | None:
     """None if the file is a user's."""
-    if not (OutputFolder(file.parent).holds(file.name) or _is_unrecorded_export(file)):
+    if not (OutputFolder(file.parent, OutputKind.EXPORT).holds(file.name) or _is_unrecorded_export(file)):
         return None
     try:
         return read_header(read_metadata(file.read_bytes()), file)

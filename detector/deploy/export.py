@@ -1,5 +1,6 @@
 """Write weights as an ONNX file, which takes its name only once it has passed the check."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,22 +12,26 @@ from detector.config.settings import ExportSettings, as_pair
 from detector.data.records import Split
 from detector.deploy import onnx_graph
 from detector.deploy.destination import choose_file, replacing_export
-from detector.deploy.latency import measure_latency
+from detector.deploy.latency import time_files
 from detector.deploy.metadata import describe, make_header
 from detector.deploy.verify import TOLERANCES, Difference, input_shape, made_up_images, reshapes, verify
 from detector.errors import RunError
 from detector.inference.onnx_engine import OnnxHeader
 from detector.model.detector import Detector
 from detector.preprocess.letterbox import check_size, letterbox
+from detector.runtime.display import Displayed
+from detector.runtime.timing import Timing
 from detector.stored.checkpoint import Checkpoint
 from detector.stored.runs import trained_on
 from detector.weights.loading import open_weights
+
+log = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 128
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported(Displayed):
     file: Path
     precision: str
     imgsz: tuple[int, int]
@@ -43,7 +48,7 @@ class Exported:
     leak_share: float | None = None  # of the scored images, those with a near copy in training; None if unknown
     conf: float | None = None  # the threshold that the file stores
     class_conf: dict[str, float] = field(default_factory=dict)  # and those of single classes, by name
-    faster_imgsz: tuple[int, int] | None = None  # a shape that holds the scored images with much less padding
+    faster_imgsz: tuple[int, int] | None = None  # a shape that takes the scored images with much less padding
 
 
 @dataclass(frozen=True)
@@ -87,15 +92,21 @@ def build_export(
     """The file's content. INT8 needs `calibration`. The check runs on the images of `trial`, or on made-up ones."""
     header = plan.header
     body, maps = onnx_graph.trace_body(plan.model, header.imgsz, header.postprocess.nms, header.dynamic)
-    tail = onnx_graph.trace_tail(maps, plan.model.levels, header.postprocess, header.dynamic, header.raw)
-    content = _assemble(plan, _at_precision(body, header, calibration), tail)
+    postprocessing = onnx_graph.trace_postprocessing(
+        maps, plan.model.levels, header.postprocess, header.dynamic, header.raw
+    )
+    content = _assemble(plan, _at_precision(body, header, calibration), postprocessing)
     batches = _trial_batches(plan, trial)
     error = _check(plan, content, batches)
 
-    timed = [content]
+    fp32_timing = None
     if header.precision == "int8":
-        timed.append(_join(body, tail, header).SerializeToString())
-    latency, *fp32_latency = measure_latency(timed, header.imgsz, rounds=10)
+        timing, fp32_timing = time_files(
+            [content, _join(body, postprocessing, header).SerializeToString()], header.imgsz
+        )
+        _report_int8_speed(timing, fp32_timing)
+    else:
+        (timing,) = time_files([content], header.imgsz, rounds=10)
 
     shapes = [tuple(input_shape(images)) for images in batches]
     return content, Exported(
@@ -103,14 +114,21 @@ def build_export(
         precision=header.precision,
         imgsz=header.imgsz,
         bytes=len(content),
-        latency_ms=latency,
+        latency_ms=timing.ms,
         checked_shapes=list(dict.fromkeys(shapes)),
         error=error,
         tolerance=TOLERANCES[header.precision],
-        fp32_latency_ms=fp32_latency[0] if fp32_latency else None,
+        fp32_latency_ms=fp32_timing.ms if fp32_timing else None,
         conf=header.thresholds.overall,
         class_conf=header.thresholds.by_class,
     )
+
+
+def _report_int8_speed(int8: Timing, fp32: Timing) -> None:
+    if fp32.is_faster_than(int8):
+        log.warning(f"INT8 is slower on this machine: {int8.ms:.1f} ms against {fp32.ms:.1f} ms in fp32.")
+    elif not int8.is_faster_than(fp32):
+        log.warning(f"INT8 may be no faster on this machine. The timings overlap: {int8} ms, and {fp32} ms in fp32.")
 
 
 def _at_precision(body: onnx.ModelProto, header: OnnxHeader, calibration: Split | None) -> onnx.ModelProto:
@@ -127,13 +145,13 @@ def _at_precision(body: onnx.ModelProto, header: OnnxHeader, calibration: Split 
     return body
 
 
-def _join(body: onnx.ModelProto, tail: onnx.ModelProto, header: OnnxHeader) -> onnx.ModelProto:
-    return onnx_graph.join(body, tail, len(header.classes), header.raw, header.postprocess.max_det)
+def _join(body: onnx.ModelProto, postprocessing: onnx.ModelProto, header: OnnxHeader) -> onnx.ModelProto:
+    return onnx_graph.join(body, postprocessing, len(header.classes), header.raw, header.postprocess.max_det)
 
 
-def _assemble(plan: ExportPlan, body: onnx.ModelProto, tail: onnx.ModelProto) -> bytes:
+def _assemble(plan: ExportPlan, body: onnx.ModelProto, postprocessing: onnx.ModelProto) -> bytes:
     header = plan.header
-    graph = _join(body, tail, header)
+    graph = _join(body, postprocessing, header)
     if plan.settings.uint8:
         onnx_graph.take_uint8(graph)
     if not header.dynamic and plan.model.frames == 1 and reshapes(graph, plan.model, header):

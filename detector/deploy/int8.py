@@ -53,29 +53,29 @@ class _OneFeed:
 def to_int8(body: onnx.ModelProto, images: Sequence[np.ndarray], symmetric: bool = False) -> onnx.ModelProto:
     """`images` are letterboxed, uint8 RGB. `symmetric` follows TensorRT's rules, at the price of speed on a CPU."""
     nodes = _integer_nodes(body)
-    ranges, feed = _fitted_ranges(body, nodes, images, symmetric)
+    ranges, feed = _choose_ranges(body, nodes, images, symmetric)
     quantised = _quantise(body, nodes, ranges, feed, symmetric)
     error = OutputError(body, images[:_TRIAL_IMAGES])
     if error.of(quantised) <= MAX_ERROR:
         return quantised
 
-    log.info("With every layer in INT8 the detections change too much, so each layer's share of that is measured.")
+    log.info("With every layer in INT8 the detections change too much, so the error of each layer is measured.")
     layer_errors = _layer_errors(body, nodes, ranges, error)
     least_harmful = sorted(layer_errors, key=lambda name: layer_errors[name])
     totals = np.cumsum([layer_errors[name] for name in least_harmful])
     in_float = least_harmful[max(int(np.searchsorted(totals, MAX_ERROR)), 1) :]
     log.info(f"{len(in_float)} of {len(layer_errors)} convolutions stay in float.")
     nodes = _integer_nodes(body, in_float)
-    return _quantise(body, nodes, *_fitted_ranges(body, nodes, images, symmetric), symmetric)
+    return _quantise(body, nodes, *_choose_ranges(body, nodes, images, symmetric), symmetric)
 
 
-def _fitted_ranges(
+def _choose_ranges(
     body: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Sequence[np.ndarray], symmetric: bool
 ) -> tuple[dict[str, _Range], Feed]:
     ranges, last_feed = _measure_ranges(body, nodes, images)
-    _fit_sigmoids(ranges, body, nodes)
-    _share_between_copies(ranges, nodes)
-    _fit_relus(ranges, nodes)
+    _narrow_sigmoids(ranges, body, nodes)
+    _align_copies(ranges, nodes)
+    _align_relus(ranges, nodes)
     if symmetric:
         ranges = {name: _Range(low=min(low, -high), high=max(-low, high)) for name, (low, high) in ranges.items()}
     return ranges, last_feed
@@ -174,7 +174,7 @@ def _measure_ranges(
     return ranges, feed
 
 
-def _fit_sigmoids(ranges: dict[str, _Range], body: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
+def _narrow_sigmoids(ranges: dict[str, _Range], body: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
     """A sigmoid gives 0 to 1, and a map that only a SiLU reads needs no steps far below 0."""
     for node in nodes:
         if node.op_type != "Sigmoid":
@@ -188,7 +188,7 @@ def _fit_sigmoids(ranges: dict[str, _Range], body: onnx.ModelProto, nodes: list[
             ranges[source] = ranges[source]._replace(low=max(ranges[source].low, _SILU_FLOOR))
 
 
-def _share_between_copies(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]) -> None:
+def _align_copies(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]) -> None:
     """Give one range to maps that are copied into each other, so that a join need not convert them."""
     groups: list[set[str]] = []
     for node in nodes:
@@ -204,7 +204,7 @@ def _share_between_copies(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]
         ranges.update(dict.fromkeys(names, _Range(low=low, high=high)))
 
 
-def _fit_relus(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]) -> None:
+def _align_relus(ranges: dict[str, _Range], nodes: list[onnx.NodeProto]) -> None:
     """With one range on both sides of a ReLU, the convolution's own rounding does the clipping."""
     for node in nodes:
         if node.op_type == "Relu" and node.input[0] in ranges:

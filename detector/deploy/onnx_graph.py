@@ -1,4 +1,4 @@
-"""Export a detector as two ONNX graphs: the body, whose precision may be lowered, and a float32 tail that decodes."""
+"""Export a detector as two ONNX graphs: the body, whose precision may be lowered, and post-processing in float32."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from detector.config.card import Postprocess
-from detector.deploy.operators import BODY_TRANSLATIONS, TAIL_TRANSLATIONS, nms_operator, strip_pools_as_means
+from detector.deploy.operators import BODY_TRANSLATIONS, POSTPROCESSING_TRANSLATIONS, nms_operator, strip_pools_as_means
 from detector.errors import RunError
 from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_network import map_names
@@ -49,7 +49,7 @@ class Body(nn.Module):
         return [*self.deployed(images, memory), *memory.next_states]
 
 
-class _Tail(nn.Module):
+class _Postprocessing(nn.Module):
     def __init__(self, levels: Sequence[int], postprocess: Postprocess, raw: bool) -> None:
         super().__init__()
         self.levels = levels
@@ -103,19 +103,22 @@ def trace_body(
     return graph, maps
 
 
-def trace_tail(
+def trace_postprocessing(
     maps: list[Tensor], levels: Sequence[int], postprocess: Postprocess, dynamic: bool, raw: bool
 ) -> onnx.ModelProto:
     """The graph from the network's maps to the detections, and to `inner_names`."""
     translated = translate(
-        _Tail(levels, postprocess, raw),
+        _Postprocessing(levels, postprocess, raw),
         (maps,),
         free_shapes=[_free_shapes(maps)] if dynamic else None,
         input_names=map_names(levels),
         output_names=[OUTPUT, *inner_names(postprocess, raw)],
-        translations=TAIL_TRANSLATIONS,
+        translations=POSTPROCESSING_TRANSLATIONS,
     )
     return slimmed(translated)
+
+
+trace_tail = trace_postprocessing
 
 
 def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
@@ -215,14 +218,18 @@ def _compare_at_another_size(graph: onnx.ModelProto, layer: nn.Module, x: Tensor
     torch.testing.assert_close(torch.from_numpy(output), layer(*inputs.values()), atol=1e-3, rtol=1e-3)
 
 
-def join(body: onnx.ModelProto, tail: onnx.ModelProto, classes: int, raw: bool, max_det: int) -> onnx.ModelProto:
+def join(
+    body: onnx.ModelProto, postprocessing: onnx.ModelProto, classes: int, raw: bool, max_det: int
+) -> onnx.ModelProto:
     """One graph, whose first output is the detections."""
-    # Nodes and inner tensors of both graphs are numbered from 0, so the tail's need a prefix.
-    del tail.graph.value_info[:]  # `add_prefix` would rename the inputs and outputs that it lists
-    tail = onnx.compose.add_prefix(tail, "decode/", rename_inputs=False, rename_outputs=False)
-    joined = onnx.compose.merge_models(body, tail, [(value.name, value.name) for value in tail.graph.input])
+    # Nodes and inner tensors of both graphs are numbered from 0, so those of the post-processing need a prefix.
+    del postprocessing.graph.value_info[:]  # `add_prefix` would rename the inputs and outputs that it lists
+    postprocessing = onnx.compose.add_prefix(postprocessing, "decode/", rename_inputs=False, rename_outputs=False)
+    joined = onnx.compose.merge_models(
+        body, postprocessing, [(value.name, value.name) for value in postprocessing.graph.input]
+    )
 
-    boxes_shape = tail.graph.output[1].type.tensor_type.shape.dim
+    boxes_shape = postprocessing.graph.output[1].type.tensor_type.shape.dim
     batch = boxes_shape[0].dim_value or "batch"
     anchors = boxes_shape[2].dim_value or "anchors"
     shape = [batch, anchors, 4 + classes] if raw else [batch, max_det, 6]

@@ -101,7 +101,7 @@ def strip_pools_as_means(module: torch.fx.GraphModule) -> None:
 
 BODY_TRANSLATIONS = {torch.ops.aten.mean.dim: _mean, torch.ops.aten.softplus.default: _softplus}
 # These hold only for the way in which `postprocess.tensors` uses each operator.
-TAIL_TRANSLATIONS = {
+POSTPROCESSING_TRANSLATIONS = {
     torch.ops.detector.nms_scores.default: _nms_scores,
     torch.ops.aten.amax.default: _best_of_each_row,
     torch.ops.aten.topk.default: _top_k,

@@ -23,7 +23,7 @@ _RUNS = 20
 def profile_modules(model: Detector, size: tuple[int, int]) -> dict[str, float]:
     """Milliseconds by module path, such as `nodes.p3`. A module's time includes its children's.
 
-    The profiler slows a run down, so its shares are applied to the time of a run without it.
+    The profiler slows a run down, so its times are scaled to add up to that of a run without it.
     """
     body = Body(model.deployed(nms=False))
     images = torch.zeros(1, 3, *size)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from detector.deploy.onnx_graph import BOXES, CANDIDATES, KEPT, LOGITS, inner_names
-from detector.deploy.verify_tail import is_raw_output, is_selection, is_voted
+from detector.deploy.verify_postprocessing import is_raw_output, is_selection, is_voted
 from detector.errors import RunError
 from detector.inference.onnx_engine import OUTPUT, OnnxHeader, as_input, make_feed, open_session
 from detector.inference.onnx_network import cut_tail, free_size
@@ -72,7 +72,7 @@ def verify(content: bytes, model: Detector, header: OnnxHeader, batches: Sequenc
             logits = torch.from_numpy(tensors[LOGITS])
             differences.append(_difference(model, header, images, memory, boxes, logits))
             memory = Stream(memory.next_states)
-            _check_tail(tensors, all_anchors(boxes, logits).numpy(), header, input_shape(images))
+            _check_postprocessing(tensors, all_anchors(boxes, logits).numpy(), header, input_shape(images))
 
     summary = np.mean if header.precision == "int8" else np.max
     difference = Difference(
@@ -131,7 +131,7 @@ def _run_file(content: bytes, videos: list[Video], header: OnnxHeader) -> list[l
     return results
 
 
-def _check_tail(tensors: Tensors, anchors: np.ndarray, header: OnnxHeader, shape: list[int]) -> None:
+def _check_postprocessing(tensors: Tensors, anchors: np.ndarray, header: OnnxHeader, shape: list[int]) -> None:
     output = tensors[OUTPUT]
     kept = tensors.get(KEPT, output)
     selected = is_raw_output(output, anchors) if header.raw else is_selection(kept, anchors, header.postprocess)

@@ -173,7 +173,7 @@ def test_the_check_catches_wrong_box_voting(cli, learnt, monkeypatch):
         return after_voting(kept, voters, postprocess.model_copy(update={"iou": 0.9}), concatenate)
 
     monkeypatch.setattr(tensors, "after_voting", strict_voting)
-    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--iou", 0.55)  # a tail of its own
+    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--iou", 0.55)  # traced anew
     assert failed.status == 1 and "box voting" in failed.err
 
 
@@ -190,6 +190,13 @@ def test_another_kind_of_export_is_a_second_file(mini, few):
     assert detector.export(weights=mini).file.name == "w.onnx"
     detector.export(weights=mini, raw=True, out="w.onnx")
     assert len(onnx_files()) == 3 and onnx_files()["w.onnx"] != first
+
+
+def test_a_second_export_names_only_the_new_file(cli, mini):
+    detector.export(weights=mini)
+    second = cli("export", "--weights", mini, "--raw")
+    assert "w-raw.onnx" in second.out
+    assert "w.onnx" not in second.out + second.err
 
 
 def test_no_export_replaces_a_users_file(cli, mini):
@@ -226,15 +233,15 @@ def test_only_images_that_the_weights_have_not_seen_are_scored(cli, mini, few):
     assert unscored.json["ap_after"] is None and "not scored" in unscored.err
 
 
-def test_the_cap_follows_crowded_data_unless_a_flag_sets_it(mini, data):
+def test_max_det_follows_crowded_data_unless_a_flag_sets_it(mini, data):
     def crowd(coco):
         first = coco["annotations"][0]
         coco["annotations"] = [first | {"id": n + 1, "bbox": [n % 20 * 5, n // 20 * 5, 4, 4]} for n in range(400)]
 
     edit_json(data / "valid" / ANNOTATIONS, crowd)
-    for flag, cap in ((None, 600), (300, 300)):
+    for flag, rows in ((None, 600), (300, 300)):
         file = detector.export(weights=mini, data=data, max_det=flag).file
-        assert open_session(file).get_outputs()[0].shape == [1, cap, 6]
+        assert open_session(file).get_outputs()[0].shape == [1, rows, 6]
 
 
 @pytest.fixture

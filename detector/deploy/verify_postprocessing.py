@@ -1,7 +1,7 @@
-"""Whether a file's tail made the right choice among the file's own anchors.
+"""Whether a file's post-processing subgraph made the right choice among the file's own anchors.
 
 Ties may reorder. Under NMS a tie, or an IoU at the threshold, also changes which boxes stay. So rows are not compared
-with ours, but judged by what holds for any correct result.
+with ours, but judged by what is true of any correct result.
 """
 
 import math
@@ -16,7 +16,7 @@ from detector.postprocess.voting import after_voting
 
 _BOX_SLACK = 0.02  # px
 _IOU_SLACK = 0.02
-_MAX_PAIRS = 4_000_000  # that one comparison forms. Under a large cap, a sample of the rows is judged.
+_MAX_PAIRS = 4_000_000  # that one comparison forms. Under a large `max_det`, a sample of the rows is judged.
 
 
 def is_raw_output(output: np.ndarray, anchors: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""The end of the ONNX file, on made-up maps: in half precision, at large caps and at any size."""
+"""The end of the ONNX file, on made-up maps: in half precision, at a large `max_det` and at any size."""
 
 import functools
 import sys
@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from detector.config.card import Postprocess
-from detector.deploy.onnx_graph import trace_tail
+from detector.deploy.onnx_graph import trace_postprocessing
 from detector.inference.onnx_engine import open_session
 from detector.inference.onnx_network import map_names
 from detector.ops.boxes import iou
@@ -42,7 +42,7 @@ def tail(size, classes, **options):
     """A `size` of None leaves it free."""
     example = [torch.zeros(2, channels, 7, 11) for channels in (4, classes)]
     maps = list(map(torch.from_numpy, scene(size, classes, 0))) if size else example
-    model = trace_tail(maps, LEVELS, Postprocess(**options), dynamic=size is None, raw=False)
+    model = trace_postprocessing(maps, LEVELS, Postprocess(**options), dynamic=size is None, raw=False)
     del model.graph.output[1:]
     return model
 
