@@ -12,6 +12,7 @@ from detector.data.records import Split, texts
 from detector.data.videos import sequences
 from detector.evaluation.detections import group_rows
 from detector.evaluation.errors import HIT, costs, judge
+from detector.evaluation.matching import match
 from detector.evaluation.validation import score_weights
 from detector.ops.categories import Category
 
@@ -44,7 +45,7 @@ def motion(split: Split) -> dict[str, float]:
 def errors(weights: Path, split: Split, classes: list[Category]) -> dict[str, object]:
     """What a model with no memory gets wrong, and whether it was right in any of the frames just before."""
     scores, detections = score_weights(weights, split, classes)
-    verdicts = judge(split, detections)
+    verdicts = judge(split, detections, match(split, detections))
     is_confident_hit = (verdicts.kinds == HIT) & (detections.scores >= scores.best_conf)
     is_found = np.isin(lone_objects(split), verdicts.objects[is_confident_hit])
     missed = is_found[~is_found[:, -1]]

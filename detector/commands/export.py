@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from detector.config.card import ModelCard, Thresholds
+from detector.config.card import ModelCard
 from detector.config.data_source import Data
 from detector.config.settings import ExportSettings
 from detector.data.dataset import open_dataset
@@ -21,20 +21,20 @@ from detector.deploy.destination import replacing_export
 from detector.deploy.export import Exported, ExportPlan, build_export, plan_export
 from detector.deploy.metadata import with_header
 from detector.errors import UserError
-from detector.evaluation.caps import fit_model_cap, most_objects
+from detector.evaluation.assessment import assess_detections
 from detector.evaluation.detections import detect_split
+from detector.evaluation.max_det import model_max_det, most_objects
 from detector.evaluation.scores import score
-from detector.evaluation.thresholds import fit_thresholds
+from detector.evaluation.thresholds import choose_thresholds
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
-from detector.ops.categories import match_rows
 from detector.preprocess.letterbox import fitted
 
 log = logging.getLogger(__name__)
 
 NOTABLE_LOSS = {"fp32": 0.001, "fp16": 0.003, "int8": 0.01}  # of AP
-FITTING_SHARE = 0.95  # of the images, which a faster shape must hold at their scale
+UNSHRUNK_FRACTION = 0.95  # of the images, which must keep their scale in a faster shape
 WORTHWHILE_AREA = 0.85  # of the input, or less, for that shape to be named
 
 
@@ -47,7 +47,7 @@ def export(settings: ExportSettings) -> Exported:
     data = None if settings.data is None else settings.data_source(settings.data)
     scored = None if data is None else _open_scored(data, plan.header)
     if scored:
-        plan = _with_fitted_cap(plan, scored.split)
+        plan = _with_enough_rows(plan, scored.split)
     calibration = None
     if data and settings.precision == "int8":
         calibration = _open_calibration(data, plan.header)
@@ -72,12 +72,12 @@ def _open_scored(data: Data, card: ModelCard) -> ScoredSplit | None:
     return scored._replace(split=scored.split.with_pixel_range(card.preprocess.pixel_range))
 
 
-def _with_fitted_cap(plan: ExportPlan, split: Split) -> ExportPlan:
-    """Other clients cannot raise a file's cap, so it is made to hold the data's fullest image, as `val` does."""
+def _with_enough_rows(plan: ExportPlan, split: Split) -> ExportPlan:
+    """Other clients cannot raise a file's maximum detections, so it gets enough for the data's fullest image."""
     card = plan.header
-    if plan.settings.max_det is not None or card.preprocess.tile:  # with tiles, the cap is on each
+    if plan.settings.max_det is not None or card.preprocess.tile:  # with tiles, the maximum is for each
         return plan
-    max_det = fit_model_cap(split, card.postprocess.max_det)
+    max_det = model_max_det(split, card.postprocess.max_det)
     if max_det == card.postprocess.max_det:
         return plan
     log.info(f"An image has {most_objects(split):,} objects, so the file gives {max_det:,} rows. --max-det overrides.")
@@ -93,14 +93,9 @@ def _score_as_plain_client(
     before = Pipeline(TorchEngine(plan.checkpoint, torch.device("cpu"), plan.model), exported.imgsz, after.preprocess)
     scores_before = score(split, scored.classes, detect_split(before, split, scored.classes), max_det)
     detections = detect_split(after, split, scored.classes)
-    scores = score(split, scored.classes, detections, max_det)
-    thresholds = fit_thresholds(split, scored.classes, detections)
-
-    # The data may spell the model's classes otherwise, or lack some.
-    model_classes = plan.header.classes
-    rows = match_rows(scored.classes, model_classes)
-    model_names = {scored.classes[label].name: model_classes[row].name for label, row in rows.items()}
-    by_class = {model_names[name]: conf for name, conf in thresholds.by_class.items()}
+    assessment = assess_detections(split, scored.classes, detections, max_det)
+    scores = assessment.scores
+    thresholds = choose_thresholds(assessment.curves, scored.classes, plan.header)
     exported = replace(
         exported,
         ap_before=scores_before.ap,
@@ -109,11 +104,11 @@ def _score_as_plain_client(
         left_out=scored.left_out,
         leak_share=scored.leak_share,
         conf=thresholds.overall,
-        class_conf=by_class,
+        class_conf=thresholds.by_class,
         faster_imgsz=None if plan.header.preprocess.tile else _faster_shape(split, exported.imgsz, plan.model.stride),
     )
     return exported, {
-        "thresholds": Thresholds(overall=thresholds.overall, by_class=by_class),
+        "thresholds": thresholds,
         "scores": {"ap": scores.ap, "ap50": scores.ap50, "images": len(split), "leak_share": scored.leak_share},
     }
 
@@ -121,7 +116,7 @@ def _score_as_plain_client(
 def _faster_shape(split: Split, imgsz: tuple[int, int], stride: int) -> tuple[int, int] | None:
     """An input with much less padding, in which nearly all the images keep their scale."""
     scaled_sizes = np.array([fitted(tuple(size), imgsz) for size in split.images.sizes.tolist()])
-    needed = np.quantile(scaled_sizes, FITTING_SHARE, axis=0, method="higher")
+    needed = np.quantile(scaled_sizes, UNSHRUNK_FRACTION, axis=0, method="higher")
     height, width = (math.ceil(side / stride) * stride for side in needed)
     return (height, width) if height * width <= WORTHWHILE_AREA * math.prod(imgsz) else None
 
@@ -138,11 +133,6 @@ def _open_calibration(data: Data, card: ModelCard) -> Split:
 def _report(exported: Exported, plan: ExportPlan) -> None:
     if plan.header.raw and plan.header.postprocess.nms:
         log.info(f"This raw file gives an object several boxes. Apply NMS at an IoU of {plan.header.postprocess.iou}.")
-    if exported.fp32_latency_ms is not None and exported.latency_ms >= exported.fp32_latency_ms:
-        log.warning(
-            f"INT8 is no faster on this machine: {exported.latency_ms:.1f} ms against "
-            f"{exported.fp32_latency_ms:.1f} ms in fp32."
-        )
     if exported.ap_before is not None and exported.ap_after is not None:
         loss = exported.ap_before - exported.ap_after
         if loss > NOTABLE_LOSS[exported.precision]:

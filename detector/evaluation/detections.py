@@ -58,17 +58,17 @@ def join(parts: Sequence[Detections]) -> Detections:
 
 
 def detect_split(
-    pipeline: Pipeline, split: Split, classes: Sequence[Category], batch: int = 8, share: slice = slice(None)
+    pipeline: Pipeline, split: Split, classes: Sequence[Category], batch: int = 8, part: slice = slice(None)
 ) -> Detections:
     """The model's classes are matched to the data's by name. Those that the data lacks are not scored.
 
-    Each video is run in order, from an empty memory. `share` picks among the videos and stills.
+    Each video is run in order, from an empty memory. `part` picks among the videos and stills.
     """
     card = pipeline.engine.card
     labels = _labels_of_rows(card.classes, classes, split)
     images = split.with_pixel_range(card.preprocess.pixel_range).images
     frames = []  # each one's position, and whether it continues a video
-    for video in sequences(images)[share]:
+    for video in sequences(images)[part]:
         frames += [(position, number > 0) for number, position in enumerate(video.tolist())]
 
     def read(position: int, continues: bool) -> Input:

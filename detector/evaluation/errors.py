@@ -1,4 +1,4 @@
-"""Sort a model's errors into kinds, and price each in mAP50, as in "TIDE" (Bolya, 2020)."""
+"""Sort a model's errors into kinds, and give the mAP50 that each costs, as in "TIDE" (Bolya, 2020)."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.data.records import Objects, Split
 from detector.evaluation.detections import Detections, best_first, group_rows
-from detector.evaluation.matching import OVERLAP, UNMATCHED, by_image, count_objects, match_image
+from detector.evaluation.matching import OVERLAP, UNMATCHED, Matches, by_image, count_objects
 from detector.ops.boxes import iou, xywh_to_xyxy
 
 KINDS = "hit", "ignored", "wrong_class", "poor_box", "duplicate", "background", "class_and_box"
@@ -16,43 +16,62 @@ _RECALLS = np.linspace(0, 1, 101)
 
 
 class Verdicts(NamedTuple):
-    """One for each detection."""
-
-    kinds: np.ndarray  # positions in `KINDS`
-    objects: np.ndarray  # the row in the split's objects that it found, or nearly found; or -1
-
-
-def judge(split: Split, detections: Detections) -> Verdicts:
-    count = len(detections.scores)
-    verdicts = Verdicts(kinds=np.full(count, BACKGROUND, np.int8), objects=np.full(count, UNMATCHED))
-    first_object = 0  # the row in the split's objects at which this image's start
-    for objects, rows in by_image(split, detections):
-        if len(rows) and len(objects.labels):
-            kinds, targets = _judge_image(objects, detections.take(rows))
-            verdicts.kinds[rows] = kinds
-            verdicts.objects[rows] = np.where(targets == UNMATCHED, UNMATCHED, first_object + targets)
-        first_object += len(objects.labels)
-    return verdicts
+    kinds: np.ndarray  # for each detection, a position in `KINDS`
+    objects: np.ndarray  # for each detection, the row in the split's objects that it found or nearly found, or -1
+    hit_scores: np.ndarray  # for each object, the score of the detection that found it, or -1
 
 
-def _judge_image(objects: Objects, detections: Detections) -> Verdicts:
-    matches, counts = match_image(objects, detections, across_classes=False)
-    overlaps = iou(xywh_to_xyxy(detections.xywh), xywh_to_xyxy(objects.xywh)) * ~objects.crowd
-    same_class = detections.labels[:, None] == objects.labels
+class ImageCounts(NamedTuple):
+    """One count for each image."""
+
+    hits: np.ndarray
+    missed: np.ndarray
+    false: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.missed + self.false
+
+
+def judge(split: Split, detections: Detections, matches: Matches) -> Verdicts:
+    """A weaker detection never changes a stronger one's verdict, so these hold at any threshold."""
+    hits = matches.hits
+    kinds = np.select([hits, ~matches.counts], [HIT, IGNORED], BACKGROUND)
+    targets = matches.objects.copy()
+    for object_rows, rows in by_image(split, detections):
+        if len(object_rows):
+            false_rows = rows[kinds[rows] == BACKGROUND]
+            kinds[false_rows], nearest = _kinds_of_errors(split.objects.take(object_rows), detections.take(false_rows))
+            targets[false_rows] = np.where(nearest == UNMATCHED, UNMATCHED, object_rows[nearest])
+    hit_scores = np.full(len(split.objects.labels), -1.0)
+    hit_scores[targets[hits]] = detections.scores[hits]
+    return Verdicts(kinds=kinds, objects=targets, hit_scores=hit_scores)
+
+
+def _kinds_of_errors(objects: Objects, false_alarms: Detections) -> tuple[np.ndarray, np.ndarray]:
+    """The kind of each false alarm of one image, and the object that it nearly found, or -1."""
+    overlaps = iou(xywh_to_xyxy(false_alarms.xywh), xywh_to_xyxy(objects.xywh)) * ~objects.crowd
+    same_class = false_alarms.labels[:, None] == objects.labels
     with_class = overlaps * same_class
     with_others = overlaps * ~same_class
     best_with_class = with_class.max(axis=1)
-    # The first test that holds decides, in TIDE's order.
+    # The first test that is true decides, in TIDE's order.
     tests = {
-        HIT: (matches != UNMATCHED, matches),
-        IGNORED: (~counts, UNMATCHED),
         POOR_BOX: ((best_with_class >= NEAR) & (best_with_class < OVERLAP), with_class.argmax(axis=1)),
         WRONG_CLASS: (with_others.max(axis=1) >= OVERLAP, with_others.argmax(axis=1)),
         DUPLICATE: (best_with_class >= OVERLAP, with_class.argmax(axis=1)),
         BACKGROUND: (overlaps.max(axis=1) < NEAR, UNMATCHED),
     }
-    holds, targets = zip(*tests.values(), strict=True)
-    return Verdicts(kinds=np.select(holds, list(tests), CLASS_AND_BOX), objects=np.select(holds, targets, UNMATCHED))
+    conditions, targets = zip(*tests.values(), strict=True)
+    return np.select(conditions, list(tests), CLASS_AND_BOX), np.select(conditions, targets, UNMATCHED)
+
+
+def count_by_image(split: Split, detections: Detections, verdicts: Verdicts, conf: float) -> ImageCounts:
+    is_kept = detections.scores >= conf
+    objects = np.bincount(split.objects.images[~split.objects.crowd], minlength=len(split))
+    hits = np.bincount(detections.images[is_kept & (verdicts.kinds == HIT)], minlength=len(split))
+    false = np.bincount(detections.images[is_kept & (verdicts.kinds > IGNORED)], minlength=len(split))
+    return ImageCounts(hits=hits, missed=objects - hits, false=false)
 
 
 def costs(split: Split, classes: int, detections: Detections, verdicts: Verdicts) -> dict[str, float]:
@@ -60,7 +79,8 @@ def costs(split: Split, classes: int, detections: Detections, verdicts: Verdicts
     is_scored = count_objects(split, classes) > 0
     if not is_scored.any():
         return {}
-    kinds, targets = verdicts
+    kinds = verdicts.kinds
+    targets = verdicts.objects
     true_labels = split.objects.labels
     object_rows = np.arange(len(true_labels))
     is_real = ~split.objects.crowd

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.data.records import Objects, Split
+from detector.data.records import Split
 from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.ops.boxes import area, intersection, iou, xywh_to_xyxy
 
@@ -14,10 +14,14 @@ UNMATCHED = -1
 
 
 class Matches(NamedTuple):
-    """One flag for each detection, in their order."""
+    """One entry for each detection, in their order."""
 
-    hits: np.ndarray  # whether it found an object of its class
+    objects: np.ndarray  # the row in the split's objects that it found, or -1
     counts: np.ndarray  # one that only lies in a crowd is neither right nor wrong
+
+    @property
+    def hits(self) -> np.ndarray:
+        return self.objects != UNMATCHED
 
 
 def count_objects(split: Split, classes: int) -> np.ndarray:
@@ -25,59 +29,68 @@ def count_objects(split: Split, classes: int) -> np.ndarray:
     return np.bincount(split.objects.labels[~split.objects.crowd], minlength=classes)
 
 
-def by_image(split: Split, detections: Detections) -> Iterator[tuple[Objects, np.ndarray]]:
-    """Each image's objects, and the rows of its detections, best first."""
-    for image, rows in enumerate(group_rows(detections.images, len(split))):
-        yield split.objects.of(image), rows[best_first(detections.scores[rows])]
-
-
-def match_image(
-    objects: Objects, detections: Detections, across_classes: bool, min_iou: float = OVERLAP
-) -> tuple[np.ndarray, np.ndarray]:
-    """Best score first. Returns each detection's object or -1, and whether it counts: one in a crowd does not."""
-    boxes = xywh_to_xyxy(detections.xywh)
-    truth = xywh_to_xyxy(objects.xywh)
-    overlaps = iou(boxes, truth)
-    same_class = detections.labels[:, None] == objects.labels
-    matches = np.full(len(boxes), UNMATCHED)
-    is_free = np.ones(len(truth), bool)
-    # A confusion is only what no right detection explains, so other classes come second.
-    for allowed in (same_class, ~same_class) if across_classes else (same_class,):
-        fits = overlaps * (allowed & ~objects.crowd)
-        for row in np.flatnonzero((fits >= min_iou).any(axis=1) & (matches == UNMATCHED)):
-            best = (fits[row] * is_free).argmax()
-            if is_free[best] and fits[row, best] >= min_iou:
-                matches[row] = best
-                is_free[best] = False
-
-    inside = intersection(boxes, truth) >= min_iou * np.maximum(area(boxes), 1e-12)[:, None]
-    excuses = np.where(objects.distractor, overlaps >= min_iou, inside) & same_class & objects.crowd
-    return matches, (matches != UNMATCHED) | ~excuses.any(axis=1)
+def by_image(split: Split, detections: Detections) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each image that has detections, the rows of its objects and those of its detections, best first."""
+    all_object_rows = group_rows(split.objects.images, len(split))
+    for object_rows, rows in zip(all_object_rows, group_rows(detections.images, len(split)), strict=True):
+        if len(rows):
+            yield object_rows, rows[best_first(detections.scores[rows])]
 
 
 def match(split: Split, detections: Detections, min_iou: float = OVERLAP) -> Matches:
+    """Each detection takes the free object of its class that it overlaps most, best score first."""
     count = len(detections.scores)
-    matches = Matches(hits=np.zeros(count, bool), counts=np.ones(count, bool))
-    for objects, rows in by_image(split, detections):
-        if len(rows) and len(objects.labels):
-            matched, counts = match_image(objects, detections.take(rows), across_classes=False, min_iou=min_iou)
-            matches.hits[rows] = matched != UNMATCHED
-            matches.counts[rows] = counts
+    matches = Matches(objects=np.full(count, UNMATCHED), counts=np.ones(count, bool))
+    for object_rows, rows in by_image(split, detections):
+        objects = split.objects.take(object_rows)
+        boxes = xywh_to_xyxy(detections.xywh[rows])
+        truth = xywh_to_xyxy(objects.xywh)
+        overlaps = iou(boxes, truth)
+        same_class = detections.labels[rows, None] == objects.labels
+        matched = _assign(overlaps * (same_class & ~objects.crowd), object_rows, min_iou)
+
+        inside = intersection(boxes, truth) >= min_iou * np.maximum(area(boxes), 1e-12)[:, None]
+        excuses = np.where(objects.distractor, overlaps >= min_iou, inside) & same_class & objects.crowd
+        matches.objects[rows] = matched
+        matches.counts[rows] = (matched != UNMATCHED) | ~excuses.any(axis=1)
     return matches
 
 
-def confusion_matrix(split: Split, detections: Detections, classes: int, conf: float) -> np.ndarray:
-    """Counts by [true, predicted] class. The last row and column are the background."""
+def _assign(overlaps: np.ndarray, object_rows: np.ndarray, min_iou: float) -> np.ndarray:
+    """From [detections, objects], best detection first, to each detection's object or -1."""
+    matched = np.full(len(overlaps), UNMATCHED)
+    is_free = np.ones(len(object_rows), bool)
+    for row in np.flatnonzero((overlaps >= min_iou).any(axis=1)):
+        best = (overlaps[row] * is_free).argmax()
+        if is_free[best] and overlaps[row, best] >= min_iou:
+            matched[row] = object_rows[best]
+            is_free[best] = False
+    return matched
+
+
+def confusion_matrix(split: Split, detections: Detections, matches: Matches, classes: int, conf: float) -> np.ndarray:
+    """Counts by [true, predicted] class. The last row and column are the background.
+
+    A confusion is a false alarm on a missed object of another class, so one count stands for both of those errors.
+    """
+    objects = split.objects
+    is_counted = (detections.scores >= conf) & matches.counts
+    counted = detections.take(is_counted)
+    matched = matches.objects[is_counted]
+    is_free = ~objects.crowd
+    is_free[matched[matched != UNMATCHED]] = False
+    for object_rows, rows in by_image(split, counted):
+        false_rows = rows[matched[rows] == UNMATCHED]
+        missed_rows = object_rows[is_free[object_rows]]
+        overlaps = iou(xywh_to_xyxy(counted.xywh[false_rows]), xywh_to_xyxy(objects.xywh[missed_rows]))
+        matched[false_rows] = _assign(overlaps, missed_rows, OVERLAP)
+    is_free[matched[matched != UNMATCHED]] = False
+
     background = classes
+    true_labels = np.append(objects.labels, background)[matched]  # UNMATCHED picks the last
     matrix = np.zeros((classes + 1, classes + 1), np.int64)
-    confident = detections.take(detections.scores >= conf)
-    for objects, rows in by_image(split, confident):
-        predicted = confident.take(rows)
-        matches, counts = match_image(objects, predicted, across_classes=True)
-        true_labels = np.append(objects.labels, background)[matches]  # UNMATCHED picks the last
-        np.add.at(matrix, (true_labels[counts], predicted.labels[counts]), 1)
-        missed = ~objects.crowd & ~np.isin(np.arange(len(objects.labels)), matches)
-        np.add.at(matrix, (objects.labels[missed], background), 1)
+    np.add.at(matrix, (true_labels, counted.labels), 1)
+    np.add.at(matrix, (objects.labels[is_free], background), 1)
     return matrix
 
 

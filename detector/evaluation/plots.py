@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detector.evaluation.scores import Scores
-from detector.evaluation.thresholds import Curve
+from detector.evaluation.thresholds import Curve, describe_conf
 from detector.runtime.console import conf_text
 from detector.viz.figures import literal, new_figure
 
@@ -52,30 +52,47 @@ def plot_thresholds(by_class: list[Curve], scores: Scores, names: list[str]) -> 
             step = len(curve.conf) // 500 + 1
             values = getattr(curve, measure)
             axes.plot(curve.conf[::step], values[::step], **_line_style(literal(names[label]), len(labels)))
-        axes.axvline(scores.conf, color="k", linestyle=":")
+        if labels:
+            axes.axvline(scores.conf, color="k", linestyle=":")
         axes.set(title=f"{measure.title()} at IoU 0.5", xlabel="--conf", **_UNIT_SQUARE)
     if 0 < len(labels) <= MAX_LEGEND:
         axes.legend(fontsize="small")
     return figure
 
 
-def plot_confusion(matrix: np.ndarray, names: list[str], conf: float) -> "Figure":
+def plot_confusion(matrix: np.ndarray, names: list[str], conf: float | None) -> "Figure":
     side = min(4 + 0.3 * len(matrix), 18)
-    figure = new_figure(side + 1, side)
-    title = f"Confusion at --conf {conf_text(conf)} and IoU 0.5"
+    figure = new_figure(side + 1, side + 0.6)
+    figure.supxlabel(_explain_confusion(matrix), fontsize="small")
+    title = f"Confusion at {describe_conf(conf)} and IoU 0.5"
     axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
-    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    cells = axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation_stage="data")  # as RGBA it takes 4x the memory
-    figure.colorbar(cells, label="share of the row", shrink=0.7)
+    fractions = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    cells = axes.imshow(fractions, "Blues", vmin=0, vmax=1, interpolation_stage="data")  # RGBA takes 4x the memory
+    figure.colorbar(cells, label="fraction of the row", shrink=0.7)
     if len(matrix) <= MAX_NAMED_ROWS:
         captions = [*map(literal, names), "background"]
         axes.set_xticks(range(len(matrix)), captions, rotation=90)
         axes.set_yticks(range(len(matrix)), captions)
     if len(matrix) <= MAX_NUMBERED_ROWS:
         for row, column in np.argwhere(matrix):
-            ink = "white" if shares[row, column] > 0.5 else "black"
+            ink = "white" if fractions[row, column] > 0.5 else "black"
             axes.text(column, row, str(matrix[row, column]), ha="center", va="center", color=ink, fontsize="small")
     return figure
+
+
+def _explain_confusion(matrix: np.ndarray) -> str:
+    """How the cells add up to the totals of errors.html."""
+    hits = matrix.trace()
+    confused = matrix[:-1, :-1].sum() - hits
+    last_column = matrix[:, -1].sum()
+    last_row = matrix[-1].sum()
+    missed = last_column + confused
+    false_alarms = last_row + confused
+    return (
+        f"As in errors.html, there are {hits:,} hits (the diagonal),\n"
+        f"{missed:,} missed objects ({last_column:,} in the last column + {confused:,} between classes) and\n"
+        f"{false_alarms:,} false alarms ({last_row:,} in the last row + the same {confused:,})."
+    )
 
 
 def _scored_labels(scores: Scores) -> list[int]:

@@ -6,11 +6,11 @@ import numpy as np
 
 from detector.data.records import Split
 from detector.data.splitting.groups import find_groups
-from detector.evaluation.caps import ranks_within_class
 from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.evaluation.errors import interpolated_ap
 from detector.evaluation.intervals import critical
-from detector.evaluation.matching import match
+from detector.evaluation.matching import UNMATCHED, match
+from detector.evaluation.max_det import ranks_within_class
 
 RESAMPLINGS = 200
 _MAX_VALUES = 2**22  # of resamplings x detections, at a time
@@ -51,7 +51,7 @@ def weighted_ap(split: Split, classes: int, detections: Detections, weights: np.
             scored_classes[draws, 0] += object_counts > 0
             repeats = weights[draws][:, detections.images[rows]]
             for column, matches in enumerate(matches_by_iou):
-                hits = matches.hits[rows]
+                hits = matches.objects[rows] != UNMATCHED
                 hits_so_far = repeats[:, hits].cumsum(axis=1)
                 detections_so_far = (repeats * matches.counts[rows]).cumsum(axis=1)[:, hits]
                 ap_sums[draws, column] += interpolated_ap(hits_so_far, detections_so_far, object_counts[:, None])

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detector.data.records import Objects, Split, id_order
-from detector.evaluation.caps import COCO_MAX_DET, fit_scoring_cap
 from detector.evaluation.detections import Detections, group_rows
 from detector.evaluation.matching import count_objects
+from detector.evaluation.max_det import COCO_MAX_DET, scoring_max_det
 from detector.ops.categories import Category, Id
+from detector.runtime.display import Displayed
 
 # Positions along the axes of COCO's tables.
 IOU_50 = 0
@@ -28,14 +29,17 @@ class ClassScores:
     ap50: float
     ap75: float
     ar100: float
-    precision: float | None = None  # these three are at `Scores.conf`
+    precision: float | None = (
+        None  # these four are at `Scores.conf`; the first three are None for a class with no boxes
+    )
     recall: float | None = None
     f1: float | None = None
+    false_alarms: int | None = None
     for_recall: list[dict[str, float | None]] | None = None
 
 
 @dataclass(frozen=True)
-class Scores:
+class Scores(Displayed):
     """Fractions. As in pycocotools, -1 stands where there is no object to score."""
 
     ap: float
@@ -55,10 +59,11 @@ class Scores:
     best_f1: float | None = None
     max_det: int = COCO_MAX_DET  # detections that count in each image and class
     ar_max_det: float | None = None  # recall with that many; `ar100` stays at 100
-    conf: float | None = None  # where the next three are taken, over all objects at IoU 0.5
-    precision: float | None = None
+    conf: float | None = None  # where the next four are taken, at IoU 0.5; None for each class's stored threshold
+    precision: float | None = None  # these three are over the classes that have boxes, and None if there is none
     recall: float | None = None
     f1: float | None = None
+    false_alarms: int | None = None  # detections that found no object, of any class
     for_recall: list[dict[str, float | None]] | None = None  # the `conf` and `precision` that give each `recall`
     images: int | None = None  # that were scored
     left_out: int = 0  # images of a one-split folder that were not scored, as the weights have seen them
@@ -87,7 +92,7 @@ def score(split: Split, classes: Sequence[Category], detections: Detections, max
 
 def evaluate(split: Split, classes: int, detections: Detections, max_det: int | None = None) -> Tables:
     """The evaluator keeps a record for each image and class, so it gets one class, and only the images that hold it."""
-    max_det = max_det or fit_scoring_cap(split)
+    max_det = max_det or scoring_max_det(split)
     limits = [min(limit, max_det) for limit in (1, 10, COCO_MAX_DET, max_det)]
     tables = Tables(
         ap=np.full((classes, 10, 4), -1.0),

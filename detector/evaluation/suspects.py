@@ -19,7 +19,7 @@ def find_suspects(
     """The surest first."""
     scores = detections.scores
     labels = detections.labels
-    to_overrule, to_add = _bars(detections, verdicts, len(names), conf)
+    to_overrule, to_add = _min_scores(detections, verdicts, len(names), conf)
     suspects: list[dict[str, Any]] = []
 
     def add(kind: str, xywh: np.ndarray, label: str | None, row: int) -> None:
@@ -35,7 +35,8 @@ def find_suspects(
         }
         suspects.append(suspect)
 
-    for objects, rows in by_image(split, detections):
+    for object_rows, rows in by_image(split, detections):
+        objects = split.objects.take(object_rows)
         is_on_object = iou(xywh_to_xyxy(objects.xywh), xywh_to_xyxy(detections.xywh[rows])) >= OVERLAP
         for number in np.flatnonzero(~objects.crowd):
             near = rows[is_on_object[number]]
@@ -53,10 +54,10 @@ def find_suspects(
     return sorted(suspects, key=lambda suspect: -suspect["score"])
 
 
-def _bars(detections: Detections, verdicts: Verdicts, classes: int, conf: float) -> tuple[np.ndarray, np.ndarray]:
+def _min_scores(detections: Detections, verdicts: Verdicts, classes: int, conf: float) -> tuple[np.ndarray, np.ndarray]:
     """For each class, the score that overrules a label, and the score that adds one.
 
-    How much a score says differs by model and class. So the first bar is like that class's weaker hits, and the
+    How much a score says differs by model and class. So the first is like that class's weaker hits, and the
     second like its best.
     """
     to_overrule = np.full(classes, float(conf))

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detector.config.card import Thresholds
+from detector.config.card import ModelCard, Thresholds
 from detector.data.records import Split
 from detector.evaluation.detections import Detections, best_first, group_rows
-from detector.evaluation.matching import Matches, count_objects, match
-from detector.ops.categories import Category
+from detector.evaluation.matching import Matches, count_objects
+from detector.ops.categories import Category, match_rows
+from detector.runtime.console import conf_text
 
 RECALLS = 0.5, 0.8, 0.9, 0.95, 0.99  # that a threshold is looked up for
-MIN_CLASS_BOXES = 30  # for a threshold of the class's own
+MIN_CLASS_BOXES = 30  # with fewer, a class's best threshold is too noisy to improve on the overall one
 PRIOR_BOXES = 100  # A class with this many goes half the way from the overall threshold to its own best one.
+KEPT_F1 = 0.9  # of its best F1, which a class must keep under a threshold that is higher than its own best one
+MIN_F1 = 0.1  # under this the model cannot find a class, and a lower threshold would only add false alarms
 
 
 class Curve(NamedTuple):
@@ -22,6 +25,7 @@ class Curve(NamedTuple):
     conf: np.ndarray
     precision: np.ndarray
     recall: np.ndarray
+    objects: int
 
     @property
     def f1(self) -> np.ndarray:
@@ -31,6 +35,10 @@ class Curve(NamedTuple):
         """Any threshold down to the next score keeps the same boxes. The middle leaves room for other images."""
         next_score = self.conf[place + 1] if place + 1 < len(self.conf) else self.conf[place]
         return float(self.conf[place] + next_score) / 2
+
+    @property
+    def best_threshold(self) -> float:
+        return self.threshold(int(self.f1.argmax()))
 
     def at(self, conf: float) -> dict[str, float]:
         """With no detection at all, precision is taken as 0."""
@@ -51,41 +59,59 @@ class Curve(NamedTuple):
         return rows
 
 
-def curves(split: Split, classes: int, detections: Detections, matches: Matches) -> tuple[Curve, list[Curve]]:
-    """Over all objects together, and for each class."""
-    order = best_first(detections.scores)
-    order = order[matches.counts[order]]
-    object_counts = count_objects(split, classes)
+class Curves(NamedTuple):
+    overall: Curve  # over the classes that have boxes. Objects of the others may well be there, unlabelled.
+    by_class: list[Curve]
 
-    def curve(rows: np.ndarray, object_count: int) -> Curve:
+
+def make_curves(split: Split, classes: int, detections: Detections, matches: Matches) -> Curves:
+    object_counts = count_objects(split, classes)
+    order = best_first(detections.scores)
+    order = order[matches.counts[order] & (object_counts[detections.labels[order]] > 0)]
+    is_hit = matches.hits
+
+    def curve(rows: np.ndarray, objects: int) -> Curve:
         scores = detections.scores[rows]
         last_of_equals = np.flatnonzero(np.diff(scores, append=-np.inf))
-        hits = matches.hits[rows].cumsum()[last_of_equals]
+        hits = is_hit[rows].cumsum()[last_of_equals]
         precision = hits / (last_of_equals + 1)
-        return Curve(conf=scores[last_of_equals], precision=precision, recall=hits / max(object_count, 1))
+        return Curve(conf=scores[last_of_equals], precision=precision, recall=hits / max(objects, 1), objects=objects)
 
-    by_class = zip(group_rows(detections.labels[order], classes), object_counts, strict=True)
-    return curve(order, object_counts.sum()), [curve(order[rows], count) for rows, count in by_class]
-
-
-def fit_thresholds(split: Split, classes: Sequence[Category], detections: Detections) -> Thresholds:
-    """Those that give the best F1 over all objects. Where no detection is right, they are the usual one."""
-    overall, by_class = curves(split, len(classes), detections, match(split, detections))
-    if not overall.f1.any():
-        return Thresholds()
-    best_f1 = overall.f1.max()
-    best_conf = overall.threshold(int(overall.f1.argmax()))
-    class_thresholds = {}
-    for category, curve, boxes in zip(classes, by_class, count_objects(split, len(classes)).tolist(), strict=True):
-        if boxes >= MIN_CLASS_BOXES and curve.recall.any():
-            trust = boxes / (boxes + PRIOR_BOXES)
-            class_thresholds[category.name] = best_conf + trust * (_best_for_all(curve, best_f1) - best_conf)
-    return Thresholds(overall=best_conf, by_class=class_thresholds)
+    by_class = zip(group_rows(detections.labels[order], classes), object_counts.tolist(), strict=True)
+    return Curves(
+        overall=curve(order, int(object_counts.sum())),
+        by_class=[curve(order[rows], objects) for rows, objects in by_class],
+    )
 
 
-def _best_for_all(curve: Curve, best_f1: float) -> float:
-    """The threshold at which a class adds most to the F1 of all. A box adds if its chance is over half that F1."""
-    has_hits = curve.recall > 0
-    boxes_per_object = curve.recall / np.where(has_hits, curve.precision, 1)
-    gains = np.where(has_hits, curve.recall - best_f1 / 2 * boxes_per_object, -np.inf)
-    return curve.threshold(int(gains.argmax()))
+def describe_conf(conf: float | None) -> str:
+    """For a `Scores.conf`."""
+    return "the stored thresholds" if conf is None else f"--conf {conf_text(conf)}"
+
+
+def choose_thresholds(curves: Curves, classes: Sequence[Category], card: ModelCard) -> Thresholds:
+    """New thresholds for the model of `card`, from the curves of the data's `classes`.
+
+    A class that has no boxes in the data keeps its threshold from `card`. So do all, if no detection is right.
+    """
+    if not curves.overall.f1.any():
+        return card.thresholds
+    overall = curves.overall.best_threshold
+    thresholds = card.thresholds.of(card.classes)
+    for label, row in match_rows(classes, card.classes).items():
+        if curves.by_class[label].objects:
+            thresholds[row] = _class_threshold(curves.by_class[label], overall)
+    named = zip(card.classes, thresholds, strict=True)
+    return Thresholds(overall=overall, by_class={category.name: conf for category, conf in named if conf != overall})
+
+
+def _class_threshold(curve: Curve, overall: float) -> float:
+    """The overall threshold is the surer estimate, but the easy and common classes set it, so it can hide this one."""
+    best_f1 = curve.f1.max(initial=0)
+    if best_f1 < MIN_F1:
+        return overall
+    own = curve.best_threshold
+    trust = curve.objects / (curve.objects + PRIOR_BOXES) if curve.objects >= MIN_CLASS_BOXES else 0
+    blended = overall + trust * (own - overall)
+    hides_objects = blended > own and curve.at(blended)["f1"] < KEPT_F1 * best_f1
+    return own if hides_objects else blended

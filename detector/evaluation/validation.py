@@ -5,43 +5,35 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-from detector.config.card import USUAL_CONF, ModelCard
+from detector.config.card import ModelCard
 from detector.config.settings import ValSettings
 from detector.data.records import Images, Split
 from detector.data.splitting.leaks import ScoredSplit, leak_share
 from detector.errors import UserError, some
-from detector.evaluation import caps
+from detector.evaluation.assessment import Assessment, assess_detections
 from detector.evaluation.detections import Detections, detect_split
 from detector.evaluation.error_page import error_files
+from detector.evaluation.errors import judge
 from detector.evaluation.json_lines import is_json_lines, read_json_lines
-from detector.evaluation.matching import confusion_matrix, match
+from detector.evaluation.matching import confusion_matrix
+from detector.evaluation.max_det import model_max_det, most_objects, report_scoring_max_det, warn_of_model_max_det
 from detector.evaluation.plots import plot_confusion, plot_precision_recall, plot_thresholds
 from detector.evaluation.results import read_results
-from detector.evaluation.scores import ClassScores, Scores, Tables, evaluate, summarise
-from detector.evaluation.thresholds import Curve, curves
+from detector.evaluation.scores import Scores
 from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
-from detector.ops.categories import Category
+from detector.ops.categories import Category, match_rows
 from detector.runtime.files import json_text
-from detector.runtime.outputs import OutputFolder, write_together
+from detector.runtime.outputs import OutputFolder, OutputKind, write_together
+from detector.stored.lineage import lineage_of_export
 from detector.viz.figures import render
 from detector.viz.fonts import legible_names
 
 log = logging.getLogger(__name__)
 
 SCORE_FILES = "scores.json", "precision_recall.png", "thresholds.png", "confusion.png", "errors.json", "errors.html"
-
-_Scored = TypeVar("_Scored", Scores, ClassScores)
-
-
-class Assessment(NamedTuple):
-    scores: Scores
-    conf: float  # where precision and recall are taken
-    tables: Tables
-    overall: Curve
-    by_class: list[Curve]
 
 
 def score_weights(
@@ -56,9 +48,9 @@ def score_weights(
     share = leak_share(split.images, training, [pipeline.engine.card.trained_on])
     scored = ScoredSplit(split, list(classes), leak_share=share)
     detections = detect_scored(pipeline, scored, settings)
-    assessment = assess(scored, detections, settings)
+    assessment = assess(scored, detections, settings, pipeline.engine.card)
     if settings.out:
-        folder = OutputFolder(Path(settings.out).expanduser())
+        folder = OutputFolder(Path(settings.out).expanduser(), OutputKind.RUN)
         files = score_files(scored, detections, assessment)
         write_together(folder, {folder.free_name(name): content for name, content in files.items()})
     return assessment.scores, detections
@@ -67,6 +59,8 @@ def score_weights(
 def remembered(weights: str | Path, card: ModelCard) -> str:
     """What weights remember of their training images. Where their card states nothing, their run's record may."""
     path = Path(weights).expanduser()
+    if path.suffix.lower() == ".onnx":
+        return lineage_of_export(path, card.trained_on)
     if card.trained_on or path.suffix != ".safetensors":
         return card.trained_on
     from detector.stored.runs import trained_on  # these import PyTorch, which an ONNX file is scored without
@@ -76,67 +70,69 @@ def remembered(weights: str | Path, card: ModelCard) -> str:
 
 
 def detect_scored(pipeline: Pipeline, scored: ScoredSplit, settings: ValSettings) -> Detections:
-    """With the model's cap raised where the images hold more objects than it could give, unless --max-det sets it."""
+    """Raises the model's maximum detections where an image has more objects, unless --max-det sets it."""
     split = scored.split
-    if not pipeline.preprocess.tile:  # with tiles, the cap is on each
-        max_det = caps.fit_model_cap(split, pipeline.max_det)
+    if not pipeline.preprocess.tile:  # with tiles, the maximum is for each
+        max_det = model_max_det(split, pipeline.max_det)
         if settings.max_det is None and max_det > pipeline.max_det:
-            with suppress(UserError):  # another tool may have fixed the cap in an ONNX file
+            with suppress(UserError):  # another tool may have fixed the maximum in an ONNX file
                 pipeline = open_pipeline(str(settings.weights), settings.model_copy(update={"max_det": max_det}))
                 log.info(
-                    f"An image has {caps.most_objects(split):,} objects, so the model gives up to {max_det:,} "
+                    f"An image has {most_objects(split):,} objects, so the model gives up to {max_det:,} "
                     "detections an image here."
                 )
-        caps.warn_of_model_cap(split, pipeline.max_det)
+        warn_of_model_max_det(split, pipeline.max_det)
     return detect_split(pipeline, split, scored.classes, settings.batch)
 
 
-def assess(scored: ScoredSplit, detections: Detections, settings: ValSettings) -> Assessment:
-    """Score detections, and say what the scores hide."""
+def assess(
+    scored: ScoredSplit, detections: Detections, settings: ValSettings, card: ModelCard | None = None
+) -> Assessment:
+    """Score detections, and say what the scores hide. `card` is that of the weights that made them."""
     split = scored.split
-    class_count = len(scored.classes)
-    tables = evaluate(split, class_count, detections, settings.max_det)
-    scores = summarise(split, scored.classes, tables)
-    scores = replace(scores, left_out=scored.left_out, leak_share=scored.leak_share)
-    matches = match(split, detections)
+    stored = _stored_thresholds(card, scored.classes) if card else None
+    assessment = assess_detections(split, scored.classes, detections, settings.max_det, settings.conf, stored)
+    scores = replace(assessment.scores, left_out=scored.left_out, leak_share=scored.leak_share)
     _warn_of_absent_classes(split, scores)
-    caps.report_scoring_cap(split, detections, matches, tables.max_det, is_given=settings.max_det is not None)
+    report_scoring_max_det(split, detections, assessment.matches, scores.max_det, settings.max_det is not None)
+    return assessment._replace(scores=scores)
 
-    overall, by_class = curves(split, class_count, detections, matches)
-    f1 = overall.f1
-    if f1.any():
-        scores = replace(scores, best_conf=float(overall.conf[f1.argmax()]), best_f1=float(f1.max()))
-    conf = (scores.best_conf or USUAL_CONF) if settings.conf is None else settings.conf
-    per_class = [_at(conf, row, curve) for row, curve in zip(scores.per_class, by_class, strict=True)]
-    scores = replace(_at(conf, scores, overall), conf=conf, per_class=per_class)
-    return Assessment(scores=scores, conf=conf, tables=tables, overall=overall, by_class=by_class)
+
+def _stored_thresholds(card: ModelCard, classes: Sequence[Category]) -> list[float]:
+    """In the order of the data's classes."""
+    by_row = card.thresholds.of(card.classes)
+    rows = match_rows(classes, card.classes)
+    return [by_row[rows[label]] if label in rows else card.thresholds.overall for label in range(len(classes))]
 
 
 def score_files(scored: ScoredSplit, detections: Detections, assessment: Assessment) -> dict[str, str | bytes]:
     """The contents of `SCORE_FILES`."""
+    split = scored.split
     scores = assessment.scores
+    matches = assessment.matches
+    conf = float(assessment.thresholds.min(initial=1))
+    if scores.conf is None:  # the files show one threshold, so each class's own is applied first
+        is_kept = detections.scores >= assessment.thresholds[detections.labels]
+        matches = matches._replace(counts=matches.counts & is_kept)
     names = legible_names(scored.classes)
-    matrix = confusion_matrix(scored.split, detections, len(scored.classes), assessment.conf)
+    matrix = confusion_matrix(split, detections, matches, len(scored.classes), conf)
     precision = assessment.tables.precision50
     return {
         "scores.json": json_text(asdict(scores) | {"confusion": matrix.tolist()}),
-        "precision_recall.png": render(plot_precision_recall(precision, assessment.overall, scores, names)),
-        "thresholds.png": render(plot_thresholds(assessment.by_class, scores, names)),
-        "confusion.png": render(plot_confusion(matrix, names, assessment.conf)),
-        **error_files(scored.split, detections, scores, assessment.conf),
+        "precision_recall.png": render(plot_precision_recall(precision, assessment.curves.overall, scores, names)),
+        "thresholds.png": render(plot_thresholds(assessment.curves.by_class, scores, names)),
+        "confusion.png": render(plot_confusion(matrix, names, scores.conf)),
+        **error_files(split, detections, judge(split, detections, matches), scores, conf),
     }
 
 
-def _at(conf: float, scores: _Scored, curve: Curve) -> _Scored:
-    measures: dict[str, Any] = curve.at(conf)
-    return replace(scores, **measures, for_recall=curve.for_recalls())
-
-
 def _warn_of_absent_classes(split: Split, scores: Scores) -> None:
-    if absent := [row.name for row in scores.per_class if not row.boxes]:
+    absent = [row.name for row in scores.per_class if not row.boxes]
+    present = len(scores.per_class) - len(absent)
+    if absent and present:
         log.warning(
-            f"The {split.name} split has no boxes of {some(absent)}, so AP covers only "
-            f"{len(scores.per_class) - len(absent):,} of the {len(scores.per_class):,} classes."
+            f"The {split.name} split has no boxes of {some(absent)}, so AP, precision and F1 cover only "
+            f"{present:,} of the {len(scores.per_class):,} classes."
         )
 
 

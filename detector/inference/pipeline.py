@@ -2,13 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detector.config.card import Preprocess
+from detector.config.card import Preprocess, Thresholds
 from detector.errors import UserError
 from detector.inference.engine import Engine, State
 from detector.media.images import Picture
@@ -21,8 +21,10 @@ from detector.runtime.background import read_ahead
 log = logging.getLogger(__name__)
 
 HELD_BYTES = 256 * 2**20  # of decoded images that wait for their batch: eight 4K frames, but not two 48 MP photos
-CONFIDENT = 0.25  # weaker boxes never raise the cap, as any image has hundreds of them
-_CAP_GROWTH = 4
+CONFIDENT = 0.25  # weaker boxes never raise `max_det`, as any image has hundreds of them
+_MAX_DET_GROWTH = 4
+
+Conf = float | Mapping[str, float] | None  # the lowest score to keep: one for all classes, or by class name
 
 
 class Input(NamedTuple):
@@ -36,7 +38,7 @@ class Detected(NamedTuple):
     key: Any
     size: tuple[int, int]
     rows: np.ndarray  # [detections, 6]: xyxy in the image's pixels, score and class, best first
-    capped: bool  # whether the cap may have left out boxes that the caller wants
+    is_full: bool  # whether `max_det` may have left out boxes that the caller wants
 
 
 class _View(NamedTuple):
@@ -59,7 +61,7 @@ class _Prepared(NamedTuple):
 
 class _ViewResult(NamedTuple):
     rows: np.ndarray
-    capped: bool
+    is_full: bool
 
 
 class Pipeline:
@@ -70,14 +72,14 @@ class Pipeline:
         engine: Engine,
         imgsz: tuple[int, int] | None = None,
         preprocess: Preprocess | None = None,
-        cap_is_given: bool = False,
+        max_det_is_given: bool = False,
     ) -> None:
-        """`cap_is_given` says that the user chose the card's `max_det`, so that `predict` never raises it."""
+        """`max_det_is_given` says that the user chose the card's `max_det`, so that `predict` never raises it."""
         self.engine = engine
         self.imgsz = imgsz or engine.card.imgsz
         self.preprocess = preprocess or engine.card.preprocess
         self.max_det = engine.card.postprocess.max_det
-        self.cap_is_given = cap_is_given
+        self.max_det_is_given = max_det_is_given
         check_size(self.imgsz, engine.stride)
         if engine.fixed and self.imgsz != engine.card.imgsz:
             height, width = engine.card.imgsz
@@ -93,7 +95,7 @@ class Pipeline:
 
     def with_tile(self, tile: int) -> "Pipeline":
         preprocess = self.preprocess.model_copy(update={"tile": tile})
-        return Pipeline(self.engine, self.imgsz, preprocess, self.cap_is_given)
+        return Pipeline(self.engine, self.imgsz, preprocess, self.max_det_is_given)
 
     def letterbox(self, pixels: np.ndarray, size: tuple[int, int] | None = None) -> tuple[np.ndarray, Placement]:
         return letterbox(pixels, self.imgsz, self.engine.stride if self.preprocess.rect else 0, size)
@@ -101,44 +103,51 @@ class Pipeline:
     def detect(
         self, inputs: Iterable[Input], conf: float, batch: int, ahead: int = 0
     ) -> Generator[Detected, None, None]:
-        """For scoring, at the card's cap. Another thread reads and prepares `ahead` inputs while the network runs."""
-        return _Call(self, conf, batch, labels=None, highest_cap=self.max_det).detect(inputs, ahead)
+        """For scoring, at the card's `max_det`. Another thread prepares `ahead` inputs while the network runs."""
+        return _Call(self, conf, batch, labels=None, highest_max_det=self.max_det).detect(inputs, ahead)
 
     def predict(
         self,
         inputs: Iterable[Input],
-        conf: float | None,
+        conf: Conf,
         batch: int,
         ahead: int = 0,
         labels: Sequence[int] | None = None,
     ) -> Generator[Detected, None, None]:
-        """As `detect`, for an application: only the classes in `labels` count, and a crowd raises the cap.
+        """As `detect`, for an application: only the classes in `labels` count, and a crowd raises `max_det`.
 
-        A `conf` of None stands for the card's thresholds.
+        A class that `conf` says nothing of has the card's threshold.
         """
-        card = self.engine.card
-        thresholds = np.array(card.thresholds.of(card.classes) if conf is None else [conf] * len(card.classes))
+        thresholds = np.array(self._thresholds(conf).of(self.engine.card.classes))
         conf = float(thresholds.min())
-        highest_cap = self.max_det if self.cap_is_given else max(self.max_det, limits.MAX_DET)
-        call = _Call(self, conf, batch, labels, highest_cap)
-        capped = 0
+        highest_max_det = self.max_det if self.max_det_is_given else max(self.max_det, limits.MAX_DET)
+        call = _Call(self, conf, batch, labels, highest_max_det)
+        full_images = 0
         for detected in call.detect(inputs, ahead):
-            capped += detected.capped
+            full_images += detected.is_full
             rows = detected.rows
             is_kept = rows[:, 4] >= thresholds[rows[:, 5].astype(int)]
             yield detected._replace(rows=rows[is_kept])
-        if capped:
+        if full_images:
             log.warning(
-                f"{capped:,} images or frames reached the limit of {call.cap_reached:,} detections, so more may score "
-                f"{conf:g} or higher. Raise --conf or --max-det, or use --tile, as the limit holds for each tile."
+                f"{full_images:,} images or frames reached the limit of {call.max_det_reached:,} detections, so more "
+                f"may score {conf:g} or higher. Raise --conf or --max-det, or use --tile, as each tile has that limit."
             )
+
+    def _thresholds(self, conf: Conf) -> Thresholds:
+        stored = self.engine.card.thresholds
+        if conf is None:
+            return stored
+        if isinstance(conf, Mapping):
+            return Thresholds(overall=stored.overall, by_class={**stored.by_class, **conf})
+        return Thresholds(overall=conf)
 
 
 class _Call:
     """What one call of a `Pipeline` was asked, and what it remembers from image to image."""
 
     def __init__(
-        self, pipeline: Pipeline, conf: float, batch: int, labels: Sequence[int] | None, highest_cap: int
+        self, pipeline: Pipeline, conf: float, batch: int, labels: Sequence[int] | None, highest_max_det: int
     ) -> None:
         self.pipeline = pipeline
         self.engine = pipeline.engine
@@ -146,9 +155,9 @@ class _Call:
         self.conf = conf
         self.batch = 1 if self.engine.temporal or self.engine.fixed else batch  # neither gains from waiting
         self.labels = labels
-        self.highest_cap = highest_cap
-        self.cap_reached = 0  # the largest that an image has filled
-        self._has_raised_cap = False
+        self.highest_max_det = highest_max_det
+        self.max_det_reached = 0  # the largest that an image has filled
+        self._has_raised_max_det = False
         self._states: dict[tuple[Any, ...], State] = {}  # of the last frame, by view
 
     def detect(self, inputs: Iterable[Input], ahead: int) -> Generator[Detected, None, None]:
@@ -195,16 +204,16 @@ class _Call:
         results_in_order = iter(results)
         for image in images:
             if image.windows is None:
-                rows, capped = next(results_in_order)
+                rows, is_full = next(results_in_order)
             else:
-                rows, capped = self._merged(list(islice(results_in_order, len(image.windows))), image.windows)
-            yield Detected(key=image.key, size=image.size, rows=rows, capped=capped)
+                rows, is_full = self._merged(list(islice(results_in_order, len(image.windows))), image.windows)
+            yield Detected(key=image.key, size=image.size, rows=rows, is_full=is_full)
 
     def _merged(self, results: list[_ViewResult], windows: np.ndarray) -> _ViewResult:
         for result, (left, top, _, _) in zip(results, windows, strict=True):
             result.rows[:, :4] += [left, top, left, top]
         rows = merge_views([result.rows for result in results], windows, self.tile, self.engine.card.postprocess)
-        return _ViewResult(rows=rows, capped=any(result.capped for result in results[:-1]))
+        return _ViewResult(rows=rows, is_full=any(result.is_full for result in results[:-1]))
 
     def _in_batches(self, views: Iterator[_View]) -> list[_ViewResult]:
         """Only inputs of one shape share a batch, so that no image's result depends on its neighbours."""
@@ -240,28 +249,28 @@ class _Call:
 
     def _result(self, view: _View, rows: np.ndarray, state: State | None = None) -> _ViewResult:
         """From the engine's rows for one view to detections in its pixels."""
-        cap = self.pipeline.max_det
-        rows = rows[:cap]
+        max_det = self.pipeline.max_det
+        rows = rows[:max_det]
         # Fewer rows than were asked for are all that the engine can give.
-        while len(rows) == cap < self.highest_cap and rows[-1, 4] >= max(self.conf, CONFIDENT):
-            cap = min(_CAP_GROWTH * cap, self.highest_cap)
-            more_rows, _ = self._forward([view], state, max_det=cap)
+        while len(rows) == max_det < self.highest_max_det and rows[-1, 4] >= max(self.conf, CONFIDENT):
+            max_det = min(_MAX_DET_GROWTH * max_det, self.highest_max_det)
+            more_rows, _ = self._forward([view], state, max_det=max_det)
             rows = more_rows[0]
-            self._say_cap_is_raised()
+            self._say_max_det_is_raised()
 
         scores = rows[:, 4]
         kept = rows[(scores >= self.conf) & (scores > 0) & np.isfinite(rows).all(1)].astype(np.float64)
         kept[:, :4] = view.placement.to_image(kept[:, :4])
         kept[:, 2:4] = np.maximum(kept[:, 2:4], kept[:, :2])  # distances are unbounded, so sides can cross
-        capped = len(kept) == len(rows) >= self.pipeline.max_det
-        if capped:
-            self.cap_reached = max(self.cap_reached, len(rows))
-        return _ViewResult(rows=kept, capped=capped)
+        is_full = len(kept) == len(rows) >= self.pipeline.max_det
+        if is_full:
+            self.max_det_reached = max(self.max_det_reached, len(rows))
+        return _ViewResult(rows=kept, is_full=is_full)
 
-    def _say_cap_is_raised(self) -> None:
-        if not self._has_raised_cap:
+    def _say_max_det_is_raised(self) -> None:
+        if not self._has_raised_max_det:
             log.info(
-                f"Confident boxes fill the model's cap of {self.pipeline.max_det:,} detections, so such images are "
-                "run again with a higher one. --max-det sets one cap for all."
+                f"Confident boxes fill the model's maximum of {self.pipeline.max_det:,} detections, so such images are "
+                "run again with a higher one. --max-det sets one for all."
             )
-        self._has_raised_cap = True
+        self._has_raised_max_det = True

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,9 @@ import numpy as np
 from detector.config.card import PixelRange, given_flags
 from detector.config.schema import parse
 from detector.config.settings import LoadSettings, PredictorSettings, as_pair
-from detector.errors import UserError
+from detector.errors import UserError, brief
 from detector.inference.engine import Engine
-from detector.inference.pipeline import Input, Pipeline
+from detector.inference.pipeline import Conf, Input, Pipeline
 from detector.inference.results import Origin, Prediction, find_classes, make_prediction
 from detector.media.discovery import find_sources
 from detector.media.forms import as_picture, is_one_picture
@@ -68,7 +68,7 @@ class Predictor:
     def predict(
         self,
         images: Any,
-        conf: float | None = None,
+        conf: Conf = None,
         batch: int = 8,
         *,
         classes: Classes = None,
@@ -80,7 +80,7 @@ class Predictor:
         Args:
             images: One or several of: a file, a folder, a pattern, an array, a tensor, a PIL image, a file's bytes.
                 Arrays and tensors are grey, RGB or RGBA, as integers or as floats in 0 to 1.
-            conf: The lowest score to keep. The default is each class's in `thresholds`.
+            conf: The lowest score to keep, as one number or by class name. Other classes have theirs in `thresholds`.
             batch: How many images go through the network at once.
             classes: The names of the only classes to keep.
             bgr: Whether arrays are in OpenCV's order.
@@ -89,7 +89,8 @@ class Predictor:
         Returns:
             One `Prediction` for each image, in order.
         """
-        pipeline = self._pipeline_for(conf, batch, tile)
+        conf = self._checked_conf(conf)
+        pipeline = self._pipeline_for(batch, tile)
         labels = find_classes(classes, self.classes)
         listed = _listed(images)
         # What the caller holds anyway can be drawn on later. An iterator may refill one buffer, or never end.
@@ -99,7 +100,7 @@ class Predictor:
     def stream(
         self,
         source: Any,
-        conf: float | None = None,
+        conf: Conf = None,
         batch: int = 1,
         *,
         classes: Classes = None,
@@ -115,7 +116,8 @@ class Predictor:
         Yields:
             One `Prediction` for each frame, in order. A caller that is slower than a live source gets its newest frame.
         """
-        pipeline = self._pipeline_for(conf, batch, tile)
+        conf = self._checked_conf(conf)
+        pipeline = self._pipeline_for(batch, tile)
         labels = find_classes(classes, self.classes)
         if isinstance(source, str | os.PathLike | int) and not isinstance(source, bool):
             sources, _ = find_sources([str(source)])
@@ -124,9 +126,15 @@ class Predictor:
             inputs = _as_video(_stills(_listed(source), pipeline, bgr, keep=False))
         return self._predictions(pipeline, inputs, conf, batch, labels, bgr)
 
-    def _pipeline_for(self, conf: float | None, batch: int, tile: int | None) -> Pipeline:
-        if not 0 <= (conf or 0) <= 1 or batch < 1:
-            raise UserError(f"conf must be from 0 to 1 and batch at least 1, not {conf} and {batch}.")
+    def _checked_conf(self, conf: Conf) -> Conf:
+        if not isinstance(conf, Mapping):
+            return None if conf is None else _as_score(conf)
+        labels = find_classes(list(conf), self.classes, argument="conf") or []
+        return {self.classes[label].name: _as_score(score) for label, score in zip(labels, conf.values(), strict=True)}
+
+    def _pipeline_for(self, batch: int, tile: int | None) -> Pipeline:
+        if batch < 1:
+            raise UserError(f"batch must be at least 1, not {batch}.")
         if tile is None:
             return self._pipeline
         return self._pipeline.with_tile(parse(PredictorSettings, {"tile": tile}, "Settings").tile)
@@ -135,7 +143,7 @@ class Predictor:
         self,
         pipeline: Pipeline,
         inputs: Iterator[Input],
-        conf: float | None,
+        conf: Conf,
         batch: int,
         labels: list[int] | None,
         bgr: bool,
@@ -145,6 +153,13 @@ class Predictor:
                 key: _Key = detected.key
                 origin = Origin(classes=self.classes, pixels=key.pixels, bgr=bgr)
                 yield make_prediction(detected, key.file, key.frame, origin)
+
+
+def _as_score(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    raise UserError(f"conf must be from 0 to 1, as one number or a dict by class name, not {brief(value)}.")
 
 
 def _listed(images: Any) -> Iterable[Any]:
@@ -206,7 +221,7 @@ def _pixels(image: Any, pixel_range: PixelRange, bgr: bool = False) -> np.ndarra
 
 def open_pipeline(weights: str | Path, settings: LoadSettings) -> Pipeline:
     engine = _open_engine(weights, settings)
-    return Pipeline(engine, as_pair(settings.imgsz, engine.card.imgsz), cap_is_given=settings.max_det is not None)
+    return Pipeline(engine, as_pair(settings.imgsz, engine.card.imgsz), max_det_is_given=settings.max_det is not None)
 
 
 def _open_engine(weights: str | Path, settings: LoadSettings) -> Engine:

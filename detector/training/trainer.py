@@ -13,9 +13,9 @@ from torch import Tensor
 from detector.config.card import Thresholds
 from detector.data.sampling.loader import Batch
 from detector.errors import RunError, UserError
-from detector.evaluation.detections import detect_split, join
-from detector.evaluation.scores import score
-from detector.evaluation.thresholds import fit_thresholds
+from detector.evaluation.assessment import assess_detections
+from detector.evaluation.detections import Detections, detect_split, join
+from detector.evaluation.thresholds import choose_thresholds
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.runtime.console import progress_bar
@@ -44,7 +44,8 @@ class Trainer:
         self.settings = setup.settings
         self.recipe = setup.record.recipe
         self.history = list(setup.progress.history)
-        self.thresholds = Thresholds()  # of the last epoch's weights
+        self.thresholds = setup.card.thresholds  # of the last epoch's weights
+        self.validation_seconds = 0.0  # that the last validation took
         self.step = Step(setup.objective(world), self.recipe, setup.progress.lr_scales, world, setup.settings)
         if setup.progress.tensors:
             self._restore(setup.progress.tensors)
@@ -65,8 +66,11 @@ class Trainer:
                 started = time.perf_counter()
                 self._train_epoch(epoch, stream, advance)
                 row = self._training_metrics(epoch, started)
-                figures, self.thresholds = self._validate() if self._validates(epoch) else ({}, Thresholds())
-                row |= figures
+                # An earlier epoch's thresholds would not suit these weights, and a resumed run would not know them.
+                self.thresholds = self.setup.card.thresholds
+                if self._validates(epoch):
+                    figures, self.thresholds = self._validate()
+                    row |= figures
                 log.info(self._describe(row))
                 self.history.append(row)
                 self.world.on_main(self._save)
@@ -95,7 +99,7 @@ class Trainer:
         return False
 
     def _last_gain(self) -> int:
-        """Patience counts only once the images have their full size and the rate falls, as mAP rises most then."""
+        """Patience counts only once the images have their full size and the learning rate falls."""
         return max(best_row(self.history)["epoch"], self.recipe.settled_epoch)
 
     def _refuse_divergence(self) -> None:
@@ -131,7 +135,18 @@ class Trainer:
             parts.append(f"{row['skipped_steps']} non-finite steps skipped")
         if "ap" in row:
             parts += [f"mAP50-95 {100 * row['ap']:.1f}", f"mAP50 {100 * row['ap50']:.1f}"]
+        if row["epoch"] < self.recipe.epochs:
+            parts.append(
+                f"{'at most' if self.settings.patience else 'about'} {_duration(self._seconds_left(row))} left"
+            )
         return f"Epoch {row['epoch']}/{self.recipe.epochs}: {', '.join(parts)}"
+
+    def _seconds_left(self, row: Metrics) -> float:
+        """At the speed of the epoch in `row`. An epoch's time grows with its pixels."""
+        epochs_left = range(row["epoch"], self.recipe.epochs)
+        pixels_left = sum(self.recipe.imgsz_schedule[epoch] ** 2 for epoch in epochs_left)
+        validations_left = sum(map(self._validates, epochs_left))
+        return row["seconds"] * pixels_left / row["imgsz"] ** 2 + self.validation_seconds * validations_left
 
     def _validates(self, epoch: int) -> bool:
         every = self.settings.val_every or 0
@@ -139,15 +154,22 @@ class Trainer:
 
     def _validate(self) -> tuple[dict[str, float], Thresholds]:
         """Each rank takes every nth image or video, with no padding, so that each counts once."""
+        started = time.perf_counter()
         world = self.world
         split = self.setup.dataset.splits["val"]
         classes = self.setup.dataset.classes
         pipeline = Pipeline(TorchEngine(self._checkpoint(), world.device, self.step.ema.ema_model))
         with tuning_kernels(False):
-            rank_detections = detect_split(pipeline, split, classes, share=slice(world.rank, None, world.size))
+            rank_detections = detect_split(pipeline, split, classes, part=slice(world.rank, None, world.size))
         detections = join(world.gather(rank_detections))
-        figures = world.on_main(lambda: score(split, classes, detections, self.settings.max_det).figures())
-        return figures, world.on_main(lambda: fit_thresholds(split, classes, detections))
+        result = world.on_main(lambda: self._assess(detections))
+        self.validation_seconds = time.perf_counter() - started
+        return result
+
+    def _assess(self, detections: Detections) -> tuple[dict[str, float], Thresholds]:
+        dataset = self.setup.dataset
+        assessment = assess_detections(dataset.splits["val"], dataset.classes, detections, self.settings.max_det)
+        return assessment.scores.figures(), choose_thresholds(assessment.curves, dataset.classes, self.setup.card)
 
     def _checkpoint(self) -> Checkpoint:
         """The EMA, as it is validated and saved."""
@@ -160,6 +182,13 @@ class Trainer:
         self.folder.write_weights(self._checkpoint(), is_best=best_row(self.history) is row)
         self.folder.write_progress(replace(self.setup.progress, tensors=self.step.state(), history=self.history))
         self.loggers.log_epoch(row)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 def best_row(history: list[Metrics]) -> Metrics:

@@ -8,6 +8,7 @@ import pytest
 
 import detector
 from detector.data.dataset import open_split
+from detector.evaluation.plots import plot_confusion
 from detector.evaluation.resampling import weighted_ap
 from detector.evaluation.results import read_results
 from tests.support import ANNOTATIONS, coco_figures, edit_json
@@ -115,3 +116,24 @@ def test_a_resampling_scores_as_pycocotools_scores_the_repeated_images(few):
     split, classes = open_split(few, "train")
     (found,) = weighted_ap(split, 3, read_results(Path("found.json"), split, classes), weights[None], 100)
     assert [found.mean(), found[0], found[5]] == pytest.approx(coco_figures("truth.json", "repeated.json")[0][:3])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_confusion_matrix_has_the_totals_of_the_error_page(data, seed):
+    truth = data / "train" / ANNOTATIONS
+    write_results(truth, seed)
+
+    def add_crowds(coco):
+        """Over whole images, so that a detection of the wrong class can lie in a crowd of its own."""
+        crowd = {"category_id": 1, "bbox": [0, 0, 999, 999], "iscrowd": 1}
+        coco["annotations"] += [crowd | {"id": 1000 + image, "image_id": image} for image in range(1, 9)]
+
+    edit_json(truth, add_crowds)
+    scores = detector.validate(data=data, split="train", predictions="found.json", conf=0.3, out="out")
+    matrix = np.array(json.loads(Path("out/scores.json").read_text())["confusion"])
+    totals = json.loads(Path("out/errors.json").read_text())["totals"]
+    hits = matrix.trace()
+    assert totals == {"hits": hits, "missed": matrix[:-1].sum() - hits, "false": matrix[:, :-1].sum() - hits}
+    assert scores.false_alarms == totals["false"]
+    caption = plot_confusion(matrix, ["a", "b", "c"], 0.3).get_supxlabel()
+    assert re.search(rf"{hits} hits.*\n{totals['missed']} missed.*\n{totals['false']} false", caption)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import detector
-from detector.cli import views
 from detector.data.dataset import open_split
 from detector.evaluation.detections import detect_split
 from detector.evaluation.matching import match
@@ -92,11 +91,11 @@ def test_f1_and_confusion_of_a_worked_example():
     assert json.loads(Path("out/scores.json").read_text())["confusion"] == [[2, 0, 0], [1, 0, 0], [0, 0, 0]]
 
 
-def test_the_conf_shown_keeps_the_detection_that_set_it(monkeypatch):
+def test_the_conf_shown_keeps_the_detection_that_set_it(cli, monkeypatch):
     figures = []
     monkeypatch.setattr("detector.evaluation.validation.render", lambda figure: figures.append(figure) or b"")
     write([(1, 1, [10, 10, 50, 50], 0)], [(1, 1, [10, 10, 50, 50], 0.4518)])
-    assert views.scores(scored("out"))[-1] == "The best F1 is 1.000, at --conf 0.451."
+    assert "--conf 0.451" in cli("val", "--data", "truth.json", "--predictions", "results.json", "--out", "out").out
     curves, _, confusion = figures
     assert curves.axes[1].get_legend().get_texts()[-1].get_text() == "1.000 at 0.451"
     assert confusion.axes[0].get_title() == "Confusion at --conf 0.451 and IoU 0.5"
@@ -136,19 +135,19 @@ def grid(count):
     return [[20 * (number % 20), 20 * (number // 20), 12, 12] for number in range(count)]
 
 
-def test_a_crowd_lifts_cocos_cap_and_the_flag_overrides_that(cli):
+def test_a_crowd_lifts_cocos_maximum_and_the_flag_overrides_that(cli):
     write([(1, 1, box, 0) for box in grid(400)], [(1, 1, box, 0.9) for box in grid(400)], categories=[1])
     val = ["val", "--data", "truth.json", "--predictions", "results.json", "--json"]
     lifted = cli(*val)
     assert [lifted.json[key] for key in ("ap", "ar100", "ar_max_det", "max_det")] == pytest.approx([1, 0.25, 1, 1200])
     assert "400 objects of one class" in lifted.err and "leaves out" not in lifted.err
-    capped = cli(*val, "--max-det", 100)
-    assert capped.json["ap"] == pytest.approx(26 / 101) and "leaves out 300 right ones" in capped.err
+    limited = cli(*val, "--max-det", 100)
+    assert limited.json["ap"] == pytest.approx(26 / 101) and "leaves out 300 right ones" in limited.err
     assert cli(*val, "--max-det", 1000).err == ""
     assert cli(*val, "--max-det", 4).json["ar100"] == pytest.approx(0.01)
 
 
-def test_a_hundred_objects_of_each_class_keep_cocos_cap():
+def test_a_hundred_objects_of_each_class_keep_cocos_maximum():
     boxes = [(1, 1 + number % 2, box, 0) for number, box in enumerate(grid(200))]
     write(boxes, [(*box[:3], 0.9) for box in boxes])
     assert scored().max_det == 100
@@ -165,7 +164,7 @@ def test_a_distractor_excuses_only_a_detection_that_matches_it():
     assert match(split, detections).counts.tolist() == [False, True, True]
 
 
-def test_a_cap_that_only_drops_wrong_guesses_is_not_mentioned(caplog):
+def test_a_maximum_that_only_drops_wrong_guesses_is_not_mentioned(caplog):
     write([(1, 1, grid(1)[0], 0)], [(1, 1, box, 1 / (1 + n)) for n, box in enumerate(grid(300))], categories=[1])
     assert detector.validate(data="truth.json", predictions="results.json").ap == pytest.approx(1)
     assert not caplog.records
@@ -178,15 +177,15 @@ def test_a_model_with_fewer_rows_than_objects_gets_more(cli, monkeypatch):
     edit_json(Path("data/valid", ANNOTATIONS), lambda coco: coco.update(annotations=crowd))
     checkpoint = open_weights(ROOT / "tests/stored/1/run/last.safetensors")
     save_checkpoint(Path("five.safetensors"), replace(checkpoint, card=checkpoint.card.with_options(max_det=5)))
-    caps = []
+    maxima = []
     monkeypatch.setattr(
         "detector.evaluation.validation.detect_split",
-        lambda pipeline, *rest: caps.append(pipeline.max_det) or detect_split(pipeline, *rest),
+        lambda pipeline, *rest: maxima.append(pipeline.max_det) or detect_split(pipeline, *rest),
     )
     val = ["val", "--data", "data", "--weights", "five.safetensors"]
     assert "up to 100 detections" in cli(*val).err
     assert "at most 5 detections" in cli(*val, "--max-det", 5).err
-    assert caps == [100, 5]
+    assert maxima == [100, 5]
 
 
 @pytest.mark.usefixtures("no_plots")
@@ -216,7 +215,7 @@ def test_results_replace_only_what_was_written_and_only_as_a_whole(cli, monkeypa
         file.write_bytes(earlier[file].replace(b"0.9", b"0.8"))
         assert cli(*val).refused(file.name)
         file.write_bytes(earlier[file])
-    assert cli(*val, "--out", "results.json/scores").refused("is a file")
+    assert cli(*val[:5], "--out", "results.json/scores").refused("is a file")
 
 
 def test_check_keeps_a_users_picture(cli, few):

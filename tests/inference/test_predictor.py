@@ -60,12 +60,12 @@ def test_classes_are_chosen_before_the_cap(weights):
 
 
 @pytest.mark.parametrize(
-    ("score", "cap_is_given", "count"), [(0.9, False, 256), (0.9, True, 20), (0.1, False, 20)], ids=str
+    ("score", "max_det_is_given", "count"), [(0.9, False, 256), (0.9, True, 20), (0.1, False, 20)], ids=str
 )
-def test_a_crowd_of_confident_boxes_raises_the_cap_unless_one_was_given(caplog, score, cap_is_given, count):
+def test_a_crowd_of_confident_boxes_raises_max_det_unless_one_was_given(caplog, score, max_det_is_given, count):
     crowd = np.zeros((128, 128, 3), np.uint8)
     crowd[::8, ::8] = 255
-    pipeline = Pipeline(Blobs(score, max_det=20), cap_is_given=cap_is_given)
+    pipeline = Pipeline(Blobs(score, max_det=20), max_det_is_given=max_det_is_given)
     (predicted,) = pipeline.predict([Input(None, Picture.of(crowd))], 0.05, 1)
     assert len(predicted.rows) == count and ("limit of 20" in caplog.text) == (count == 20)
     (scored,) = pipeline.detect([Input(None, Picture.of(crowd))], 0.05, 1)

@@ -1,4 +1,4 @@
-"""The thresholds that training fits travel with the weights, and every way to predict uses them."""
+"""The thresholds that training chooses travel with the weights, and every way to predict uses them."""
 
 import json
 import shutil
@@ -12,10 +12,7 @@ import pytest
 import torch
 
 import detector
-from benchmarks.compare import CLASSES, make_world
 from detector.config.card import Thresholds
-from detector.evaluation.detections import Detections, join
-from detector.evaluation.thresholds import fit_thresholds
 from detector.inference.onnx_engine import OnnxEngine
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
 from tests.support import ANNOTATIONS, ROOT, edit_json, flags, run
@@ -26,7 +23,6 @@ def test_training_stores_its_best_threshold_and_predict_uses_it(cli, learnt):
     thresholds = load_checkpoint(learnt.weights).card.thresholds
     at_threshold = detector.validate(weights=learnt.weights, conf=thresholds.overall)
     assert at_threshold.f1 == scores["best_f1"] and thresholds.overall != 0.25
-    assert set(thresholds.by_class) == {row["name"] for row in scores["per_class"] if row["boxes"] >= 30}
     assert detector.load(learnt.onnx).thresholds == detector.load(learnt.weights).thresholds
     done = cli("predict", *flags(weights=learnt.onnx, source=learnt.data / "valid/0001.png", draw=False), "--json")
     (predicted,) = detector.load(learnt.onnx).predict(str(learnt.data / "valid/0001.png"))
@@ -54,13 +50,25 @@ def test_older_files_keep_a_quarter():
         assert set(detector.load(ROOT / "tests/stored" / name).thresholds.values()) == {0.25}
 
 
-def test_a_class_whose_scores_are_low_gets_a_lower_threshold():
-    split, (detections, _) = make_world(0, 300)
-    timid = detections._replace(scores=np.where(detections.labels == 1, detections.scores / 4, detections.scores))
-    usual, fitted = (fit_thresholds(split, CLASSES, rows) for rows in (detections, timid))
-    assert fitted.by_class["usual"] < 0.6 * usual.by_class["usual"]
-    split, (detections, _) = make_world(0, 30)
-    assert "rare" not in fit_thresholds(split, CLASSES, detections).by_class
+def test_conf_may_be_given_by_class(learnt):
+    model = detector.load(learnt.onnx)
+    images = sorted((learnt.data / "valid").glob("*.png"))[:4]
+    usual = model.predict(images)
+    assert model.predict(images, conf=model.thresholds) == usual
+    assert [result.detections for result in model.stream(images, conf=model.thresholds)] == [
+        result.detections for result in usual
+    ]
+    without_circles = model.predict(images, conf={"circle": 1})
+    assert without_circles == [result.filter(["square", "triangle"]) for result in usual]
+    assert without_circles != usual
+
+
+@pytest.mark.parametrize(
+    ("conf", "words"), [({"cirlce": 0.5}, "'circle'"), ({"circle": 50}, "0 to 1"), ([0.1, 0.2], "dict"), (2, "0 to 1")]
+)
+def test_a_wrong_conf_is_refused(learnt, conf, words):
+    with pytest.raises(detector.UserError, match=words):
+        detector.load(learnt.onnx).predict(np.zeros((32, 32, 3), np.uint8), conf=conf)
 
 
 def test_export_reports_and_stores_what_the_example_gets_and_names_a_faster_shape(cli, learnt):
@@ -96,13 +104,3 @@ def test_threads(learnt):
     model.module.register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
     model.predict(np.zeros((32, 32, 3), np.uint8))
     assert seen == [2] and torch.get_num_threads() == 1
-
-
-def test_a_threshold_lies_in_the_gap_between_right_and_wrong_boxes_and_not_at_its_edge():
-    split, (detections, _) = make_world(0, 50)
-    right = Detections(
-        split.objects.images, split.objects.xywh, np.full(len(detections.scores), 0.9), split.objects.labels
-    )
-    duplicates = right._replace(scores=right.scores / 9)
-    thresholds = fit_thresholds(split, CLASSES, join([right, duplicates]))
-    assert [thresholds.overall, *thresholds.by_class.values()] == pytest.approx([0.5] * 3)

@@ -1,4 +1,4 @@
-"""The two caps on detections, the model's for each image and COCO's for each image and class, in crowds."""
+"""Maximum detections in crowds: the model's for each image, and COCO's for each image and class."""
 
 import logging
 import math
@@ -15,18 +15,18 @@ log = logging.getLogger(__name__)
 
 COCO_MAX_DET = 100
 MODEL_HEADROOM = 1.5  # detections an object, as duplicates and guesses take rows too
-SCORING_HEADROOM = 3  # counting a detection costs next to nothing, so this cap need not be tight
-NOTABLE_SHARE = 0.01  # of all objects: about a point of recall
+SCORING_HEADROOM = 3  # counting a detection costs next to nothing, so this maximum need not be tight
+NOTABLE_FRACTION = 0.01  # of all objects: about a point of recall
 
 
-def fit_scoring_cap(split: Split) -> int:
+def scoring_max_det(split: Split) -> int:
     """COCO's 100, unless not even a perfect model could score full marks under it."""
     most = most_of_a_class(split)
     return COCO_MAX_DET if most <= COCO_MAX_DET else _up_to_hundreds(SCORING_HEADROOM * most)
 
 
-def fit_model_cap(split: Split, max_det: int) -> int:
-    """`max_det`, or more where the fullest image needs that. A cap below the usual one was chosen to be tight."""
+def model_max_det(split: Split, max_det: int) -> int:
+    """`max_det`, or more where the fullest image needs that. A maximum below the usual one was chosen to be tight."""
     most = most_objects(split)
     needed = MODEL_HEADROOM * most if max_det >= USUAL_MAX_DET else most
     if needed <= max_det:
@@ -50,15 +50,17 @@ def ranks_within_class(split: Split, detections: Detections) -> np.ndarray:
     return ranks(detections.labels * len(split) + detections.images, detections.scores)
 
 
-def report_scoring_cap(split: Split, detections: Detections, matches: Matches, max_det: int, is_given: bool) -> None:
-    """A cap that only drops wrong guesses, as it does for every model, is not worth a word."""
+def report_scoring_max_det(
+    split: Split, detections: Detections, matches: Matches, max_det: int, is_given: bool
+) -> None:
+    """A maximum that only drops wrong guesses, as it does for every model, is not worth a word."""
     if not is_given and max_det > COCO_MAX_DET:
         log.info(
             f"An image has {most_of_a_class(split):,} objects of one class, so {max_det:,} detections count in each "
             f"image and class, in place of COCO's {COCO_MAX_DET}."
         )
     lost = int((matches.hits & (ranks_within_class(split, detections) >= max_det)).sum())
-    if lost and (lost >= NOTABLE_SHARE * (~split.objects.crowd).sum() or most_of_a_class(split) > max_det):
+    if lost and (lost >= NOTABLE_FRACTION * (~split.objects.crowd).sum() or most_of_a_class(split) > max_det):
         rule = f"--max-det {max_det}" if is_given else "COCO's method"
         log.warning(
             f"{rule} scores only the best {max_det:,} detections of each image and class, which leaves out {lost:,} "
@@ -66,8 +68,8 @@ def report_scoring_cap(split: Split, detections: Detections, matches: Matches, m
         )
 
 
-def warn_of_model_cap(split: Split, max_det: int) -> None:
-    """For a cap that could not be raised: the user's own, or one that is fixed in an ONNX file."""
+def warn_of_model_max_det(split: Split, max_det: int) -> None:
+    """For a maximum that could not be raised: the user's own, or one that is fixed in an ONNX file."""
     if (most := most_objects(split)) > max_det:
         log.warning(f"The model gives at most {max_det:,} detections an image, and an image has {most:,} objects.")
 
