@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from detector.errors import some
 from detector.runtime.console import conf_text
 from detector.runtime.display import Table, View, shows
 
@@ -82,8 +83,26 @@ def _for_recall(result: "Scores") -> View:
     return [Table(headers, [confs, precisions])]
 
 
+def _has_objects(result: "Scores") -> bool:
+    return any(scored.boxes for scored in result.per_class)
+
+
+def _false_alarms(result: "Scores") -> View:
+    """All that can be said of images with no objects."""
+    from detector.evaluation.thresholds import describe_conf
+
+    rows = [(scored.name, scored.false_alarms) for scored in result.per_class]
+    return [
+        Table(["class", "false alarms"], rows),
+        f"The {result.images:,} images have no objects, so there is no mAP. False alarms at "
+        f"{describe_conf(result.conf)}: {result.false_alarms:,}.",
+    ]
+
+
 @shows("Scores")
 def scores(result: "Scores") -> View:
+    if not _has_objects(result):
+        return _false_alarms(result) + _scored_images(result.images, result.left_out, result.leak_share)
     ap_by_size = {"small": result.ap_small, "medium": result.ap_medium, "large": result.ap_large}
     ar_by_size = {"small": result.ar_small, "medium": result.ar_medium, "large": result.ar_large}
     ar_by_count = {"AR1": result.ar1, "AR10": result.ar10, "AR100": result.ar100}
@@ -129,7 +148,10 @@ def _next_command(result: "Trained") -> str:
 def trained(result: "Trained") -> View:
     view: View = []
     lines: dict[str, object] = {}
-    if scored := result.scores:
+    scored = result.scores
+    if scored and not _has_objects(scored):
+        view += _false_alarms(scored)
+    elif scored:
         view.append(_class_table(scored, _AP_COLUMNS | _THRESHOLD_COLUMNS))
         view += _scored_images(scored.images, scored.left_out, scored.leak_share)
         lines["Score"] = f"{_points(scored.ap)} mAP50-95 on {scored.images:,} validation images"
@@ -159,8 +181,11 @@ def exported(result: "Exported") -> View:
     if result.ap_before is not None and result.ap_after is not None:
         view.append(
             f"mAP50-95 is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file, for a "
-            f"client that pads to the whole input. The file stores its best threshold, {conf_text(result.conf or 0)}."
+            f"client that pads to the whole input."
         )
+        by_class = [f"{conf_text(conf)} for {name}" for name, conf in result.class_conf.items()]
+        exceptions = f", but {some(by_class, 8)}" if by_class else ""
+        view.append(f"The file stores a threshold of {conf_text(result.conf or 0)}{exceptions}.")
         view += _scored_images(result.images, result.left_out, result.leak_share)
     if result.faster_imgsz:
         height, width = result.faster_imgsz
@@ -207,8 +232,8 @@ def checked(result: "Checked") -> View:
     for split in result.splits:
         samples = f" Samples: {split.samples}" if split.samples else ""
         view.append(
-            f"{split.name}: {split.images:,} images ({split.backgrounds:,} with no boxes), {split.boxes:,} boxes to "
-            f"train on, {split.crowds:,} crowd regions.{samples}"
+            f"{split.name}: {split.images:,} images ({split.backgrounds:,} with no boxes), {split.boxes:,} usable "
+            f"boxes, {split.crowds:,} crowd regions.{samples}"
         )
         if split.leak_share:
             view.append(f"{split.leak_share:.1%} of them have a near copy in 'train'.")
