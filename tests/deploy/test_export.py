@@ -1,3 +1,4 @@
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -196,7 +197,7 @@ def test_a_second_export_names_only_the_new_file(cli, mini):
     detector.export(weights=mini)
     second = cli("export", "--weights", mini, "--raw")
     assert "w-raw.onnx" in second.out
-    assert "w.onnx" not in second.out + second.err
+    assert not re.search(r"\bw\.onnx", second.out + second.err)
 
 
 def test_no_export_replaces_a_users_file(cli, mini):
