@@ -8,10 +8,11 @@ import numpy as np
 
 from detector.config.card import PixelRange
 from detector.config.settings import CheckSettings
-from detector.data.advice import TOO_SMALL, shorter_sides, training_warnings
+from detector.data.advice import TOO_SMALL, flip_warnings, shorter_sides, training_warnings
 from detector.data.dataset import open_dataset
 from detector.data.records import Dataset, Problem, Split
 from detector.data.splitting.leaks import leak_problems, leaking, split_names
+from detector.data.symmetry.probe import SymmetryProbe
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
 from detector.preprocess.letterbox import letterbox
@@ -85,10 +86,14 @@ def check(settings: CheckSettings) -> Checked:
             leak_share=leak_share,
         )
         splits.append(count)
+    problems += training_warnings(dataset, settings.imgsz)
+    if not settings.labels_only:
+        first_split = next(iter(dataset.splits.values()))
+        problems += flip_warnings(SymmetryProbe(first_split, dataset.classes), flip=True)
     return Checked(
         classes=[category._asdict() for category in dataset.classes],
         splits=splits,
-        problems=problems + training_warnings(dataset, settings.imgsz, flip=True),
+        problems=problems,
         imgsz=settings.imgsz,
         pixel_range=dataset.pixel_range,
     )

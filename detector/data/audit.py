@@ -43,7 +43,8 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
     findings.add("extra_pages", message, images.files[paged], advice="Save each page as a file of its own.")
     extents = np.array([probe.extent or (np.nan, np.nan) for probe in probes], np.float64).reshape(-1, 2)
     digests = np.array([probe.digest for probe in probes], np.uint64)
-    return replace(split, images=replace(images, digests=digests, extents=extents))
+    pixel_digests = np.array([probe.pixel_digest for probe in probes], np.uint64)
+    return replace(split, images=replace(images, digests=digests, pixel_digests=pixel_digests, extents=extents))
 
 
 def _probe_all(images: Images, decode: bool) -> tuple[list[Probe | None], np.ndarray]:
@@ -198,12 +199,12 @@ def _repeats(objects: Objects) -> np.ndarray:
 
 
 def audit_overlap(split: Split, earlier: list[Split], findings: Findings) -> None:
-    """Report images that occur twice: by their bytes, or by name and size where no file was read."""
+    """Report images that occur twice: by their pixels, or by name and size where no file was read."""
     opened = bool(split.images.digests.any())
 
     def keys_of(images: Images) -> list[object]:
         if opened:
-            return images.digests.tolist()
+            return images.pixel_digests.tolist()
         return list(zip(images.files, map(tuple, images.sizes), strict=True))
 
     keys = keys_of(split.images)

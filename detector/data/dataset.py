@@ -122,7 +122,7 @@ def _audited(labels: Labels, findings: Findings, decode: bool) -> Split:
     split = _in_pixels(split, labels.box_format)
     split = _upright(split, labels, findings)
     split = audit.audit_repeated_files(split, findings, leave_out=labels.has_images)
-    return audit.audit_boxes(split, findings, has_areas=labels.has_areas)
+    return audit.audit_boxes(split, findings, has_areas=labels.has_areas).with_layouts()
 
 
 def _in_pixels(split: Split, box_format: str | None) -> Split:

@@ -58,7 +58,8 @@ class Probe(NamedTuple):
     pages: int
     format: str  # Pillow's name for it
     mode: str  # Pillow's
-    digest: int = 0
+    digest: int = 0  # of the file's bytes
+    pixel_digest: int = 0  # of the decoded pixels, so the same in every lossless format
     extent: Extent | None = None  # of an image of more than 8 bits
     thumbnail: np.ndarray | None = None  # RGB as viewers show it, of at most `THUMBNAIL_SIDE`
 
@@ -176,7 +177,7 @@ def read_pages(path: str | Path, pixel_range: PixelRange = None) -> Iterator[np.
 
 
 def probe_image(path: str | Path, decode: bool = True) -> Probe:
-    """Measure a file. With `decode`, also hash it and prove that it decodes, at a reduced size if JPEG."""
+    """Measure a file. With `decode`, also hash it and prove that it decodes."""
     with _opened(path) as image:
         has_deep_colour = _has_deep_colour(image)  # reading a PNG's EXIF loads it, after which this cannot be told
         pages = _count_pictures(image)
@@ -189,21 +190,30 @@ def probe_image(path: str | Path, decode: bool = True) -> Probe:
         )
         if not decode:
             return probe
-        image.draft(None, (THUMBNAIL_SIDE // 2, THUMBNAIL_SIDE // 2))
         if has_deep_colour or _has_deep_grey(image):
             values = read_deep_values(path)
             extent = measure(values)
             alpha = _alpha(ImageOps.exif_transpose(image)) if image.has_transparency_data else None
             pixels = flatten(to_8_bit_rgb(values, "image"), alpha)
+            pixel_digest = _digest_of(values.astype("<f4"))  # formats differ in their integers' width and byte order
+            if alpha is not None and alpha.min() < 255:  # the drawing may be in the alpha alone
+                pixel_digest ^= _digest_of(alpha)
         else:
             extent = None
             ImageOps.exif_transpose(image, in_place=True)
             pixels = to_rgb(image)
+            pixel_digest = _digest_of(pixels)
         thumbnail = Image.fromarray(pixels)
         thumbnail.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
         with open(path, "rb") as file:
             digest = int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
-        return probe._replace(digest=digest, extent=extent, thumbnail=np.asarray(thumbnail))
+        return probe._replace(digest=digest, pixel_digest=pixel_digest, extent=extent, thumbnail=np.asarray(thumbnail))
+
+
+def _digest_of(pixels: np.ndarray) -> int:
+    digest = hashlib.sha256(repr(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return int.from_bytes(digest.digest()[:8])
 
 
 def _orientation(image: Image.Image) -> int:

@@ -146,29 +146,9 @@ def test_small_boxes_name_the_size_that_would_do(cli):
     assert "No problems" in cli("check", "--data", "set", "--imgsz", 416).out
 
 
-@pytest.mark.parametrize(
-    ("names", "pairs"),
-    [
-        ("turn_left turn_right stop", 1),
-        ("LeftHand right-hand keepleft keepright", 2),
-        ("left_to_right right_to_left", 1),
-        ("eye_L eye_R nose", 1),
-        ("左转 右转", 1),
-        ("K L R S", 0),
-        ("left_turn bright", 0),
-    ],
-)
-def test_classes_that_mirror_each_other(names, pairs):
-    labelled("set/a.png", "set/a.xml", [(name, *BOX[1:]) for name in names.split()])
-    dataset = open_dataset("set")
-    warnings = training_warnings(dataset, 640, flip=0.5)
-    assert [warning.count for warning in warnings if "--flip 0" in str(warning)] == [pairs] * bool(pairs)
-    assert not training_warnings(dataset, 640, flip=0)
-
-
 def test_classes_that_one_split_lacks():
     labelled("set/train/a.png", "set/train/a.xml", [BOX, ("cat", *BOX[1:])])
     labelled("set/val/b.png", "set/val/b.xml", [BOX, ("Cat", *BOX[1:])])
-    warnings = training_warnings(open_dataset("set"), 640, flip=0.5)
+    warnings = training_warnings(open_dataset("set"), 640)
     assert ("unvalidated_class", ["cat"]) in [(warning.kind, warning.examples) for warning in warnings]
     assert counts("set") == {"unmatched_class": 1, "similar_classes": 1}
