@@ -11,6 +11,8 @@ MissingLabels = Literal["background", "skip"]
 class DataSource:
     location: str | Path
     missing_labels: MissingLabels | None = None  # what an image with no label file is
+    # Missing labels and images are then reported and never refused, as for a run that has already begun on this data.
+    allow_incomplete: bool = False
 
     def __str__(self) -> str:
         return str(self.location)
