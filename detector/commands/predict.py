@@ -46,7 +46,7 @@ class Predicted:
 
 def predict(settings: PredictSettings, show: Callable[[Prediction], None]) -> Predicted:
     given_out = Path(settings.out).expanduser() if settings.out else None
-    sources, passed_over = find_sources(as_list(settings.source), given_out)
+    sources, passed_over = find_sources(as_list(settings.source), given_out, settings.insecure)
     pipeline = open_pipeline(settings.weights, settings)
     card = pipeline.engine.card
     labels = find_classes(settings.classes, card.classes)

@@ -23,14 +23,14 @@ _MEDIA_SUFFIXES = SUFFIXES | VIDEO_SUFFIXES
 _EARLIER_OUTPUT = "earlier output of detector"
 
 
-def find_sources(names: Sequence[str], out: Path | None = None) -> tuple[list[Source], int]:
+def find_sources(names: Sequence[str], out: Path | None = None, insecure: bool = False) -> tuple[list[Source], int]:
     """The sources, and how many files were passed over. A file that is named by itself is always read."""
     sources: list[Source] = []
     passed_over: dict[Path, str] = {}
     for name in map(os.path.expanduser, names):
         if os.path.isfile(name):
             sources.append(Path(name))
-        elif not os.path.isdir(name) and (url := as_url(name)):
+        elif not os.path.isdir(name) and (url := as_url(name, insecure)):
             sources.append(url)
         elif name.isdecimal() and not os.path.exists(name):
             sources.append(int(name))

@@ -25,7 +25,7 @@ _PATH_TOKEN = re.compile(r"[a-z]+|[0-9]+|.", re.IGNORECASE | re.DOTALL)
 _PLAIN_TOKEN = re.compile(rf"{_PLAIN_WORDS}|[0-9]{{1,3}}|[/._-]", re.IGNORECASE)
 
 
-class _Reading(NamedTuple):
+class _Split(NamedTuple):
     """One way to split what follows the scheme."""
 
     login: str
@@ -36,27 +36,28 @@ class _Reading(NamedTuple):
 class Url:
     """`str` and `repr` give the name, so that no message or result can hold a password."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, insecure: bool = False) -> None:
+        self.insecure = insecure  # whether any certificate is accepted
         scheme, _, self._after_scheme = text.strip().partition("://")
-        self._scheme = scheme.lower()
-        self._readings = _readings(self._after_scheme)
+        self.scheme = scheme.lower()
+        self._splits = _splits(self._after_scheme)
 
     @property
     def address(self) -> str:
         """For FFmpeg, which would end the login at the first `/`, `?` or `#` of a password."""
-        likely = [reading for reading in self._readings if _LIKELY_HOST.search(reading.host)]
-        login, host, rest = likely[0] if likely else self._readings[-1]
+        likely = [split for split in self._splits if _LIKELY_HOST.search(split.host)]
+        login, host, rest = likely[0] if likely else self._splits[-1]
         escaped = re.sub(r"[/?#]", lambda delimiter: quote(delimiter[0], safe=""), login)
-        return f"{self._scheme}://{escaped}@{host}{rest}" if login else f"{self._scheme}://{self._after_scheme}"
+        return f"{self.scheme}://{escaped}@{host}{rest}" if login else f"{self.scheme}://{self._after_scheme}"
 
     @cached_property
     def _name(self) -> str:
-        if len(self._readings) > 1:  # what looks like the host may be a part of the password
-            return f"{self._scheme}://{_tag(self._after_scheme)}"
-        _, host, rest = self._readings[0]
+        if len(self._splits) > 1:  # what looks like the host may be a part of the password
+            return f"{self.scheme}://{_tag(self._after_scheme)}"
+        _, host, rest = self._splits[0]
         if all(map(_PLAIN_TOKEN.fullmatch, _PATH_TOKEN.findall(rest))):
-            return f"{self._scheme}://{host}{rest}"
-        return f"{self._scheme}://{host}/{_tag(rest)}"
+            return f"{self.scheme}://{host}{rest}"
+        return f"{self.scheme}://{host}/{_tag(rest)}"
 
     def __repr__(self) -> str:
         return self._name
@@ -68,27 +69,27 @@ class Url:
         return hash(self.address)
 
 
-def as_url(text: str) -> Url | None:
+def as_url(text: str, insecure: bool = False) -> Url | None:
     """None for a path. A faulty URL is refused here, as a message about a missing file would quote it."""
     scheme = _SCHEME.match(text)
     if not scheme:
         return None
     if scheme[1].lower() not in _SCHEMES:
         raise UserError(f"A stream's URL has an {unknown('scheme', scheme[1], _SCHEMES)}")
-    return Url(text)
+    return Url(text, insecure)
 
 
-def _readings(after_scheme: str) -> list[_Reading]:
+def _splits(after_scheme: str) -> list[_Split]:
     """Any `@` may be the one that ends the login, and there may be no login."""
-    readings = []
+    splits = []
     for start in [0, *(sign.end() for sign in re.finditer("@", after_scheme))]:
         login = after_scheme[:start].removesuffix("@")
         host_and_rest = _HOST_AND_REST.fullmatch(after_scheme, start)
         if host_and_rest and _LOGIN.fullmatch(login):
-            readings.append(_Reading(login=login, host=host_and_rest[1], rest=host_and_rest[2]))
-    if not readings:
+            splits.append(_Split(login=login, host=host_and_rest[1], rest=host_and_rest[2]))
+    if not splits:
         raise UserError("A stream's URL names no host. Write it as text, such as rtsp://USER:PASSWORD@HOST:PORT/PATH.")
-    return readings
+    return splits
 
 
 def _tag(hidden: str) -> str:

@@ -7,6 +7,7 @@ THREADS = 1024
 IMAGE_SIDE = 16_384  # of the network's input, or of a tile
 IMAGE_PIXELS = 150_000_000
 ANNOTATION_BYTES = 2 * 2**30
+SEGMENT_BYTES = 2**30  # of one segment of an HLS stream
 YAML_BYTES = 2**20
 YAML_DEPTH = 32
 YAML_VALUES = 100_000  # with every alias expanded

@@ -78,7 +78,7 @@ def test_previews_are_not_pages_and_a_lost_page_is_reported(predict):
 
 
 def test_threads_that_write_to_one_folder_do_not_mix():
-    both_written = Barrier(2, timeout=10)
+    both_written = Barrier(2, timeout=300)
 
     def write(name):
         with replacing(Path(f"{name}.json")) as partial:

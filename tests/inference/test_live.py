@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import threading
 from contextlib import contextmanager
 from fractions import Fraction
@@ -21,7 +22,9 @@ from detector.media.urls import Url, as_url
 from detector.media.video_reader import read_video
 from tests.inference.helpers import ONNX
 from tests.inference.test_video import make
+from tests.servers import serving
 
+PATIENCE = 300  # seconds; only a test that has failed waits so long
 JPEG = cv2.imencode(".jpg", np.zeros((32, 48, 3), np.uint8))[1].tobytes()
 
 
@@ -30,18 +33,7 @@ def patient(monkeypatch):
     """No frame of a short burst is dropped, however busy the machine."""
     monkeypatch.setattr(live, "MAX_LAG_SECONDS", 1000)
     monkeypatch.setattr(live, "_MAX_WAITING", 1000)
-
-
-@contextmanager
-def serving(respond):
-    """Yields the host and port of a server that answers with `respond(handler)`."""
-    handler = type("Handler", (BaseHTTPRequestHandler,), {"do_GET": respond, "log_message": lambda *_: None})
-    with HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=partial(server.serve_forever, 0.01), daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    monkeypatch.setattr(network_stream, "TIMEOUT", PATIENCE)
 
 
 def send_frames(handler, count):
@@ -65,7 +57,8 @@ def test_a_stream_reconnects_and_then_ends_with_a_clear_error(patient, monkeypat
         seen.extend(detector.load(ONNX).stream(f"http://me:secret@{host}/live"))
     assert [(prediction.frame, prediction.dropped) for prediction in seen] == [(number, 0) for number in range(8)]
     assert seen[0].file == f"http://{host}/live"
-    assert "Reconnecting" in caplog.text and "secret" not in f"{caplog.text} {error.value}"
+    assert "Reconnecting" in caplog.text
+    assert "secret" not in f"{caplog.text} {error.value}"
 
 
 def test_a_slow_reader_gets_the_newest_frame_and_the_count_of_those_dropped(monkeypatch, caplog):
@@ -78,13 +71,13 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_count_of_those_dropped(monk
             yield Frame(3, number=number, after_gap=number == 10, dropped=0), partial(np.full, 1, number)
             if number in (19, 39):
                 sent.set()
-                taken.wait(10)
+                taken.wait(PATIENCE)
                 taken.clear()
 
     frames = live.keeping_up(source())
     seen = [next(frames)]
     for _ in range(2):
-        assert sent.wait(10)
+        assert sent.wait(PATIENCE)
         sent.clear()
         seen.append(next(frames))
         taken.set()
@@ -94,7 +87,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_count_of_those_dropped(monk
     assert "37 of its 40 frames" in caplog.text
 
 
-def test_a_file_on_a_server_gives_every_frame_as_players_show_it(monkeypatch):
+def test_a_file_on_a_server_gives_every_frame_as_players_show_it(patient, monkeypatch):
     monkeypatch.setattr(live, "MAX_LAG_SECONDS", -1)
 
     def turn_and_widen(stream):
@@ -159,17 +152,19 @@ def test_stopping_a_camera_keeps_its_results_and_its_earlier_recordings(predict,
 def test_a_name_has_no_password_and_tells_channels_apart(url):
     first, second = (as_url(url.format(channel)) for channel in (1, 2))
     names = f"{first} {Frame(first)!r}"
-    assert "hun" not in names and "ter@" not in names and "ter/" not in names and str(first) != str(second)
+    assert not re.search("hun|ter@|ter/", names)
+    assert str(first) != str(second)
 
 
 @pytest.mark.parametrize("text", ["rtspp://me:hunter@camera/a", "rtsp://me:hunter", Path("rtsp://me:hunter@camera/a")])
 def test_a_faulty_url_is_refused_without_being_quoted(predict, text):
     result, _ = predict(text)
-    assert result.refused("URL") and "hunter" not in result.err
+    assert result.refused("URL")
+    assert "hunter" not in result.err
 
 
 @pytest.mark.parametrize("password", ["hunter", "hun/t#e[r?", "h@un]ter"])
-def test_the_server_gets_the_password_and_the_results_do_not(predict, monkeypatch, password):
+def test_the_server_gets_the_password_and_the_results_do_not(predict, patient, monkeypatch, password):
     monkeypatch.setattr(network_stream, "PAUSES", ())
 
     def respond(handler):
@@ -182,4 +177,6 @@ def test_the_server_gets_the_password_and_the_results_do_not(predict, monkeypatc
     with serving(respond) as host:
         result, lines = predict(f"http://me:{password}@{host}/key=hunter", "--format", "coco", "--out", "out")
     written = b"".join(path.name.encode() + path.read_bytes() for path in Path("out").glob("*.json*"))
-    assert lines and "hun" not in result.out + result.err and b"hun" not in written
+    assert lines
+    assert "hun" not in result.out + result.err
+    assert b"hun" not in written
