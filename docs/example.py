@@ -1,7 +1,10 @@
 """Use an exported file with only ONNX Runtime, OpenCV and NumPy: python example.py best.onnx photo.jpg [CONF]"""
 
 import json
+import os
 import sys
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft as it is imported
 
 import cv2
 import numpy as np
@@ -19,6 +22,9 @@ pixel_range = card["preprocess"]["pixel_range"]
 image = cv2.imread(image_path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
 if image is None:
     sys.exit(f"Cannot read {image_path}.")
+stored = cv2.imread(image_path, cv2.IMREAD_UNCHANGED)
+if stored.shape[2:] == (4,) and stored[..., 3].min() < stored[..., 3].max():
+    sys.exit(f"{image_path} has transparent parts, which this example would show as black. Use `detector predict`.")
 height, width = image.shape[:2]
 if 0 < tile < max(height, width):
     sys.exit(f"This model works on tiles of {tile} px, which this example does not cut. Use `detector predict`.")

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from detector.config.card import PixelRange
 from detector.errors import UserError, brief
-from detector.media.images import Picture, read_picture, to_rgb
+from detector.media.images import Picture, flatten, read_picture, to_rgb
 from detector.preprocess.pixel_range import from_unit_floats, is_unit_floats, to_8_bit_rgb
 
 _BYTES = bytes | bytearray | memoryview
@@ -58,6 +58,7 @@ def _from_pillow(image: Image.Image, pixel_range: PixelRange) -> np.ndarray:
 
 def _from_array(image: Any, pixel_range: PixelRange, bgr: bool) -> np.ndarray:
     values = _channels_last(image)
+    alpha = values[..., 3] if values.shape[2] == 4 else None
     values = values[..., 2::-1] if bgr else values[..., :3]
     if values.shape[2] == 1:
         values = values[..., 0]
@@ -65,7 +66,7 @@ def _from_array(image: Any, pixel_range: PixelRange, bgr: bool) -> np.ndarray:
         values = from_unit_floats(values, pixel_range)
     elif pixel_range is None and values.dtype not in (np.uint8, np.uint16):
         values = _as_bytes(values)
-    return np.ascontiguousarray(to_8_bit_rgb(values, pixel_range))
+    return flatten(np.ascontiguousarray(to_8_bit_rgb(values, pixel_range)), alpha)
 
 
 def _channels_last(image: Any) -> np.ndarray:

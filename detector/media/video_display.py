@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from detector.config.card import PixelRange
+from detector.media.images import flatten
 from detector.preprocess.pixel_range import to_8_bit_rgb
 
 _MAX_PIXEL_ASPECT = 8  # anamorphic lenses reach 2, so a value past this is a damaged header
@@ -23,6 +24,8 @@ class Display:
 
     def pixels(self, frame: av.VideoFrame) -> np.ndarray:
         rgb = _to_rgb(frame, self._pixel_range)
+        if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
+            rgb = flatten(rgb, frame.to_ndarray(format="rgba")[..., 3])
         width = max(round(frame.width * self._pixel_aspect), 1)
         if width != frame.width:
             rgb = cv2.resize(rgb, (width, frame.height))
