@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 ANNOTATIONS = "_annotations.coco.json"
 

@@ -7,10 +7,13 @@ import contextlib
 import functools
 import io
 import json
+import os
 import runpy
 import sys
 from pathlib import Path
 from typing import Any
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime

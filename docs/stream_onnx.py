@@ -1,7 +1,10 @@
 """Stream a video through a file with a frame memory: python stream_onnx.py best.onnx clip.mp4"""
 
 import json
+import os
 import sys
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft as it is imported
 
 import cv2
 import numpy as np

@@ -4,10 +4,8 @@ import base64
 import json
 import re
 import threading
-from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import cv2
