@@ -1,4 +1,4 @@
-"""Hold a split's images and boxes against each other. What cannot be used is counted and reported."""
+"""Check a split's images and boxes against each other. What cannot be used is counted and reported."""
 
 import os
 import re
@@ -23,7 +23,7 @@ from detector.runtime.cores import usable_cores
 FLAT = 8  # shades of grey
 # A stated size may be off by the larger of these, as rounding and a codec's padding (1088 for 1080) make it.
 SLACK_PIXELS = 2
-SLACK_SHARE = 0.01
+SLACK_FRACTION = 0.01
 
 
 def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: bool) -> Split:
@@ -87,6 +87,27 @@ def _report_unreadable(split: Split, readable: np.ndarray, findings: Findings) -
         findings.add(f"{cause}_image", f"{cause} images, left out with their boxes", files[rows], boxes=boxes)
 
 
+def refuse_mostly_missing(split: Split, findings: Findings, lost: list[str]) -> None:
+    """`split` has the images that were read. `lost` names the absent ones that its format left out beforehand."""
+    left_out = [
+        problem
+        for problem in findings.problems
+        if problem.split == split.name and problem.kind in ("missing_image", "unreadable_image")
+    ]
+    unusable = len(lost) + sum(problem.count for problem in left_out)
+    if unusable <= len(split):
+        return
+    unreadable = sum(problem.count for problem in left_out if problem.kind == "unreadable_image")
+    cause = "are missing" if not unreadable else "cannot be read"
+    if 0 < unreadable < unusable:
+        cause = f"are missing ({unusable - unreadable:,}) or cannot be read ({unreadable:,})"
+    example = left_out[0].examples[0] if left_out else lost[0]
+    raise AbsentSplitError(
+        f"{split.source}: {unusable:,} of the {unusable + len(split):,} images of '{split.name}' {cause}, such as "
+        f"{example}. That leaves only {len(split):,}. Restore the images, or remove their labels."
+    )
+
+
 def _with_real_sizes(split: Split, probes: list[Probe], findings: Findings, viewer_frame: bool) -> Images:
     """An EXIF rotation applies unless the stated size is nearer to that of the image as it is stored."""
     files = split.images.files
@@ -103,7 +124,7 @@ def _with_real_sizes(split: Split, probes: list[Probe], findings: Findings, view
     apply_exif = off_shown <= off_stored
     sizes = np.where(apply_exif[:, None], shown, stored)
 
-    too_far = (difference(sizes) > np.maximum(SLACK_PIXELS, SLACK_SHARE * sizes)).any(1)
+    too_far = (difference(sizes) > np.maximum(SLACK_PIXELS, SLACK_FRACTION * sizes)).any(1)
     if too_far.any():
         row = too_far.argmax()
         height, width = stated[row]
@@ -226,7 +247,7 @@ def audit_classes(split: Split, earlier: list[Split], findings: Findings) -> Non
     if earlier:
         known = {category.name for category in earlier[0].categories}
         strangers = [name for name in uses if name not in known]
-        findings.add("unmatched_class", f"classes with no namesake in '{earlier[0].name}'", strangers)
+        findings.add("unmatched_class", f"classes that '{earlier[0].name}' does not have", strangers)
 
 
 def audit_spelling(classes: list[Category], findings: Findings) -> None:

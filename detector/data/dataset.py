@@ -5,20 +5,22 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
-from detector.config.data_source import Data
+from detector.config.data_source import Data, DataSource
 from detector.data import audit
 from detector.data.formats import box_formats
+from detector.data.formats.missing_labels import sources_to_read
 from detector.data.formats.readers import find_splits
-from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels, Layout
+from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels
 from detector.data.formats.split_names import split_name
 from detector.data.formats.walk import files_in, report_unused_images
 from detector.data.formats.yolo_labels import ASSUMED_SIZE
 from detector.data.pixel_ranges import pixel_range_of
-from detector.data.records import Dataset, Findings, Split, id_key
+from detector.data.records import Dataset, Findings, Images, Objects, Split, id_key
 from detector.data.videos import audit_videos
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
@@ -29,31 +31,34 @@ log = logging.getLogger(__name__)
 def open_dataset(
     data: Data, labels_only: bool = False, choose: Callable[[list[str]], Iterable[str]] | None = None
 ) -> Dataset:
-    """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded."""
+    """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded.
+
+    Without `choose`, an absent split is only reported, unless it is the first.
+    """
+    data = data if isinstance(data, DataSource) else DataSource(data)
     path, layout = find_splits(data)
-    needed = list(choose(list(layout.sources))) if choose else None
-    return read_dataset(path, layout, needed, labels_only)
-
-
-def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_only: bool = False) -> Dataset:
-    """With `needed` None, read every split, and only report one that is absent, unless it is the first."""
-    names = needed or list(layout.sources)
+    names = list(choose(list(layout.sources)) if choose else layout.sources)
     problems = [problem for problem in layout.problems if problem.split in (WHOLE, *names)]
     splits: list[Split] = []
     listed: set[str] = set()
+    label_files: list[Path] = []
     for name in names:
         if name not in layout.sources:
             raise UserError(f"{path}: {unknown('split', name, layout.sources)}")
         findings = Findings(name, problems)
         try:
-            labels = layout.sources[name].read(findings, labels_only)
-            split = _audited(labels, findings, decode=not labels_only)
+            sources = sources_to_read(layout, data, findings)
+            parts = [source.read(findings, labels_only) for source in sources]
+            split = reduce(_joined, [_audited(labels, findings, decode=not labels_only) for labels in parts])
+            if not (labels_only or data.allow_incomplete):
+                audit.refuse_mostly_missing(split, findings, layout.lost_images[name])
         except AbsentSplitError as error:
-            if needed or not splits:
+            if choose or not splits:
                 raise
             findings.add("absent_split", "splits that are absent, not checked", [name], advice=str(error))
             continue
-        listed.update(map(os.path.abspath, labels.listed))
+        listed.update(os.path.abspath(file) for labels in parts for file in labels.listed)
+        label_files += [file for source in sources for file in source.label_files()]
         audit.audit_overlap(split, splits, findings)
         audit_videos(split, splits, findings)
         audit.audit_classes(split, splits, findings)
@@ -63,10 +68,13 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
     if not classes:
         raise UserError(f"{path} has no categories. Export the labels again, with their classes.")
     audit.audit_spelling(classes, Findings(WHOLE, problems))
-    # Splits may share a folder, so an image is known to be in none only once all are read.
-    if len(splits) == len(layout.sources):
+    if len(splits) == len(layout.sources):  # splits may share a folder, so only now is a file known to be in none
         nearby = files_in(map(Path, {os.path.dirname(file) for file in listed}))
         report_unused_images([file for file in nearby if str(file) not in listed], Findings(WHOLE, problems))
+    if layout.other_formats:
+        read_files = set(map(Path.absolute, label_files))
+        unread = [file for file in layout.other_formats if file.absolute() not in read_files]
+        Findings(WHOLE, problems).add("unused_label_file", "label files in a second format, not read", unread)
 
     pixel_range = pixel_range_of(splits[0])
     splits = [_relabel(split, classes).with_pixel_range(pixel_range) for split in splits]
@@ -77,7 +85,7 @@ def read_dataset(path: Path, layout: Layout, needed: list[str] | None, labels_on
         classes=classes,
         splits={split.name: split for split in splits},
         problems=problems,
-        annotation_files=[file for split in splits for file in layout.sources[split.name].label_files()],
+        annotation_files=label_files,
     )
 
 
@@ -123,6 +131,19 @@ def _audited(labels: Labels, findings: Findings, decode: bool) -> Split:
     split = _upright(split, labels, findings)
     split = audit.audit_repeated_files(split, findings, leave_out=labels.has_images)
     return audit.audit_boxes(split, findings, has_areas=labels.has_areas).with_layouts()
+
+
+def _joined(first: Split, second: Split) -> Split:
+    """Two parts of a split with one label file an image. Their classes are matched by name."""
+    used = [second.categories[label] for label in np.unique(second.objects.labels)]
+    names = {category.name for category in first.categories}
+    categories = first.categories + [category for category in used if category.name not in names]
+    positions = {category.name: position for position, category in enumerate(categories)}
+    labels = [positions[second.categories[label].name] for label in second.objects.labels]
+    objects = replace(second.objects, images=second.objects.images + len(first), labels=np.array(labels, np.int64))
+    images = first.images.joined(second.images)
+    images = replace(images, ids=Images.of_files(list(map(Path, images.files))).ids)
+    return replace(first, images=images, objects=Objects.concatenate([first.objects, objects]), categories=categories)
 
 
 def _in_pixels(split: Split, box_format: str | None) -> Split:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detector.config.data_source import DataSource
 from detector.data.advice import training_warnings
 from detector.data.dataset import open_dataset
 from detector.data.sampling.augment import Augmentation, Sampler
@@ -87,7 +88,7 @@ def test_the_boxes_supplied_are_those_trained_on_and_those_reported(style, monke
         (tmp_path / str(seed)).mkdir()
         monkeypatch.chdir(tmp_path / str(seed))
         supplied = generate(np.random.default_rng(seed), style)
-        dataset, trained, crowds = open_dataset("set"), 0, 0
+        dataset, trained, crowds = open_dataset(DataSource("set", allow_incomplete=True)), 0, 0
         for split in dataset.splits.values():
             sampler = Sampler(split, ImageCache(split.images, 64, 0), seed)
             trained += sum(len(sampler.sample(0, index, 64, PLAIN).boxes) for index in range(len(split)))

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from detector import UserError
+from detector.config.data_source import DataSource
+from detector.data.dataset import open_dataset
 from detector.runtime.text import decode
 from tests.data.writers import BOX, boxes_of, coco, counts, labelme, picture, put, voc, yolo
 
@@ -106,4 +109,6 @@ def test_a_label_file_that_is_not_recognised_is_named():
     for stem, text in (("a", voc()), ("b", "<annot")):
         picture(f"set/{stem}.png")
         put(f"set/{stem}.xml", text)
-    assert counts("set") == {"unused_label_file": 1, "no_label_file": 1}
+    with pytest.raises(UserError, match=r"b\.xml has an image's name, but is damaged"):
+        open_dataset("set")
+    assert counts(DataSource("set", "background")) == {"unused_label_file": 1, "no_label_file": 1}

@@ -82,7 +82,8 @@ def _as_pixels(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray) -> _Gues
         corners = "the boxes are corners (x0, y0, x1, y1)"
         if leaving >= max(2, 0.2 * len(boxes)):
             return _Guess("xyxy", f"{corners}: {too_many_leave}")
-        if len(boxes) >= 3 and _share_with_area(from_corners, areas) >= 0.9 and _share_with_area(boxes, areas) < 0.5:
+        areas_fit = _fraction_with_area(from_corners, areas) >= 0.9 and _fraction_with_area(boxes, areas) < 0.5
+        if len(boxes) >= 3 and areas_fit:
             return _Guess("xyxy", f"{corners}: only then do they have their stated areas")
         # Real boxes that all lie this near the origin would often be larger than their distance from it.
         if len(boxes) >= 20 and np.median(from_corners[:, 2:] / np.maximum(boxes[:, 2:], 1e-9)) < 0.4:
@@ -94,5 +95,5 @@ def _as_pixels(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray) -> _Gues
     return None
 
 
-def _share_with_area(xywh: np.ndarray, areas: np.ndarray) -> float:
+def _fraction_with_area(xywh: np.ndarray, areas: np.ndarray) -> float:
     return float(np.isclose(areas, xywh[:, 2:].prod(1), rtol=0.01).mean())

@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from detector.config.yaml_files import read_yaml
 from detector.data.formats.paths import relocate
 from detector.data.formats.sources import AbsentSplitError
-from detector.data.formats.text import clean_text, read_lines
+from detector.data.formats.text import clean_text, contains, read_lines
 from detector.data.formats.walk import files_in
 from detector.data.records import id_key
 from detector.errors import UserError, brief
 from detector.ops.categories import Category, class_name
 
 MOST_CLASSES = 100_000
+YAML_SUFFIXES = (".yaml", ".yml")
+YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
 _FILES = frozenset({"classes.txt", "_darknet.labels", "labels.txt", "names.txt"})
 
 
@@ -28,7 +31,20 @@ def numbered(numbers: Iterable[int]) -> list[Category]:
 
 def names_in_files(files: Iterable[Path]) -> list[Category]:
     """Tools leave a copy in each folder. None at all gives an empty list."""
-    by_file = {file: _names_in_file(file) for file in files if is_names_file(file)}
+    return _agreed({file: _names_in_file(file) for file in files if is_names_file(file)})
+
+
+def names_in_yamls(root: Path, files: Iterable[Path]) -> list[Category]:
+    """From the data YAMLs under a folder. Deep down only the usual names count, as a copy of YOLOv5 has many others."""
+    by_file = {}
+    for file in files:
+        is_near = file.suffix.lower() in YAML_SUFFIXES and file.parent.parent == root
+        if (is_near or file.name.lower() in YAML_NAMES) and contains(file, rb"(?m)^names\s*:"):
+            by_file[file] = names_in_spec(read_yaml(file), file)
+    return _agreed(by_file)
+
+
+def _agreed(by_file: dict[Path, list[Category]]) -> list[Category]:
     if not by_file:
         return []
     longest = max(by_file, key=lambda file: len(by_file[file]))

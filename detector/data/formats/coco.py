@@ -74,13 +74,13 @@ def _sample_values(key: bytes, json_start: bytes) -> list[str]:
     return [path.replace("\\", "/") for path in paths if path]
 
 
-def _is_coco(file: Path) -> bool:
+def is_coco(file: Path) -> bool:
     return contains(file, rb'"images"\s*:\s*\[')
 
 
 def _open(data: Path, files: list[Path]) -> Layout:
     if len(files) == 1:
-        if not _is_coco(files[0]):
+        if not is_coco(files[0]):
             refuse_foreign(files)
         return Layout({file_split(files[0]): CocoSource(files[0])})
     by_split = defaultdict(list)
@@ -93,7 +93,7 @@ def _open(data: Path, files: list[Path]) -> Layout:
 
 
 READER = SetReader(
-    recognises=_is_coco,
+    recognises=is_coco,
     open=_open,
     usual_names=(
         ("_annotations.coco.json", "*/_annotations.coco.json"),  # Roboflow

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detector.data.formats.attributes import ATTRIBUTE_KEYS, IGNORED_ARE, attributes_of, is_ignored, rotation
-from detector.data.formats.text import clean_text, to_number
+from detector.data.formats.text import clean_text, misspelling, to_number
 from detector.data.records import Findings, Images, Objects, Split, id_key, id_order, texts
 from detector.errors import UserError, brief, some
 from detector.ops.categories import Category, Id, class_name
@@ -82,11 +82,32 @@ def _check_sections(coco: Any, path: Path) -> None:
         raise UserError(f"{path} holds a list, not COCO annotations. Export the labels in COCO format.")
     for key in ("images", "categories"):
         if not isinstance(coco, dict) or key not in coco:
-            raise UserError(f"{path} has no '{key}', so it is not COCO annotations. Export the labels in COCO format.")
+            fix = misspelling(key, coco if isinstance(coco, dict) else ()) or " Export the labels in COCO format."
+            raise UserError(f"{path} has no '{key}', so it is not COCO annotations.{fix}")
     for key in ("images", "categories", "annotations"):
         records = coco.get(key, [])
         if not isinstance(records, list) or not all(type(record) is dict for record in records):
             raise UserError(f"{path}: '{key}' must be a list of records. Export the labels again.")
+    if not coco.get("annotations"):
+        _refuse_misplaced_boxes(coco, path)
+
+
+def _refuse_misplaced_boxes(coco: Record, path: Path) -> None:
+    """A file may lack 'annotations', as COCO's test files do. One that has its boxes elsewhere is no such file."""
+    for key, value in coco.items():
+        if _holds_boxes(value):
+            raise UserError(f"{path} has its boxes under the key {brief(key)}. Rename that to 'annotations'.")
+    for image in coco["images"]:
+        if keys := [key for key, value in image.items() if _holds_boxes(value)]:
+            raise UserError(
+                f"{path} has its boxes inside each image, under the key {brief(keys[0])}. Move them to one list, "
+                "'annotations', and give each an 'image_id'."
+            )
+
+
+def _holds_boxes(value: object) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and not first.keys().isdisjoint(("bbox", "box", "segmentation", "category_id"))
 
 
 def _written_id(record: Record) -> Id:
@@ -99,8 +120,10 @@ def _images(records: list[Record], path: Path) -> Images:
     for record in records:
         key = id_key(record.get("id"))
         name = clean_text(record.get("file_name"))
-        if key is None or (name is None and "file_name" in record):
-            raise UserError(f"{path}: the image {brief(record)} needs an 'id' and a 'file_name'. Add or fix them.")
+        misspelt = "" if name else misspelling("file_name", record)
+        if key is None or (name is None and "file_name" in record) or misspelt:
+            fix = misspelt or " Add or fix them."
+            raise UserError(f"{path}: the image {brief(record)} needs an 'id' and a 'file_name'.{fix}")
         file = (name or f"image {key!r}").replace("\\", "/")  # scoring a results list needs no file
         if key in files:
             raise UserError(
@@ -194,10 +217,8 @@ class _Annotations:
 
     def category_ids(self) -> set[Id | None]:
         if self.records and all(record.get("category_id") is None for record in self.records):
-            raise UserError(
-                f"{self.path}: no box has a class. Give each annotation a 'category_id', and list those in "
-                "'categories'."
-            )
+            fix = "Give each annotation a 'category_id', and list those in 'categories'."
+            raise UserError(f"{self.path}: no box has a class. {fix}{misspelling('category_id', self.records[0])}")
         return {id_key(record.get("category_id")) for record in self.records}
 
     def objects(self, images: Images, categories: list[Category]) -> Objects:
@@ -229,6 +250,7 @@ class _Annotations:
             known = some([brief(known_id) for known_id in positions], 5) or "none"
             raise self._refusal(
                 unknown[0],
+                key,
                 f"has the {key} {brief(self.records[unknown[0]].get(key))}, which does not exist in '{section}' (its "
                 f"ids are {known}). Add it there, or remove the {len(unknown):,} annotations like this.",
             )
@@ -242,18 +264,21 @@ class _Annotations:
         if boxes is None:
             row = next(row for row, box in enumerate(written) if _numbers(box, (4,)) is None)
             bbox = brief(self.records[row].get("bbox"))
-            raise self._refusal(row, f"has the bbox {bbox}. Give it four numbers, or a polygon.")
+            raise self._refusal(row, "bbox", f"has the bbox {bbox}. Give it four numbers, or a polygon.")
         return boxes
 
     def _crowd_flags(self) -> np.ndarray:
         flags = [_truth(record.get("iscrowd")) for record in self.records]
         if None in flags:
             row = flags.index(None)
-            raise self._refusal(row, f"has the iscrowd {brief(self.records[row]['iscrowd'])}. Make it 0 or 1.")
+            written = brief(self.records[row]["iscrowd"])
+            raise self._refusal(row, "iscrowd", f"has the iscrowd {written}. Make it 0 or 1.")
         return np.array(flags, bool)
 
-    def _refusal(self, row: int, cause: str) -> UserError:
+    def _refusal(self, row: int, key: str, cause: str) -> UserError:
         record = self.records[row]
+        if key not in record and (fix := misspelling(key, record)):
+            cause = f"has no '{key}'.{fix}"
         named = f" (id {brief(record['id'])})" if "id" in record else ""
         return UserError(f"{self.path}: annotation number {row + 1}{named} {cause}")
 

@@ -11,14 +11,14 @@ from detector.config.schema import Schema, parse
 from detector.config.yaml_files import read_yaml
 from detector.data.formats import yolo
 from detector.data.formats.box_formats import BoxFormat
-from detector.data.formats.class_names import names_in_files, names_in_spec
+from detector.data.formats.class_names import YAML_NAMES, YAML_SUFFIXES, names_in_files, names_in_spec
 from detector.data.formats.coco import CocoSource
 from detector.data.formats.image_lists import listed_splits
 from detector.data.formats.keypoints import KeypointShape, parse_kpt_shape
 from detector.data.formats.paths import relocate
 from detector.data.formats.sources import AbsentSource, AbsentSplitError, Folder, Layout, SetReader, unclear_splits
 from detector.data.formats.split_names import ALIASES
-from detector.data.formats.text import clean_text, contains, read_lines
+from detector.data.formats.text import clean_text, contains, misspelling, read_lines
 from detector.data.formats.walk import files_in, walk
 from detector.data.formats.yolo_labels import is_label_file
 from detector.errors import UserError
@@ -28,8 +28,7 @@ from detector.runtime.files import existing
 Spec = dict[Any, Any]
 
 _YOLO_KEYS = ("path", "names", "nc", "kpt_shape")
-_YAML_SUFFIXES = (".yaml", ".yml")
-_YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
+_TOOLS_KEYS = ("roboflow", "flip_idx", "backup", "eval")  # exports have them, and they say nothing about boxes
 # A training run's settings have `val: true`.
 _YAML_KEY = rb'(?m)(^|")(train|val|valid|validation|test|names|nc)"?\s*:(?![ \t]*(?i:true|false)\b)'
 
@@ -55,7 +54,7 @@ def _is_coco_yaml(file: Path) -> bool:
 
 
 def _is_data_yaml(file: Path) -> bool:
-    return file.name.lower() in _YAML_NAMES or (file.suffix.lower() in _YAML_SUFFIXES and contains(file, _YAML_KEY))
+    return file.name.lower() in YAML_NAMES or (file.suffix.lower() in YAML_SUFFIXES and contains(file, _YAML_KEY))
 
 
 def _is_darknet(file: Path) -> bool:
@@ -169,11 +168,15 @@ def _yolo_splits(spec: Spec, path: Path) -> Layout:
     if not categories:
         refusal = AbsentSplitError if layout.is_absent() else UserError
         key = next(iter(keys.values()))
-        raise refusal(f"{path}: write `{key}: {{annotations: FILE, images: FOLDER}}`, or add 'names' for .txt labels.")
+        fix = f"write `{key}: {{annotations: FILE, images: FOLDER}}`, or add 'names' for .txt labels."
+        raise refusal(f"{path}: {fix}{misspelling('names', spec)}")
 
     # `download` is among these: it holds code, which is never run.
     split_keys = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
-    unused = [key for key, value in spec.items() if key not in (*_YOLO_KEYS, *split_keys) and value is not None]
+    known_keys = (*_YOLO_KEYS, *_TOOLS_KEYS, *split_keys)
+    unused = [key for key, value in spec.items() if key not in known_keys and value is not None]
+    if "train" not in keys and (fix := misspelling("train", unused)):  # or the validation split would be trained on
+        raise UserError(f"{path} has no 'train'.{fix}")
     advice = "Those that are: path, train, val, test, names, nc and kpt_shape."
     layout.findings().add("unused_key", f"keys of {path.name} that are not used", unused, advice=advice)
     return layout
@@ -203,13 +206,13 @@ def _place(written: object, key: str, path: Path, root: object = None) -> Path:
 COCO_YAML_READER = SetReader(
     recognises=_is_coco_yaml,
     open=partial(_open, read_spec=read_yaml),
-    suffixes=_YAML_SUFFIXES,
+    suffixes=YAML_SUFFIXES,
     usual_names=(("data.yaml",),),
 )
 YAML_READER = SetReader(
     recognises=_is_data_yaml,
     open=partial(_open, read_spec=read_yaml),
-    usual_names=(_YAML_NAMES,),
+    usual_names=(YAML_NAMES,),
     other_names=(("*.yaml", "*.yml"),),
 )
 DARKNET_READER = SetReader(

@@ -1,28 +1,31 @@
 """Find the splits of a folder that has one label file an image."""
 
+import filecmp
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from detector.data.formats.pairing import pair
 from detector.data.formats.paths import folded, parts_of
-from detector.data.formats.sources import Folder, Item
-from detector.data.formats.split_names import ALIASES, path_split, settle
+from detector.data.formats.sources import Folder, Item, Layout
+from detector.data.formats.split_names import ALIASES, UNSPLIT, path_split, settle
 from detector.data.formats.text import read_lines
 from detector.data.formats.walk import is_image, report_orphans, report_unused_images
-from detector.data.records import Findings
 
 _OTHER_TASKS = ("action", "layout", "segmentation")  # of Pascal VOC, which have lists of their own
 
 
 def split_folder(
-    folder: Folder, stated_images: Mapping[Path, str], count_boxes: Callable[[Path], int], findings: Findings
+    folder: Folder, stated_images: Mapping[Path, str], count_boxes: Callable[[Path], int], layout: Layout
 ) -> dict[str, list[Item]]:
-    """`stated_images` has every label file, with the image that it names, if any."""
+    """`stated_images` has every label file, with the image that it names, if any. Leftovers go to `layout`."""
+    findings = layout.findings()
     items = _items(folder, stated_images)
     other_files = [file for file in folder.files if file not in stated_images]
-    by_split = _by_image_sets(other_files, items, findings) or _by_folders(folder.root, items)
-    splits = {name: by_split[split] for split, name in settle(by_split).items()}
+    listed = _by_image_sets(other_files, items, layout)
+    by_split = listed or _by_folders(folder.root, items)
+    names = settle(by_split)
+    splits = {name: by_split[split] for split, name in names.items()}
 
     used: set[Path | None] = set()
     for split_items in splits.values():
@@ -30,8 +33,32 @@ def split_folder(
     image_folders = {item.image.parent for item in items}
     unused = [file for file in folder.files if file not in used]
     report_unused_images([file for file in unused if is_image(file) or file.parent in image_folders], findings)
-    report_orphans([file for file in stated_images if file not in used], count_boxes, findings)
+    orphans = [file for file in stated_images if file not in used]
+    report_orphans(orphans, count_boxes, findings)
+    if not listed:  # or else the lists say which images there should be
+        for file in without_images(orphans, items, filter(is_image, unused)):
+            split = path_split(file.parent.relative_to(folder.root).parts)
+            name = names.get(split, "train" if split == UNSPLIT else split)
+            layout.lost_images[name].append(f"the image of {file}")
     return splits
+
+
+def without_images(orphans: list[Path], items: Iterable[Item], unused_images: Iterable[Path]) -> list[Path]:
+    """The label files whose image is gone. The others are for an image in no split, or are copies of a used file."""
+    if not orphans:
+        return []
+    free_stems = {folded(image.stem) for image in unused_images}
+    used_files = defaultdict(list)
+    for item in items:
+        if item.labels:
+            used_files[item.labels.name].append(item.labels)
+        else:
+            free_stems.add(folded(item.image.stem))
+
+    def is_copy(file: Path) -> bool:
+        return any(filecmp.cmp(file, used, shallow=False) for used in used_files[file.name])
+
+    return [file for file in orphans if folded(file.stem) not in free_stems and not is_copy(file)]
 
 
 def missing_image(label_file: Path, stated_image: str = "") -> Path:
@@ -60,7 +87,7 @@ def _by_folders(root: Path, items: Sequence[Item]) -> dict[str, list[Item]]:
     return splits
 
 
-def _by_image_sets(files: Sequence[Path], items: Sequence[Item], findings: Findings) -> dict[str, list[Item]]:
+def _by_image_sets(files: Sequence[Path], items: Sequence[Item], layout: Layout) -> dict[str, list[Item]]:
     """Pascal VOC's lists of stems. Those of one class, such as `cat_train.txt`, are not splits."""
     by_stem = defaultdict(list)
     for item in items:
@@ -77,8 +104,11 @@ def _by_image_sets(files: Sequence[Path], items: Sequence[Item], findings: Findi
                 splits[split] += matches
             else:
                 unknown_lines[split].append(f"{line} in {file.name}")
-    lines = [line for split in settle([*splits, *unknown_lines]) for line in unknown_lines[split]]
-    findings.add("missing_image", "lines of a split's list that name no image, left out", lines)
+    names = settle([*splits, *unknown_lines])
+    lines = [line for split in names for line in unknown_lines[split]]
+    layout.findings().add("missing_image", "lines of a split's list that name no image, left out", lines)
+    if splits:
+        layout.lost_images.update({name: unknown_lines[split] for split, name in names.items()})
     return splits
 
 

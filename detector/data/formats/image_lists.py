@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from detector.data.formats.folders import missing_image
+from detector.data.formats.folders import missing_image, without_images
 from detector.data.formats.keypoints import KeypointShape
+from detector.data.formats.pairing import place_of
 from detector.data.formats.paths import Finder, parts_of, tails
 from detector.data.formats.sources import WHOLE, AbsentSource, AbsentSplitError, Item, Layout
 from detector.data.formats.text import head, read_lines
@@ -45,7 +46,7 @@ def listed_splits(
     layout = Layout()
     finder = Finder()
     nearby: dict[str, Sequence[Path]] = {}
-    used: set[str] = set()
+    all_items: list[Item] = []
     for name, split_places in places.items():
         try:
             images, nearby[name] = _split_contents(split_places, origin, layout.findings(name), finder)
@@ -53,29 +54,28 @@ def listed_splits(
             layout.sources[name] = AbsentSource(str(error))
             continue
         items = _with_label_files(images, finder)
-        used.update(os.path.abspath(file) for item in items for file in item if file)
-        if items and not any(item.labels for item in items):
-            layout.sources[name] = AbsentSource(f"{origin}: {_why_unlabelled(name, images)}")
-        else:
-            layout.sources[name] = YoloSource(origin=origin, items=items, categories=categories, kpt_shape=kpt_shape)
+        all_items += items
+        layout.sources[name] = YoloSource(origin=origin, items=items, categories=categories, kpt_shape=kpt_shape)
 
     # Splits may share their folders, so what is left over is known only now.
+    used = {os.path.abspath(file) for item in all_items for file in item if file}
+    unlabelled = {(place_of(item.image), item.image.stem) for item in all_items if not item.labels}  # see stray_labels
     nearby[WHOLE] = supplied
     for name, files in nearby.items():
         unused = sorted(set(map(os.path.abspath, files)) - used)
         used.update(unused)
         leftovers = list(map(Path, unused))
         report_unused_images(leftovers, layout.findings(name))
-        report_orphans(list(filter(is_label_file, leftovers)), count_boxes, layout.findings(name))
+        orphans = [file for file in filter(is_label_file, leftovers) if (place_of(file), file.stem) not in unlabelled]
+        report_orphans(orphans, count_boxes, layout.findings(name))
+        if name in places and not any(map(os.path.isfile, places[name])):  # a list may name a part of the labels
+            lost = without_images(orphans, all_items, filter(is_image, leftovers))
+            layout.lost_images[name] = [f"the image of {file}" for file in lost]
     return layout
 
 
-def _why_unlabelled(split: str, images: list[Path]) -> str:
-    first = images[0]
-    if not any(map(os.path.exists, images)):
-        return f"the images of '{split}' are missing, such as {first}, and so are their labels. Restore them."
-    expected = _label_folders(first.parent)[0] / f"{first.stem}.txt"
-    return f"no image of '{split}' has labels. Expected {expected}."
+def usual_label_file(image: Path) -> Path:
+    return _label_folders(image.parent)[0] / f"{image.stem}.txt"
 
 
 def _split_contents(places: Sequence[Path], origin: Path, findings: Findings, finder: Finder) -> _Contents:

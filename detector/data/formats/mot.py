@@ -49,11 +49,14 @@ def _open(data: Path, files: list[Path]) -> Layout:
     challenge_classes = _has_challenge_classes(videos)
     by_split: dict[str, list[Item]] = defaultdict(list)
     annotations: dict[Path, Annotation] = {}
+    lost: dict[str, list[str]] = defaultdict(list)
     for video in videos:
         split = path_split(Path(os.path.relpath(video.folder, data)).parts[:-1])
-        for image, annotation in _annotate_frames(video, challenge_classes, layout.findings()).items():
-            annotations[image] = annotation
-            by_split[split].append(Item(image, video.labels))
+        frames = _annotate_frames(video, challenge_classes, layout.findings())
+        annotations |= frames
+        by_split[split] += [Item(image, video.labels) for image in frames]
+        absent = {row.frame for row in video.rows} - {annotation.frame for annotation in frames.values()}
+        lost[split] += [f"frame {frame} of {video.name}" for frame in sorted(absent)]
 
     frame_folders = sorted([*data.glob("*/img1"), *data.glob("*/*/img1")])
     labelled = {file.parent.parent for file in files}
@@ -62,10 +65,10 @@ def _open(data: Path, files: list[Path]) -> Layout:
 
     categories = categories_of(annotations.values())
     for split, name in settle(by_split).items():
-        items = by_split[split]
         layout.sources[name] = ShapeSource(
-            origin=data, items=items, categories=categories, annotations=[annotations[item.image] for item in items]
+            origin=data, items=by_split[split], categories=categories, by_image=annotations
         )
+        layout.lost_images[name] = lost[split]
     return layout
 
 

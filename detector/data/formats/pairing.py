@@ -1,12 +1,11 @@
 """Match label files to images, in a folder that says nothing of how they belong together."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 
 from detector.data.formats.paths import folded, parts_of
-from detector.data.formats.split_names import ROLES, folder_split, path_split
+from detector.data.formats.split_names import IMAGE_WORDS, LABEL_WORDS, ROLES, folder_split, path_split, words_of
 
 Scope = Mapping[Path, Hashable]  # files can be paired if this gives their folders the same value
 Key = Callable[[Path], str]
@@ -55,10 +54,19 @@ def _scopes(root: Path, folders: set[Path]) -> list[Scope]:
     return [same_folder, same_place, same_split, anywhere]
 
 
+def place_of(file: Path) -> tuple[str, ...]:
+    return _place(file.absolute().parent.parts)
+
+
 def _place(folders: Sequence[str]) -> tuple[str, ...]:
-    """The same for `images/train/a`, `labels/train/a` and `train_labels/a`."""
-    kept = [name for name in folders if not set(re.split(r"[-_ ]", name.lower())) <= ROLES]
-    return tuple(folder_split(name) or folded(name) for name in kept)
+    """The same for `images/train/a`, `labels/train/a`, `train_labels/a` and `train/a_xml`."""
+    names = []
+    for name in folders:
+        words = words_of(folded(name))
+        if not ROLES.issuperset(words):
+            own_words = [word for word in words if word not in IMAGE_WORDS | LABEL_WORDS]
+            names.append(folder_split(name) or " ".join(own_words))
+    return tuple(names)
 
 
 def _name(file: Path) -> str:

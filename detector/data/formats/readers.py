@@ -11,10 +11,11 @@ from detector.config.data_source import Data
 from detector.config.settings import DEMOS
 from detector.data.demo import demo_folder
 from detector.data.formats import coco, data_files, labelme, mot, voc, yolo
-from detector.data.formats.foreign import refuse_foreign
+from detector.data.formats.class_names import YAML_NAMES
+from detector.data.formats.foreign import READ_FORMATS, refuse_foreign
 from detector.data.formats.sources import AbsentSplitError, Folder, ImageReader, Layout, SetReader
 from detector.data.formats.split_names import folder_split
-from detector.data.formats.walk import is_image, is_visible, walk
+from detector.data.formats.walk import is_image, is_visible, report_unused_images, walk
 from detector.errors import UserError
 from detector.runtime.files import existing
 
@@ -52,7 +53,7 @@ def _set_readers() -> list[SetReader]:
     return [reader for reader in READERS if isinstance(reader, SetReader)]
 
 
-def _image_readers() -> list[ImageReader]:
+def image_readers() -> list[ImageReader]:
     return [reader for reader in READERS if isinstance(reader, ImageReader)]
 
 
@@ -60,7 +61,7 @@ def _from_file(path: Path) -> Layout:
     for reader in _set_readers():
         if path.suffix.lower() in reader.suffixes or reader.recognises(path):
             return reader.open(path, [path])
-    if is_image(path) or any(reader.recognises(path) for reader in _image_readers()):
+    if is_image(path) or any(reader.recognises(path) for reader in image_readers()):
         raise UserError(f"{path} is for one image only. Pass the folder that holds all the images and labels.")
     return coco.READER.open(path, [path])  # reading it says what is wrong with it
 
@@ -135,25 +136,38 @@ def _from_contents(folder: Path) -> Layout:
     if len(json_files) == 1:  # it is damaged, and reading it says how
         return _from_file(json_files[0])
     raise UserError(
-        f"{folder} holds no annotations in a format that is read, such as COCO's, YOLO's or Pascal VOC's. Masks, and "
-        "folders named by class, give no boxes. Pass the annotation file or a data YAML as --data."
+        f"{folder} holds no annotations in a format that is read. {READ_FORMATS} Masks, and folders named by class, "
+        "give no boxes. Pass the annotation file or a data YAML as --data."
     )
 
 
 def _from_label_files(root: Path) -> Layout | None:
     findings = Layout().findings()
     files = walk(root, findings)
-    by_reader = {reader: list(filter(reader.recognises, files)) for reader in _image_readers()}
+    by_reader = {reader: list(filter(reader.recognises, files)) for reader in image_readers()}
     chosen = max(by_reader, key=lambda reader: len(by_reader[reader]))
     label_files = by_reader.pop(chosen)
     if not any(file.stat().st_size for file in label_files):
         refuse_foreign(files)
     if not label_files:
         return None
-    unread = [file for other_files in by_reader.values() for file in other_files]
-    findings.add("unused_label_file", f"label files in another format than {chosen.name}, not read", unread)
+    other_formats = [file for other_files in by_reader.values() for file in other_files]
+    if inner := _folder_with_yaml(root, files, label_files + other_formats):
+        layout = _from_folder(inner)
+        outside = [file for file in files if is_image(file) and not file.is_relative_to(inner)]
+        report_unused_images(outside, layout.findings())
+        return layout
     layout = chosen.open(Folder(root=root, files=files, label_files=label_files))
-    return replace(layout, problems=findings.problems + layout.problems)
+    return replace(layout, problems=findings.problems + layout.problems, other_formats=other_formats)
+
+
+def _folder_with_yaml(root: Path, files: list[Path], label_files: list[Path]) -> Path | None:
+    """A subfolder with a data YAML and all the labels. Following a YAML beside only some would drop the others."""
+    for file in files:
+        is_inner_yaml = file.name.lower() in YAML_NAMES and file.parent != root
+        if is_inner_yaml and all(label_file.is_relative_to(file.parent) for label_file in label_files):
+            return file.parent
+    return None
 
 
 def _report_passed_over(layout: Layout, candidates: list[_Candidate]) -> None:

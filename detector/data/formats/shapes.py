@@ -1,8 +1,8 @@
 """Formats whose label files name their classes and give corners in pixels: Pascal VOC, labelme and MOT."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,11 +55,15 @@ class Annotation:
 class ShapeSource(ItemSource):
     """Its files are parsed early, as they name the images and the classes."""
 
-    annotations: list[Annotation]  # one for each item
+    by_image: Mapping[Path, Annotation]  # of the items that have labels
     viewer_frame: bool = False
 
+    @cached_property
+    def annotations(self) -> list[Annotation]:
+        """One for each item."""
+        return [self.by_image.get(item.image, Annotation(shapes=[], left_out=[])) for item in self.items]
+
     def read(self, findings: Findings, labels_only: bool) -> Labels:
-        self.report_backgrounds(findings)
         self._report_left_out(findings)
         images = self._images()
         shapes = [shape for annotation in self.annotations for shape in annotation.shapes]
@@ -115,7 +119,12 @@ def shape_reader(
     name: str, recognises: Callable[[Path], bool], read: Callable[[Path], Annotation], viewer_frame: bool = False
 ) -> ImageReader:
     """The reader of a format with one label file an image. `viewer_frame` says that its tool applies EXIF rotations."""
-    return ImageReader(name=name, recognises=recognises, open=partial(_open, read=read, viewer_frame=viewer_frame))
+    return ImageReader(
+        name=name,
+        recognises=recognises,
+        open=partial(_open, read=read, viewer_frame=viewer_frame),
+        open_items=partial(_open_items, read=read, viewer_frame=viewer_frame),
+    )
 
 
 def _open(folder: Folder, read: Callable[[Path], Annotation], viewer_frame: bool) -> Layout:
@@ -123,31 +132,28 @@ def _open(folder: Folder, read: Callable[[Path], Annotation], viewer_frame: bool
     by_file = {file: read(file) for file in folder.label_files}
     categories = categories_of(by_file.values())
     stated_images = {file: annotation.image for file, annotation in by_file.items()}
-    splits = split_folder(folder, stated_images, lambda file: by_file[file].objects, layout.findings())
-    _report_unrecognised(folder, splits.values(), layout.findings())
+    splits = split_folder(folder, stated_images, lambda file: by_file[file].objects, layout)
 
-    def annotation_of(item: Item) -> Annotation:
-        return by_file[item.labels] if item.labels else Annotation(shapes=[], left_out=[])
-
-    trained = set(_class_names(map(annotation_of, splits.get("train", []))))
+    trained = set(_class_names(by_file[item.labels] for item in splits.get("train", []) if item.labels))
     for name, items in splits.items():
-        annotations = list(map(annotation_of, items))
+        by_image = {item.image: by_file[item.labels] for item in items if item.labels}
         layout.sources[name] = ShapeSource(
-            origin=folder.root, items=items, categories=categories, annotations=annotations, viewer_frame=viewer_frame
+            origin=folder.root, items=items, categories=categories, by_image=by_image, viewer_frame=viewer_frame
         )
         if "train" in splits:
-            strangers = [class_name for class_name in _class_names(annotations) if class_name not in trained]
-            layout.findings(name).add("unmatched_class", "classes with no namesake in 'train'", strangers)
+            strangers = [class_name for class_name in _class_names(by_image.values()) if class_name not in trained]
+            layout.findings(name).add("unmatched_class", "classes that 'train' does not have", strangers)
     return layout
 
 
-def _report_unrecognised(folder: Folder, splits: Iterable[list[Item]], findings: Findings) -> None:
-    """A file that is named as a background image's labels would be is often a damaged one."""
-    suffix = folder.label_files[0].suffix.lower()
-    backgrounds = {item.image.stem for items in splits for item in items if item.labels is None}
-    namesakes = {file for file in folder.files if file.stem in backgrounds and file.suffix.lower() == suffix}
-    message = "files that are named for an image but hold no labels in a known form, not read"
-    findings.add("unused_label_file", message, sorted(namesakes.difference(folder.label_files)))
+def _open_items(
+    items: list[Item], split: ItemSource, read: Callable[[Path], Annotation], viewer_frame: bool
+) -> ShapeSource:
+    by_image = {item.image: read(item.labels) for item in items if item.labels}
+    categories = categories_of(by_image.values())
+    return ShapeSource(
+        origin=split.origin, items=items, categories=categories, by_image=by_image, viewer_frame=viewer_frame
+    )
 
 
 def _class_names(annotations: Iterable[Annotation]) -> list[str]:

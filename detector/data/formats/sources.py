@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +23,7 @@ class AbsentSplitError(UserError):
 
 @dataclass(frozen=True)
 class Labels:
-    """A split as its files state it, before it is held against its images."""
+    """A split as its files state it, before it is checked against its images."""
 
     split: Split  # its boxes are the files' own four numbers, and its labels are positions in its `categories`
     box_format: str | None  # None: COCO's, unless the numbers say otherwise
@@ -44,7 +45,7 @@ class Source(ABC):
 
     @abstractmethod
     def is_absent(self) -> bool:
-        """Whether none of its images is to be found. This must be quick."""
+        """Whether none of its images, or none of their labels, is to be found. This must be quick."""
 
     def locate(self, images: Images) -> Images:
         """With their full paths, for images that were read with `labels_only`."""
@@ -82,15 +83,14 @@ class ItemSource(Source):
         return list(dict.fromkeys(item.labels for item in self.items if item.labels))
 
     def is_absent(self) -> bool:
-        return not any(os.path.exists(item.image) for item in self.items)
+        return not any(item.labels for item in self.items) or not self._finds_images()
 
     def has_images(self, labels_only: bool) -> bool:
         """These formats need not state a size, so even the labels alone use the images' headers, if there are any."""
-        return not (labels_only and self.is_absent())
+        return not labels_only or self._finds_images()
 
-    def report_backgrounds(self, findings: Findings) -> None:
-        names = [item.image.name for item in self.items if item.labels is None and item.image.exists()]
-        findings.add("no_label_file", "images with no label file, taken as background", names)
+    def _finds_images(self) -> bool:
+        return any(os.path.exists(item.image) for item in self.items)
 
 
 @dataclass
@@ -100,6 +100,9 @@ class Layout:
     sources: dict[str, Source] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     described_by: list[Path] = field(default_factory=list)  # a data YAML, say, whether it is followed or is stale
+    other_formats: list[Path] = field(default_factory=list)  # label files in a format other than the sources'
+    # By split, the absent images that have labels but are in no source.
+    lost_images: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def findings(self, split: str = WHOLE) -> Findings:
         return Findings(split, self.problems)
@@ -142,6 +145,8 @@ class ImageReader:
     name: str
     recognises: Callable[[Path], bool]
     open: Callable[[Folder], Layout]
+    # For images with labels in this format that lie in a split of any format. It takes them, and that split.
+    open_items: Callable[[list[Item], ItemSource], ItemSource]
 
 
 def unclear_splits(folder: Path, files: Sequence[Path]) -> str:

@@ -16,10 +16,11 @@ ALIASES = {
     "testing": "test",
 }
 # Words that say what a folder holds, and not which part of the data it is.
-ROLES = frozenset(
-    {"ann", "annotation", "annotations", "anns", "data", "image", "images", "img", "imgs", "jpegimages", "json"}
-    | {"jsons", "label", "labels", "obj", "set", "txt", "xml", "xmls"}
+IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
+LABEL_WORDS = frozenset(
+    {"ann", "annotation", "annotations", "anns", "json", "jsons", "label", "labels", "txt", "xml", "xmls"}
 )
+ROLES = IMAGE_WORDS | LABEL_WORDS | {"data", "obj", "set"}
 
 
 def split_name(text: str) -> str:
@@ -32,6 +33,10 @@ def folder_split(name: str) -> str | None:
     """`train2017` and `obj_train_data` name a split. `my_test_project` says nothing of one."""
     words = [word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in ROLES]
     return ALIASES.get(words[0]) if len(words) == 1 else None
+
+
+def words_of(name: str) -> list[str]:
+    return re.split(r"[-_ ]", name.lower())
 
 
 def path_split(folders: Iterable[str]) -> str:

@@ -3,8 +3,11 @@
 import math
 import os
 import re
+from collections.abc import Iterable
+from difflib import get_close_matches
 from pathlib import Path
 
+from detector.errors import brief
 from detector.runtime import limits
 from detector.runtime.files import read_bounded
 from detector.runtime.text import decode
@@ -49,6 +52,13 @@ def clean_text(value: object) -> str | None:
     if not text.strip() or _UNPRINTABLE.search(text):
         return None
     return text
+
+
+def misspelling(key: str, written_keys: Iterable[object]) -> str:
+    """A sentence that names the written key which probably stands for the missing `key`, or else nothing."""
+    by_lower_case = {str(written).lower(): written for written in written_keys if written != key}
+    nearest = get_close_matches(key, by_lower_case, n=1, cutoff=0.7)
+    return f" It has the key {brief(by_lower_case[nearest[0]])}: rename that to '{key}'." if nearest else ""
 
 
 def to_number(value: object) -> float:

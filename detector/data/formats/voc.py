@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from detector.data.formats.attributes import attributes_of, is_ignored, rotation
+from detector.data.formats.foreign import refuse_foreign
 from detector.data.formats.paths import parts_of
 from detector.data.formats.shapes import Annotation, Shape, shape_reader
 from detector.data.formats.text import head, stated_size, to_number
@@ -18,6 +19,7 @@ from detector.runtime.files import read_bounded
 from detector.runtime.text import decode
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
+_SHAPE_TAGS = ("bndbox", "robndbox", "polygon", "part")
 _XML_ERRORS = (ElementTree.ParseError, ValueError, LookupError)  # the last two come from a declared encoding
 
 
@@ -27,6 +29,7 @@ def _is_voc(file: Path) -> bool:
 
 def _read(path: Path) -> Annotation:
     root = _parse(path)
+    _refuse_unread_boxes(root, path)
     shapes = []
     left_out = []
     for number, element in enumerate(root.iterfind("object"), 1):
@@ -50,6 +53,19 @@ def _parse(path: Path) -> Element:
         return ElementTree.fromstring(text.lstrip())
     except _XML_ERRORS as error:
         raise UserError(f"{path} is not valid XML: {error}. Fix it there, or export it again.") from None
+
+
+def _refuse_unread_boxes(root: Element, path: Path) -> None:
+    """Other formats have an <annotation> too. With their boxes passed over, the image would be background."""
+    if any(root.find(tag) is not None for tag in ("object/polygon/pt", "object/segm")):
+        refuse_foreign([path])
+    for child in root:
+        if child.tag == "object" and any(child.find(tag) is not None for tag in _SHAPE_TAGS):
+            continue
+        if any(element.tag.lower() == "xmin" for element in child.iter()):
+            holders = [element.tag for element in child.iter() if len(element)]
+            found = "".join(f"<{tag}>" for tag in holders[:3])
+            raise UserError(f"{path} has a box in {found}, but Pascal VOC's are in <object><bndbox>. Rename the tags.")
 
 
 def _stated_image(root: Element) -> str:
@@ -105,4 +121,4 @@ def _around_points(element: Element) -> tuple[float, ...] | None:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-READER = shape_reader("voc", _is_voc, _read)
+READER = shape_reader("Pascal VOC", _is_voc, _read)

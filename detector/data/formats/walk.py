@@ -33,6 +33,12 @@ def files_in(folders: Iterable[Path]) -> list[Path]:
     return sorted(files)
 
 
+def folders_in(folder: Path) -> list[Path]:
+    """The visible ones that may be listed."""
+    paths = [folder / name for name in os.listdir(folder) if is_visible(name)]
+    return [path for path in paths if os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)]
+
+
 def walk(root: Path, findings: Findings) -> list[Path]:
     """Every visible file, sorted. Each folder is read once, under its own name before any link's."""
     files = []

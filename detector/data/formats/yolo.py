@@ -1,14 +1,15 @@
 """Find YOLO's labels where no data YAML describes them: in a folder, or by a list of images."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from detector.data.formats.class_names import names_in_files
+from detector.data.formats.class_names import names_in_files, names_in_yamls
 from detector.data.formats.folders import split_folder
 from detector.data.formats.image_lists import is_image_list, listed_splits
 from detector.data.formats.keypoints import KeypointShape
 from detector.data.formats.paths import folded
-from detector.data.formats.sources import Folder, ImageReader, Layout, SetReader
+from detector.data.formats.sources import Folder, ImageReader, Item, ItemSource, Layout, SetReader
 from detector.data.formats.split_names import UNSPLIT, file_split, settle
 from detector.data.formats.walk import files_in, is_image
 from detector.data.formats.yolo_labels import YoloSource, count_boxes, is_label_file
@@ -19,7 +20,7 @@ def open_folder(
     folder: Folder, categories: list[Category] | None = None, kpt_shape: KeypointShape | None = None
 ) -> Layout:
     """Its lists of images give the splits. Where it has none, or they lead to no image, its subfolders do."""
-    categories = categories or names_in_files(folder.files)
+    categories = categories or names_in_files(folder.files) or names_in_yamls(folder.root, folder.files)
     lists = _image_lists(folder.files)
     if not lists:
         return _by_subfolders(folder, categories, kpt_shape)
@@ -55,7 +56,7 @@ def _by_subfolders(folder: Folder, categories: list[Category], kpt_shape: Keypoi
     stated_images = dict.fromkeys(sorted({*folder.label_files, *namesakes}), "")
 
     layout = Layout()
-    for name, items in split_folder(folder, stated_images, count_boxes, layout.findings()).items():
+    for name, items in split_folder(folder, stated_images, count_boxes, layout).items():
         layout.sources[name] = YoloSource(origin=folder.root, items=items, categories=categories, kpt_shape=kpt_shape)
     return layout
 
@@ -64,5 +65,12 @@ def _open_list(path: Path, files: list[Path]) -> Layout:
     return listed_splits(path, {file_split(path): files}, names_in_files(files_in([path.parent])))
 
 
-READER = ImageReader(name="yolo", recognises=is_label_file, open=open_folder)
+def _open_items(items: list[Item], split: ItemSource) -> YoloSource:
+    if isinstance(split, YoloSource):
+        return replace(split, items=items)
+    folders = {folder for item in items if item.labels for folder in item.labels.parents[:2]}
+    return YoloSource(origin=split.origin, items=items, categories=names_in_files(files_in(folders)))
+
+
+READER = ImageReader(name="YOLO", recognises=is_label_file, open=open_folder, open_items=_open_items)
 LIST_READER = SetReader(recognises=is_image_list, open=_open_list)

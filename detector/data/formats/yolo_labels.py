@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.data.formats.class_names import MOST_CLASSES, is_names_file, numbered
-from detector.data.formats.foreign import refuse_foreign
+from detector.data.formats.foreign import READ_FORMATS, YOLO_LINE, refuse_foreign
 from detector.data.formats.keypoints import KeypointShape, infer_kpt_shape
 from detector.data.formats.sources import ItemSource, Labels
 from detector.data.formats.text import head, read_lines
@@ -20,6 +20,7 @@ from detector.ops.categories import Category
 
 ASSUMED_SIZE = "assumed_size"  # the kind of problem
 _ASSUMED_SIDE = 640
+_MAX_FRACTION = 2  # a box may leave its image
 _SAMPLED_LINES = 1000  # are enough to tell poses from polygons
 
 
@@ -47,7 +48,6 @@ class YoloSource(ItemSource):
     kpt_shape: KeypointShape | None = None  # None: not stated
 
     def read(self, findings: Findings, labels_only: bool) -> Labels:
-        self.report_backgrounds(findings)
         objects = self._objects(findings)
         categories = self.categories or _unnamed(objects.labels, findings)
         self._report_shared_files(findings)
@@ -109,14 +109,33 @@ def _lines(files: Sequence[Path | None]) -> Iterator[_Line]:
             if not text.strip():
                 continue
             where = f"{file}, line {number}"
-            try:
-                class_id, *values = map(float, text.replace(",", ".").split())  # a decimal comma
-            except ValueError:
-                values = []
-            if len(values) < 4 or not class_id.is_integer():
+            numbers = _numbers(text)
+            if len(numbers) == 5 and max(numbers[1:]) > _MAX_FRACTION:
+                _refuse_corners(file)
+            if len(numbers) < 5 or not numbers[0].is_integer():
                 refuse_foreign([file])
                 raise UserError(f"{where}: {brief(text)} is not `class x y width height`, or a class and a polygon.")
-            yield _Line(image, where, int(class_id), values)
+            yield _Line(image, where, int(numbers[0]), numbers[1:])
+
+
+def _numbers(line: str) -> list[float]:
+    """None at all, if it holds anything else."""
+    try:
+        return list(map(float, line.replace(",", ".").split()))  # a decimal comma
+    except ValueError:
+        return []
+
+
+def _refuse_corners(file: Path) -> None:
+    """Dividing such lines by the image's size would give boxes that are read, and are wrong."""
+    rows = np.array([numbers for numbers in map(_numbers, read_lines(file)) if len(numbers) == 5])
+    forms = {"class x0 y0 x1 y1": (rows[:, 0], rows[:, 1:]), "x0 y0 x1 y1 class": (rows[:, 4], rows[:, :4])}
+    for form, (classes, corners) in forms.items():
+        if (classes == classes.round()).all() and (corners[:, 2:] > corners[:, :2]).all():
+            raise UserError(
+                f"{file} seems to have lines of the form `{form}` in pixels, which is not read. Rewrite each line as "
+                f"YOLO's {YOLO_LINE}. {READ_FORMATS}"
+            )
 
 
 def _long_rows(files: Sequence[Path | None]) -> list[list[float]]:
@@ -147,8 +166,8 @@ def _box(line: _Line, keypoint_values: int) -> list[float]:
             "or track id from its end, write a rotated box as its four corners, or state 'kpt_shape' in the data YAML "
             "for keypoints."
         )
-    if not all(-1 <= value <= 2 for value in values):
-        raise UserError(f"{line.where}: {brief(values)} is not in fractions. Divide by the image's width and height.")
+    if not all(-1 <= value <= _MAX_FRACTION for value in values):
+        raise UserError(f"{line.where}: {brief(values)} seems to be in pixels. A YOLO line is {YOLO_LINE}.")
     if len(values) == 4:
         return values
     xs = values[0::2]
