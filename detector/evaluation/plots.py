@@ -67,7 +67,8 @@ def plot_confusion(matrix: np.ndarray, names: list[str], conf: float | None) -> 
     title = f"Confusion at {describe_conf(conf)} and IoU 0.5"
     axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
     fractions = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    cells = axes.imshow(fractions, "Blues", vmin=0, vmax=1, interpolation_stage="data")  # RGBA takes 4x the memory
+    # Interpolated as RGBA, it would take 4x the memory.
+    cells = axes.imshow(fractions, "Blues", vmin=0, vmax=1, aspect="auto", interpolation_stage="data")
     figure.colorbar(cells, label="fraction of the row", shrink=0.7)
     if len(matrix) <= MAX_NAMED_ROWS:
         captions = [*map(literal, names), "background"]

@@ -106,12 +106,14 @@ class Predictor:
         classes: Classes = None,
         bgr: bool = False,
         tile: int | None = None,
+        insecure: bool = False,
     ) -> Iterator[Prediction]:
         """Detect objects in one video, a frame at a time and in bounded memory. A frame memory lasts for this call.
 
         Args:
             source: A video file, a stream's URL, a camera's number, a folder or pattern of frames, or an iterable of
                 pictures in any form that `predict` takes. The other arguments are as there.
+            insecure: Accept any certificate from an https or rtsps source, as from a camera with a self-signed one.
 
         Yields:
             One `Prediction` for each frame, in order. A caller that is slower than a live source gets its newest frame.
@@ -120,7 +122,7 @@ class Predictor:
         pipeline = self._pipeline_for(batch, tile)
         labels = find_classes(classes, self.classes)
         if isinstance(source, str | os.PathLike | int) and not isinstance(source, bool):
-            sources, _ = find_sources([str(source)])
+            sources, _ = find_sources([str(source)], insecure=insecure)
             inputs = _frames(sources, pipeline)
         else:
             inputs = _as_video(_stills(_listed(source), pipeline, bgr, keep=False))
