@@ -2,14 +2,17 @@
 
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from detector.data.dataset import open_dataset
 from detector.media.forms import as_picture
 from detector.media.images import read_image, read_pages
+from detector.media.sources import read_frames
 from tests.data.writers import put, yolo
 
 INK = np.zeros((32, 48), bool)
@@ -121,3 +124,19 @@ def test_the_alpha_turns_with_its_image(pixel_range):
     )
     put("a.png", content.tobytes())
     np.testing.assert_array_equal(read_image("a.png", pixel_range=pixel_range), np.rot90(shown(0, 255), -1))
+
+
+@pytest.mark.parametrize(("ink", "page"), [(0, 255), (255, 0)])
+def test_arrays_are_blended_as_files_are(ink, page):
+    rgba = drawing(ink, ink)
+    for array in (rgba, rgba.astype(np.uint16) * 257, rgba / 255, torch.from_numpy(rgba).permute(2, 0, 1)):
+        np.testing.assert_array_equal(as_picture(array, None).pixels, shown(ink, page))
+
+
+def test_video_frames_are_blended_as_files_are():
+    with av.open("a.mov", "w") as video:
+        stream = video.add_stream("png", rate=1, width=48, height=32, pix_fmt="rgba")
+        video.mux(stream.encode(av.VideoFrame.from_ndarray(drawing(0, 0), format="rgba")))
+        video.mux(stream.encode())
+    ((_, picture),) = read_frames([Path("a.mov")])
+    np.testing.assert_array_equal(picture.pixels, shown(0, 255))

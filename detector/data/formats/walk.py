@@ -34,9 +34,9 @@ def files_in(folders: Iterable[Path]) -> list[Path]:
 
 
 def folders_in(folder: Path) -> list[Path]:
-    """The visible ones that may be listed."""
-    paths = [folder / name for name in os.listdir(folder) if is_visible(name)]
-    return [path for path in paths if os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK)]
+    """The visible ones. A folder that may not be listed has none."""
+    _, names, _ = next(os.walk(folder), (folder, [], []))
+    return [folder / name for name in names if is_visible(name)]
 
 
 def walk(root: Path, findings: Findings) -> list[Path]:
