@@ -1,4 +1,4 @@
-"""`detector check`: what a data set holds, and what is wrong with it."""
+"""`detector check`: what a data set contains, and what is wrong with it."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -39,6 +39,7 @@ def open_dataset(
     path, layout = find_splits(data)
     names = list(choose(list(layout.sources)) if choose else layout.sources)
     problems = [problem for problem in layout.problems if problem.split in (WHOLE, *names)]
+    needs_images = choose is not None or not labels_only  # a score on the few that are there would mislead
     splits: list[Split] = []
     listed: set[str] = set()
     label_files: list[Path] = []
@@ -50,7 +51,7 @@ def open_dataset(
             sources = sources_to_read(layout, data, findings)
             parts = [source.read(findings, labels_only) for source in sources]
             split = reduce(_joined, [_audited(labels, findings, decode=not labels_only) for labels in parts])
-            if not (labels_only or data.allow_incomplete):
+            if needs_images and not data.allow_incomplete:
                 audit.refuse_mostly_missing(split, findings, layout.lost_images[name])
         except AbsentSplitError as error:
             if choose or not splits:

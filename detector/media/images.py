@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from detector.config.card import PixelRange
 from detector.errors import UserError
+from detector.media.transparency import flatten
 from detector.preprocess.pixel_range import Extent, measure, to_8_bit_rgb
 from detector.runtime import limits
 
@@ -39,9 +40,6 @@ SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suff
 _SUBFILE_TYPE = 254  # TIFF's NewSubfileType
 _OVERVIEW_OR_MASK = 0b101
 _STRIP_PIXELS = 2**24
-_CLEAR = 16  # an alpha under this shows nothing
-_INVISIBLE = 32  # ink that is within so many grey levels of its page
-_RARE_INK = 0.02  # of an outline: so little may vanish
 
 
 class UnreadableImageError(UserError):
@@ -232,7 +230,7 @@ def _colours(image: Image.Image, pixel_range: PixelRange) -> np.ndarray:
         return to_8_bit_rgb(np.asarray(image), pixel_range)
     if image.width * image.height <= _STRIP_PIXELS:
         return _converted(image)
-    # Pillow's way to an array holds two more copies for a moment, so a big image goes a strip at a time.
+    # Pillow's way to an array makes two more copies for a moment, so a big image goes a strip at a time.
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     rows = max(_STRIP_PIXELS // 8 // image.width, 1)
     for top in range(0, image.height, rows):
@@ -255,35 +253,6 @@ def _alpha(image: Image.Image) -> np.ndarray | None:
         return np.where(np.asarray(image) == image.info["transparency"], 0, 255).astype(np.uint8)
     with_alpha = image if "A" in image.getbands() else image.convert("RGBA")
     return np.asarray(with_alpha.getchannel("A"))
-
-
-def flatten(pixels: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
-    """Blend uint8 RGB onto an opaque page, as a viewer does. `alpha` is uint8, uint16, or floats in 0 to 1."""
-    if alpha is None:
-        return pixels
-    if alpha.dtype != np.uint8:
-        opaque = 65535 if alpha.dtype == np.uint16 else 1 if alpha.dtype.kind == "f" else 255
-        alpha = (alpha * (255 / opaque)).round().clip(0, 255).astype(np.uint8)
-    if alpha.min() == 255:
-        return pixels
-    if not alpha.any() and (pixels != pixels[0, 0]).any():  # screen grabbers leave the fourth channel at 0
-        return pixels
-    height, width = alpha.shape
-    page = Image.new("RGB", (width, height), (_page_grey(pixels, alpha),) * 3)
-    page.paste(Image.fromarray(pixels), mask=Image.fromarray(alpha))
-    return np.asarray(page)
-
-
-def _page_grey(pixels: np.ndarray, alpha: np.ndarray) -> int:
-    """White, unless ink would vanish on it. Only the outline counts, as white inside a dark line still shows."""
-    is_clear = alpha < _CLEAR
-    is_near_clear = cv2.dilate(is_clear.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    outline = pixels[is_near_clear & ~is_clear].astype(np.int16)
-    for grey in (255, 0):
-        vanishes = (np.abs(outline - grey) < _INVISIBLE).all(1)
-        if vanishes.sum() <= _RARE_INK * len(outline):
-            return grey
-    return 128
 
 
 def _has_deep_grey(image: Image.Image) -> bool:
@@ -313,7 +282,7 @@ def _deep_colour(file: str | Path | bytes, image: Image.Image, apply_exif: bool)
 
 
 def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """As EXIF asks. Pillow does this for the images that it can hold."""
+    """As EXIF asks. Pillow does this for the images that it can decode."""
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):

@@ -10,7 +10,7 @@ import pytest
 
 from detector import UserError
 from detector.config.data_source import DataSource
-from detector.data.dataset import open_dataset
+from detector.data.dataset import open_dataset, open_split
 from tests.data.writers import BOX, WRITERS, boxes_of, coco, counts, labelled, picture, put, voc, yolo
 from tests.support import TINY
 
@@ -227,6 +227,13 @@ def test_a_set_that_is_mostly_missing_is_refused(style, spoil):
     assert "only 2" in refusal()
     assert sum(map(len, open_dataset(DataSource("set", allow_incomplete=True)).splits.values())) == 2
     assert open_dataset("set", labels_only=True).splits
+
+
+def test_detections_are_not_scored_on_the_few_images_that_are_left():
+    for image in write_set("yaml")[:8]:
+        image.unlink()
+    with pytest.raises(UserError, match="8 of the 10 images"):
+        open_split("set", labels_only=True)
 
 
 @pytest.mark.parametrize("described", [False, True])

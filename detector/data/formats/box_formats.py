@@ -17,7 +17,7 @@ class _Guess(NamedTuple):
 
 
 def to_xywh(boxes: np.ndarray, sizes: np.ndarray, box_format: str) -> np.ndarray:
-    """Convert to COCO's format. `sizes` holds the height and width of each box's image."""
+    """Convert to COCO's format. `sizes` has the height and width of each box's image."""
     if box_format.endswith("_fraction"):
         boxes = boxes * np.tile(sizes[:, ::-1], 2)
     first_pair = boxes[:, :2]

@@ -1,4 +1,4 @@
-"""The class names of YOLO labels, which hold only numbers."""
+"""The class names of YOLO labels, which contain only numbers."""
 
 import os
 from collections.abc import Iterable

@@ -79,7 +79,7 @@ def _check_sections(coco: Any, path: Path) -> None:
                 f"{path} is a results list (detections), not annotations. Pass the ground truth as --data, and score "
                 "this file with `detector val --predictions`."
             )
-        raise UserError(f"{path} holds a list, not COCO annotations. Export the labels in COCO format.")
+        raise UserError(f"{path} is a list, not COCO annotations. Export the labels in COCO format.")
     for key in ("images", "categories"):
         if not isinstance(coco, dict) or key not in coco:
             fix = misspelling(key, coco if isinstance(coco, dict) else ()) or " Export the labels in COCO format."
@@ -95,17 +95,17 @@ def _check_sections(coco: Any, path: Path) -> None:
 def _refuse_misplaced_boxes(coco: Record, path: Path) -> None:
     """A file may lack 'annotations', as COCO's test files do. One that has its boxes elsewhere is no such file."""
     for key, value in coco.items():
-        if _holds_boxes(value):
+        if _contains_boxes(value):
             raise UserError(f"{path} has its boxes under the key {brief(key)}. Rename that to 'annotations'.")
     for image in coco["images"]:
-        if keys := [key for key, value in image.items() if _holds_boxes(value)]:
+        if keys := [key for key, value in image.items() if _contains_boxes(value)]:
             raise UserError(
                 f"{path} has its boxes inside each image, under the key {brief(keys[0])}. Move them to one list, "
                 "'annotations', and give each an 'image_id'."
             )
 
 
-def _holds_boxes(value: object) -> bool:
+def _contains_boxes(value: object) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and not first.keys().isdisjoint(("bbox", "box", "segmentation", "category_id"))
 

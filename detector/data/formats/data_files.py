@@ -171,7 +171,7 @@ def _yolo_splits(spec: Spec, path: Path) -> Layout:
         fix = f"write `{key}: {{annotations: FILE, images: FOLDER}}`, or add 'names' for .txt labels."
         raise refusal(f"{path}: {fix}{misspelling('names', spec)}")
 
-    # `download` is among these: it holds code, which is never run.
+    # `download` is among these: it contains code, which is never run.
     split_keys = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
     known_keys = (*_YOLO_KEYS, *_TOOLS_KEYS, *split_keys)
     unused = [key for key, value in spec.items() if key not in known_keys and value is not None]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from detector.data.formats.folders import missing_image, without_images
 from detector.data.formats.keypoints import KeypointShape
 from detector.data.formats.pairing import place_of
-from detector.data.formats.paths import Finder, parts_of, tails
+from detector.data.formats.paths import Finder, endings, parts_of
 from detector.data.formats.sources import WHOLE, AbsentSource, AbsentSplitError, Item, Layout
 from detector.data.formats.text import head, read_lines
 from detector.data.formats.walk import files_in, is_image, report_orphans, report_unused_images, walk
@@ -135,11 +135,11 @@ def _read_list(file: Path, root: Path, finder: Finder) -> list[Path]:
         label_folders = list(filter(os.path.isdir, _label_folders(folder)))
         return any(_label_file(Path(name), label_folders, finder) for name in names)
 
-    def find_homes(holds: Callable[[Path, list[str]], bool]) -> dict[str, Path]:
+    def find_homes(contains: Callable[[Path, list[str]], bool]) -> dict[str, Path]:
         homes = {}
         for written, names in names_by_folder.items():
             candidates = _possible_homes(written, file, root, finder)
-            if home := next((folder for folder in candidates if holds(folder, names)), None):
+            if home := next((folder for folder in candidates if contains(folder, names)), None):
                 homes[written] = home
         return homes
 
@@ -154,10 +154,10 @@ def _read_list(file: Path, root: Path, finder: Finder) -> list[Path]:
 
 
 def _possible_homes(written: str, file: Path, root: Path, finder: Finder) -> list[Path]:
-    """The folders that may now hold the images which a list puts in the folder `written`."""
+    """The folders that may now contain the images which a list puts in the folder `written`."""
     bases = [file.parent, root, Path(os.path.abspath(file)).parent.parent]
     homes = [file.parent / written]
-    homes += [Path(finder.find(base, tail)) for tail in tails(parts_of(written)) for base in bases]
+    homes += [Path(finder.find(base, ending)) for ending in endings(parts_of(written)) for base in bases]
     homes.append(Path(written))
     if not parts_of(written):
         homes += [base / folder for base in bases[:2] for folder in (f"images/{file.stem}", "images", file.stem)]
@@ -172,11 +172,11 @@ def _with_label_files(images: list[Path], finder: Finder) -> list[Item]:
 def _label_folders(folder: Path) -> list[Path]:
     """Where labels are looked for: under `labels` in place of the last `images`, and then beside the images."""
     parts = folder.absolute().parts
-    holds_images = [position for position, part in enumerate(parts) if part.lower() in _IMAGE_FOLDERS]
-    if not holds_images:
+    image_positions = [position for position, part in enumerate(parts) if part.lower() in _IMAGE_FOLDERS]
+    if not image_positions:
         return [folder]
-    before = parts[: holds_images[-1]]
-    after = parts[holds_images[-1] + 1 :]
+    before = parts[: image_positions[-1]]
+    after = parts[image_positions[-1] + 1 :]
     return [Path(Finder().find(Path(*before), ["labels", *after])), folder]
 
 

@@ -41,7 +41,7 @@ def sources_to_read(layout: Layout, data: DataSource, findings: Findings) -> lis
         _refuse_half_labelled(unlabelled, source, findings.split)
 
     unread = sorted({stray.file for stray in strays.values()})
-    findings.add("unused_label_file", "files that seem to hold labels of this split, not read", unread)
+    findings.add("unused_label_file", "files that seem to contain labels of this split, not read", unread)
     other_files = [file for other in found.sources for file in other.label_files()]
     findings.add("other_format", "label files in another format or folder than the rest, read too", other_files)
     if data.missing_labels == "skip":

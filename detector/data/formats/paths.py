@@ -13,7 +13,7 @@ def parts_of(written: str) -> list[str]:
     return [part for part in written.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
-def tails(parts: Sequence[str]) -> Iterator[list[str]]:
+def endings(parts: Sequence[str]) -> Iterator[list[str]]:
     """A folder's path with ever more of its start dropped.
 
     A split's name near the end is never dropped: `test/images` must not become the `images` of another split.
@@ -75,6 +75,6 @@ def _moved(entry: str, base: str, near: Path) -> Iterator[Path]:
     file = [folders.pop()] if Path(entry).suffix else []
     finder = Finder()
     for folder in (near, Path(os.path.abspath(near)).parent):
-        for tail in tails(folders):
-            if tail + file:
-                yield Path(finder.find(folder, tail + file))
+        for ending in endings(folders):
+            if ending + file:
+                yield Path(finder.find(folder, ending + file))

@@ -19,7 +19,7 @@ from detector.data.formats.walk import is_image, is_visible, report_unused_image
 from detector.errors import UserError
 from detector.runtime.files import existing
 
-# Where a folder holds several formats, the first `SetReader` that leads to images is used. If none does, the
+# Where a folder contains several formats, the first `SetReader` that leads to images is used. If none does, the
 # `ImageReader` with the most files is.
 READERS: tuple[SetReader | ImageReader, ...] = (
     data_files.COCO_YAML_READER,  # it may state a box format, so it comes before the files that it names
@@ -62,7 +62,7 @@ def _from_file(path: Path) -> Layout:
         if path.suffix.lower() in reader.suffixes or reader.recognises(path):
             return reader.open(path, [path])
     if is_image(path) or any(reader.recognises(path) for reader in image_readers()):
-        raise UserError(f"{path} is for one image only. Pass the folder that holds all the images and labels.")
+        raise UserError(f"{path} is for one image only. Pass the folder that contains all the images and labels.")
     return coco.READER.open(path, [path])  # reading it says what is wrong with it
 
 
@@ -136,7 +136,7 @@ def _from_contents(folder: Path) -> Layout:
     if len(json_files) == 1:  # it is damaged, and reading it says how
         return _from_file(json_files[0])
     raise UserError(
-        f"{folder} holds no annotations in a format that is read. {READ_FORMATS} Masks, and folders named by class, "
+        f"{folder} has no annotations in a format that is read. {READ_FORMATS} Masks, and folders named by class, "
         "give no boxes. Pass the annotation file or a data YAML as --data."
     )
 

@@ -133,7 +133,7 @@ class SetReader:
 
     recognises: Callable[[Path], bool]
     open: Callable[[Path, list[Path]], Layout]  # takes the folder or file that the user gave, and the format's files
-    suffixes: tuple[str, ...] = ()  # a file that the user names is taken to be in this format, whatever it holds
+    suffixes: tuple[str, ...] = ()  # a file that the user names is taken to be in this format, whatever is in it
     usual_names: tuple[tuple[str, ...], ...] = ()  # the patterns that each tool's files match, in a folder
     other_names: tuple[tuple[str, ...], ...] = ()  # tried after every reader's usual names
 
@@ -152,7 +152,7 @@ class ImageReader:
 def unclear_splits(folder: Path, files: Sequence[Path]) -> str:
     names = [file.relative_to(folder) for file in files]
     return (
-        f"{folder} holds {some(names, 6)}, and their names do not tell which split each is. Pass one of them as "
+        f"{folder} has {some(names, 6)}, and their names do not tell which split each is. Pass one of them as "
         "--data, or name the splits in a data YAML: `train: {annotations: FILE, images: FOLDER}`, and the same for "
         "`val`."
     )

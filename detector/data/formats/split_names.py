@@ -15,7 +15,7 @@ ALIASES = {
     "test": "test",
     "testing": "test",
 }
-# Words that say what a folder holds, and not which part of the data it is.
+# Words that say what a folder contains, and not which part of the data it is.
 IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
 LABEL_WORDS = frozenset(
     {"ann", "annotation", "annotations", "anns", "json", "jsons", "label", "labels", "txt", "xml", "xmls"}

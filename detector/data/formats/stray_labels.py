@@ -110,7 +110,7 @@ class _Search:
         return {file.suffix.lower() for image in self.labelled for file in self._named_after(image)}
 
     def _why_unread(self, file: Path, reader: ImageReader | None) -> str | None:
-        """None for a file that seems to hold no box."""
+        """None for a file that seems to contain no box."""
         has_numbers = _FOUR_NUMBERS.search(head(file)) is not None
         if reader:
             moved = f"{file} has {reader.name} labels and an image's name, but lies elsewhere. Put it beside its image."

@@ -48,7 +48,7 @@ def _image_lists(files: list[Path]) -> dict[str, list[Path]]:
 
 
 def _by_subfolders(folder: Folder, categories: list[Category], kpt_shape: KeypointShape | None) -> Layout:
-    # A file with an image's stem is its labels whatever it holds, so that a damaged one is refused and not passed by.
+    # A file with an image's stem is its labels whatever is in it, so a damaged one is refused and not passed by.
     image_stems = {folded(file.stem) for file in folder.files if is_image(file)}
     label_folders = {file.parent for file in folder.label_files}
     text_files = [file for file in folder.files if file.suffix.lower() == ".txt" and file.parent in label_folders]

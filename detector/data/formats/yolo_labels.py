@@ -39,7 +39,7 @@ def is_label_file(file: Path) -> bool:
 
 
 def count_boxes(file: Path) -> int:
-    """Of a file that is not read, and so may hold anything."""
+    """Of a file that is not read, and so may contain anything."""
     return sum(bool(line.strip()) for line in head(file, file.stat().st_size).splitlines())
 
 
@@ -119,7 +119,7 @@ def _lines(files: Sequence[Path | None]) -> Iterator[_Line]:
 
 
 def _numbers(line: str) -> list[float]:
-    """None at all, if it holds anything else."""
+    """None at all, if it contains anything else."""
     try:
         return list(map(float, line.replace(",", ".").split()))  # a decimal comma
     except ValueError:
@@ -139,7 +139,7 @@ def _refuse_corners(file: Path) -> None:
 
 
 def _long_rows(files: Sequence[Path | None]) -> list[list[float]]:
-    """A sample of the lines that hold more than a box."""
+    """A sample of the lines that contain more than a box."""
     step = max(len(files) // _SAMPLED_LINES, 1)
     rows = []
     for line in _lines(files[::step]):
