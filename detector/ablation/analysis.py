@@ -3,19 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
 
 from detector.ablation import factorial, statistics
-from detector.ablation.changes import Changes
+from detector.ablation.changes import Changes, common_changes
 from detector.ablation.jobs import stored_scores
 from detector.ablation.plan import Planned
 from detector.ablation.results import Effect, Spread, VariantResult
+from detector.evaluation.floor import learnt_nothing
 from detector.evaluation.intervals import Estimate
 from detector.evaluation.resampling import RESAMPLINGS
 from detector.model.summary import summarise
+from detector.runtime.timing import Timing
 
 METRICS = "ap", "ap50", "ap75", "precision", "recall"
 
@@ -39,14 +43,18 @@ class Analysis:
         spread = _spreads({metric: result[metric]} for result in results if result).get(metric)
         return spread.mean if spread else None
 
-    def effects(self) -> tuple[list[Effect], list[Effect]]:
-        """The main effects, and the interactions that stand out."""
+    def effects(self, changes: list[Changes]) -> tuple[list[Effect], list[Effect]]:
+        """The main effects, and the interactions that stand out. `changes` are by variant."""
         if not self.factors:
             return [], []
         main, interactions = factorial.analyse(self.scores("ap"), len(self.factors))
         main_in_ap50, _ = factorial.analyse(self.scores("ap50"), len(self.factors))
-        effects = [self._effect(term, in_ap50) for term, in_ap50 in zip(main, main_in_ap50, strict=True)]
-        return effects, [self._effect(term, None) for term in interactions]
+        effects = []
+        for term, in_ap50, is_on in zip(main, main_in_ap50, factorial.design(len(self.factors)).T, strict=True):
+            change = common_changes(list(compress(changes, is_on))).in_words()
+            effects.append(replace(self._effect(term, in_ap50), change=change))
+        standing_out = [self._effect(term, None) for term in interactions]
+        return effects, [interaction for interaction in standing_out if interaction.verdict]
 
     def _effect(self, term: factorial.Term, in_ap50: factorial.Term | None) -> Effect:
         names = [" with ".join(self.factors[number] for number in numbers) for numbers in term.factors]
@@ -60,7 +68,7 @@ class Analysis:
             ap50_difference=self._with_images("ap50", in_ap50.estimate, in_ap50.weights) if in_ap50 else Estimate(),
         )
 
-    def variant(self, name: str, latency_ms: float | None, changes: Changes, out: Path) -> VariantResult:
+    def variant(self, name: str, timing: Timing | None, changes: Changes, out: Path) -> VariantResult:
         row = list(self.planned).index(name)
         setup = self.planned[name].setup
         jobs = self.planned[name].jobs
@@ -90,7 +98,7 @@ class Analysis:
             unpaired_half_width=statistics.unpaired_half_width(pairs, self.comparisons) if has_interval else None,
             parameters=cost.parameters,
             gflops=cost.gflops,
-            latency_ms=latency_ms,
+            latency_ms=timing.ms if timing else None,
             runs=[job.folder.path.relative_to(out).as_posix() for job in jobs],
             interval_with_images=difference.interval_with_images,
             ap50_difference=self.difference("ap50", row),
@@ -103,6 +111,9 @@ class Analysis:
             changed=changes.changed,
             refitted=changes.refitted,
             leak_share=means.get("leak_share"),
+            latency_high_ms=timing.high if timing else None,
+            change=changes.in_words(),
+            late_gain=_late_gain(self.planned[name]),
         )
 
     def _pairs(self, row: int) -> np.ndarray:
@@ -131,12 +142,20 @@ class Analysis:
         return self._with_images(metric, difference, weights)
 
     def _with_images(self, metric: str, difference: Estimate, weights: np.ndarray) -> Estimate:
+        if learnt_nothing(self.scores("ap")[weights != 0]):
+            difference = replace(difference, verdict=None)
         resampled = np.zeros(RESAMPLINGS)
         for row, block in np.argwhere(weights).tolist():
             result = self.results[row][block]
             assert result is not None
             resampled += weights[row, block] * np.array(result["resampled"][metric])
         return statistics.with_images(difference, resampled, self.comparisons, self.groups)
+
+
+def _late_gain(variant: Planned) -> float | None:
+    curves = [[row["ap"] for row in job.folder.read_history() if "ap" in row] for job in variant.jobs]
+    gains = [curve[-1] - curve[-2] for curve in curves if len(curve) > 1]
+    return fmean(gains) if gains else None
 
 
 def _spreads(runs: Iterable[Mapping[str, float | None]]) -> dict[str, Spread]:

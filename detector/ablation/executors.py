@@ -68,6 +68,10 @@ def local_devices(settings: ManyRunsSettings, devices: list[str]) -> list[str]:
     return devices if settings.executor == "local" else []
 
 
+def threads_per_run(runs_at_once: int) -> int:
+    return max(torch.get_num_threads() // runs_at_once, 1)
+
+
 def train_all(planned: dict[str, Planned], data: StudyData, setup: WorkerSetup, devices: list[str]) -> list[Failure]:
     """Train what is not done yet. All variants finish one seed before any starts the next."""
     settings = setup.settings
@@ -147,7 +151,7 @@ class _Workers:
         self._children: list[subprocess.Popen[bytes]] = []
         self._closed = False
         self._environment = os.environ | {
-            "OMP_NUM_THREADS": str(max(torch.get_num_threads() // lanes, 1)),
+            "OMP_NUM_THREADS": str(threads_per_run(lanes)),
             "LOCAL_WORLD_SIZE": str(lanes),
             "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
             "PYTHONIOENCODING": "utf-8",

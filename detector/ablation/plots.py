@@ -34,9 +34,9 @@ def plot_intervals(report: Report) -> Figure:
     rows = report.compared
     figure = new_figure(7.5, 1.5 + 0.45 * len(rows))
     if report.effects:
-        difference = "AP with the factor on, less AP with it off"
+        difference = "mAP with the factor on, minus mAP with it off"
     else:
-        difference = f"AP less that of {literal(baseline.name)}"
+        difference = f"mAP minus that of {literal(baseline.name)}"
     axes = figure.add_subplot(xlabel=f"{difference}\n95% intervals over seeds (thick), and over images too (thin)")
     axes.axvline(0, color="black", linewidth=0.8)
     for place, row in enumerate(rows):
@@ -99,13 +99,15 @@ def plot_precision_recall(planned: dict[str, Planned]) -> Figure:
 
 def plot_latency(report: Report) -> Figure:
     figure = new_figure(7.5, 4)
-    axes = figure.add_subplot(xlabel="ONNX Runtime latency, ms", ylabel="AP: mean, and the range of the seeds")
+    axes = figure.add_subplot(xlabel="ONNX Runtime latency and its spread, ms", ylabel="mAP: mean, and range of seeds")
     for number, row in enumerate(report.variants):
-        if row.latency_ms is None or row.mean_ap is None:
+        if row.timing is None or row.mean_ap is None:
             continue
-        axes.plot(row.latency_ms, 100 * row.mean_ap, "osD^"[number % 4], color=f"C{number}", label=literal(row.name))
+        colour = f"C{number}"
+        axes.plot(row.timing.ms, 100 * row.mean_ap, "osD^"[number % 4], color=colour, label=literal(row.name))
+        axes.hlines(100 * row.mean_ap, *row.timing, color=colour, linewidth=1)
         if by_seed := [100 * ap for ap in row.ap if ap is not None]:
-            axes.vlines(row.latency_ms, min(by_seed), max(by_seed), color=f"C{number}", linewidth=1)
+            axes.vlines(row.timing.ms, min(by_seed), max(by_seed), color=colour, linewidth=1)
     if axes.lines:
         figure.legend(loc="outside right upper")
     return figure
@@ -116,7 +118,7 @@ def plot_network(name: str, model: Detector, changes: Changes) -> Figure:
     boxes = network_boxes(model, changes)
     fills = {box.fill for box in boxes}
     legend = {meaning: fill for meaning, fill in _MARKS.items() if fill in fills}
-    caption = [*(f"without {part}" for part in changes.removed), *changes.settings]
+    caption = [*(f"without {part}" for part in changes.removed), *map(str, changes.settings)]
     return draw_network(boxes, name, legend, caption)
 
 

@@ -4,8 +4,8 @@ import csv
 import html
 import io
 import json
-import logging
 import re
+from collections import defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,23 +16,19 @@ from detector.ablation import plots, wording
 from detector.ablation.analysis import Analysis
 from detector.ablation.changes import Changes, find_changes
 from detector.ablation.data import StudyData
-from detector.ablation.earlier import earlier_scores
 from detector.ablation.heat_maps import HeatMap, heat_maps
 from detector.ablation.latency import measure_variants
 from detector.ablation.latex import to_latex
+from detector.ablation.outputs import figure_files, keep_results, write_results
 from detector.ablation.plan import Planned, stem_of
 from detector.ablation.results import Effect, Failure, Report, VariantResult
 from detector.ablation.study import Study
 from detector.config.settings import AblateSettings
-from detector.errors import some
 from detector.evaluation.resampling import count_groups
-from detector.runtime.outputs import OutputFolder, write_together
+from detector.runtime.outputs import OutputFolder, OutputKind
 from detector.stored.migrations.studies import REPORT
 from detector.stored.studies import StudyFolder
-from detector.viz.figures import render
 from detector.viz.pages import fill_page
-
-log = logging.getLogger(__name__)
 
 _SHOWN_SETTINGS = "epochs", "imgsz", "batch", "scale", "device", "weights", "teacher"
 _SOMETIMES_WRITTEN = "effects*.csv", "heat-map-*.jpg", "network-*.png", "network-*.pdf"
@@ -51,7 +47,7 @@ def report_study(
     analysis = Analysis(planned, study.factors, groups=sum(map(count_groups, splits)))
     latencies, unexported = measure_variants(planned)
     variants = [analysis.variant(name, latencies.get(name), changes[name], folder.path) for name in planned]
-    effects, interactions = analysis.effects()
+    effects, interactions = analysis.effects(list(changes.values()))
     report = Report(
         format=REPORT.version,
         study=str(settings.study),
@@ -70,9 +66,19 @@ def report_study(
         earlier_seeds=[seeds for seeds in folder.read_state().reported_seeds if 1 < seeds < settings.seeds],
         leak_share=max((row.leak_share for row in variants if row.leak_share is not None), default=None),
         training_images=len(data.folds[0].splits["train"]),
-        earlier_runs=earlier_scores(folder),
+        earlier_runs=_other_runs(folder, variants),
     )
     return _write(report, _figures(report, planned, changes), heat_maps(planned, data, changes))
+
+
+def _other_runs(folder: StudyFolder, variants: list[VariantResult]) -> dict[str, list[float]]:
+    """The AP of the runs that other settings, data or code made, by the folder of their variant."""
+    own = {(folder.path / run).parent for variant in variants for run in variant.runs}
+    scores = defaultdict(list)
+    for run, result in folder.results().items():
+        if run.parent not in own:
+            scores[run.parent.relative_to(folder.path).as_posix()].append(result["ap"])
+    return dict(scores)
 
 
 def _figures(report: Report, planned: dict[str, Planned], changes: dict[str, Changes]) -> dict[str, Figure]:
@@ -92,39 +98,36 @@ def _network_stem(number: int, variant: str) -> str:
 
 
 def _write(report: Report, figures: dict[str, Figure], maps: list[HeatMap]) -> Report:
-    """A user's file keeps its name, and ours takes another. A refusal here would come after hours of training."""
-    pngs = {stem: render(figure) for stem, figure in figures.items()}
-    files: dict[str, str | bytes] = {
-        "report.html": _page(report, pngs, maps),
-        "report.md": _markdown(report),
-        "report.tex": to_latex(report),
-        "report.csv": _csv([_variant_row(variant) for variant in report.variants]),
-    }
+    files = figure_files(figures)
+    template = Path(__file__).with_name("report.html")
+    page = fill_page(template, report=report, wording=wording, files=files, maps=maps, network_stem=_network_stem)
+    files |= {"report.html": page, "report.md": _markdown(report), "report.tex": to_latex(report)}
+    files["report.csv"] = _csv([_variant_row(variant) for variant in report.variants])
     if report.effects:
         files["effects.csv"] = _csv([_effect_row(effect, report) for effect in report.effects])
-    for stem, figure in figures.items():
-        files[f"{stem}.png"] = pngs[stem]
-        files[f"{stem}.pdf"] = render(figure, format="pdf")
     for number, heat_map in enumerate(maps, 1):
         files[f"heat-map-{number}-{stem_of(heat_map.variant)}.jpg"] = heat_map.jpeg
 
-    folder = OutputFolder(report.out)
+    folder = OutputFolder(report.out, OutputKind.STUDY)
     names = {usual: folder.free_name(usual) for usual in (*files, "report.json")}
     report = replace(report, renamed={usual: name for usual, name in names.items() if name != usual})
-    files["report.json"] = json.dumps(asdict(report), indent=1, default=str) + "\n"
-    write_together(folder, {names[usual]: content for usual, content in files.items()})
+    content = asdict(report)
+    files["report.json"] = json.dumps(content, indent=1, default=str) + "\n"
+    if folder.holds(names["report.json"]):
+        stored = StudyFolder(report.out).read_report(names["report.json"])
+        if not _scores(stored) <= _scores(content):
+            keep_results(folder)
+    write_results(folder, files)
     for pattern in _SOMETIMES_WRITTEN:
         for stale in {file.name for file in report.out.glob(pattern)} - set(names.values()):
             folder.remove(stale)
-    if report.renamed:
-        kept = some([f"{usual} (see {name})" for usual, name in report.renamed.items()], limit=5)
-        log.info(f"These files are not as this study wrote them, so they are kept beside the new ones: {kept}.")
     return report
 
 
-def _page(report: Report, pngs: dict[str, bytes], maps: list[HeatMap]) -> str:
-    template = Path(__file__).with_name("report.html")
-    return fill_page(template, report=report, wording=wording, pngs=pngs, maps=maps, network_stem=_network_stem)
+def _scores(report: dict[str, Any]) -> set[tuple[str, int, float]]:
+    """A study that only gains seeds or variants still has all of these, so its new report loses nothing."""
+    rows = report["variants"]
+    return {(row["runs"][0], seed, ap) for row in rows for seed, ap in enumerate(row["ap"]) if ap is not None}
 
 
 def _cell(text: str) -> str:
@@ -160,7 +163,7 @@ def _variant_row(variant: VariantResult) -> dict[str, Any]:
     row |= _ends("", variant.interval)
     row |= {f"ap_seed{seed}": ap for seed, ap in enumerate(variant.ap)}
     row |= _other_intervals(variant)
-    row |= _columns(variant, "deployed_parameters", "deployed_gflops", "leak_share")
+    row |= _columns(variant, "deployed_parameters", "deployed_gflops", "leak_share", "latency_high_ms")
     for key in ("added", "removed", "changed", "refitted"):
         row[key] = _cell("; ".join(getattr(variant, key)))
     for name, spread in variant.metrics.items():

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from detector.evaluation.intervals import Estimate
+from detector.runtime.display import Displayed
+from detector.runtime.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,12 @@ class VariantResult:
     pairs: int  # seeds, times folds, at which both this and the baseline finished
     delta: float | None
     interval: tuple[float, float] | None  # a factorial study has intervals for its `effects` only
-    verdict: str | None
+    verdict: str | None  # None with too few runs, or where this and the baseline both score about 0
     seeds_needed: int | None  # to show 0.5 AP
     unpaired_half_width: float | None  # of the interval that the same scores would give, were the runs not paired
     parameters: int  # of the training graph
     gflops: float
-    latency_ms: float | None
+    latency_ms: float | None  # the fastest round
     runs: list[str]  # folders, relative to the study's
     interval_with_images: tuple[float, float] | None = None
     ap50_difference: Estimate = field(default_factory=Estimate)
@@ -45,9 +47,18 @@ class VariantResult:
     added: list[str] = field(default_factory=list)  # these three are against the baseline
     removed: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
-    code_known: bool = True  # false in a report that an earlier release stored
-    refitted: list[str] = field(default_factory=list)  # the fitted settings that differ, as a result of the changes
+    code_known: bool = True  # whether its runs can be continued
+    refitted: list[str] = field(default_factory=list)  # the automatic settings that differ, as a result of the changes
     leak_share: float | None = None  # of the scored images, those that its runs, their weights or a teacher trained on
+    latency_high_ms: float | None = None  # where the spread of `latency_ms` ends
+    change: str = ""  # in words, such as "turning mosaic off"; empty where a few words cannot say it
+    late_gain: float | None = None  # the mean rise in AP between its runs' last two validations
+
+    @property
+    def timing(self) -> Timing | None:
+        if self.latency_ms is None or self.latency_high_ms is None:
+            return None
+        return Timing(ms=self.latency_ms, high=self.latency_high_ms)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class Effect:
     verdict: str | None
     interval_with_images: tuple[float, float] | None
     ap50_difference: Estimate
+    change: str = ""  # as a variant's
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Displayed):
     format: int
     study: str
     data: str
@@ -87,9 +99,10 @@ class Report:
     validation_groups: int = 0  # the images, or whole videos, that are resampled
     earlier_seeds: list[int] = field(default_factory=list)  # fewer seeds, with which this folder was reported before
     leak_share: float | None = None  # the largest of the variants'
-    earlier_runs: dict[str, list[float]] = field(default_factory=dict)  # the AP of an earlier release's runs, by folder
+    earlier_runs: dict[str, list[float]] = field(default_factory=dict)  # the AP of the folder's other runs, by path
     training_images: int = 0  # of the first fold
     renamed: dict[str, str] = field(default_factory=dict)  # the files whose usual name a user's file has
+    notes: list[str] = field(default_factory=list)  # to show with the findings
 
     @property
     def compared(self) -> Sequence[Effect | VariantResult]:

@@ -1,13 +1,12 @@
 """Run a study in its folder: plan it, train what is missing, and report."""
 
-import logging
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 
 from detector.ablation.data import lineage, open_study_data
 from detector.ablation.duration import announce
-from detector.ablation.earlier import earlier_report, earlier_scores
 from detector.ablation.executors import choose_devices, local_devices, train_all, waiting_jobs
 from detector.ablation.plan import plan, variant_settings, with_default_model
 from detector.ablation.report import report_study
@@ -16,9 +15,9 @@ from detector.ablation.study import Study
 from detector.ablation.user_parts import ProgramParts
 from detector.ablation.worker import WorkerSetup
 from detector.config.settings import AblateSettings
+from detector.stored.migrations.study_folders import final_report
 from detector.stored.studies import StudyFolder
-
-log = logging.getLogger(__name__)
+from detector.weights.loading import choose_start
 
 
 def run_study(study: Study, settings: AblateSettings) -> Report:
@@ -29,12 +28,11 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
     settings = settings.model_copy(update={"device": torch.device(devices[0]).type})
     folder = StudyFolder(Path(settings.out).expanduser())
     study, default_model = with_default_model(study, settings, folder.read_state().default_model)
-    if earlier_scores(folder):
-        if report := earlier_report(folder, study, settings):
-            return report
-        log.info(f"An earlier release made the runs in {folder.path}. They are kept, but every run here is a new one.")
+    asked = variant_settings(study, settings)
+    if stored := final_report(folder, settings, asked, lambda run: choose_start(run).architecture):
+        return TypeAdapter(Report).validate_python(stored)
 
-    trained_on = lineage(variant_settings(study, settings).values())
+    trained_on = lineage(asked.values())
     data = open_study_data(settings, trained_on)
     planned = plan(study, settings, data, folder.path, local_devices(settings, devices))
     setup = WorkerSetup(settings=settings, trained_on=trained_on, program_parts=program_parts)

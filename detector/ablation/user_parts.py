@@ -47,7 +47,7 @@ class ProgramParts:
         parts = {}
         for what, table in _TABLES.items():
             for name, part in table.items():
-                if not (is_built_in(part) or part.__module__ in plugins or _file_of(part) in neighbours):
+                if not (is_built_in(part) or part.__module__ in plugins or file_of(part) in neighbours):
                     parts[what, name] = part
         self._refusal = None
         try:
@@ -69,5 +69,5 @@ class ProgramParts:
             _TABLES[what][name] = part
 
 
-def _file_of(part: Any) -> Path:
+def file_of(part: Any) -> Path:
     return Path(getattr(sys.modules.get(part.__module__), "__file__", None) or "")

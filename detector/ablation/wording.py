@@ -1,15 +1,22 @@
 """A report's tables and sentences, which the terminal, Markdown, HTML and LaTeX share. AP is in points here."""
 
-import math
 from statistics import fmean, median
 from typing import NamedTuple
 
 from detector.ablation.results import Effect, Report, Spread, VariantResult
 from detector.data.splitting.leaks import describe_leak
 from detector.errors import some
+from detector.evaluation.floor import learnt_nothing
+from detector.runtime import display, timing
 
-FOLDS = 5  # that the advice speaks of
-WORTHWHILE_WIDTH = 0.75  # of an interval with folds, as a share of its width with more seeds
+NOTHING_LEARNT = "Train for more --epochs or from pretrained weights, and look at the labels with `detector check`."
+# Runs have not settled if their last validation gained a point, and this fraction of their mAP.
+_UNSETTLED_GAIN = 0.01
+_UNSETTLED_FRACTION = 0.05
+_WIDER_WITH_IMAGES = 1.5  # from which the images, and not the seeds, make most of an interval's variance
+_SUMMARY_COLUMNS = "variant", "mAP50-95", "leaked", "mAP50", "GFLOPs", "ms"
+
+Interval = tuple[float, float]
 
 
 class Table(NamedTuple):
@@ -23,7 +30,7 @@ def _points(fraction: float | None, form: str = ".1f") -> str:
     return "-" if fraction is None else format(100 * fraction, form)
 
 
-def _range(interval: tuple[float, float] | None) -> str:
+def _range(interval: Interval | None) -> str:
     return " to ".join(_points(end, "+.2f") for end in interval) if interval else "-"
 
 
@@ -31,6 +38,20 @@ def _spread(spread: Spread | None) -> str:
     if spread is None:
         return "-"
     return _points(spread.mean) + ("" if spread.sd is None else f" ± {_points(spread.sd)}")
+
+
+def _latency(variant: VariantResult) -> str:
+    return "-" if variant.latency_ms is None else str(variant.timing or f"{variant.latency_ms:.1f}")
+
+
+def summary(report: Report) -> display.View:
+    """For a terminal or a notebook. The report's files have the rest."""
+    scores = _scores(report)
+    columns = [number for number, header in enumerate(scores.headers) if header in _SUMMARY_COLUMNS]
+    headers, *rows = ([row[number] for number in columns] for row in (scores.headers, *scores.rows))
+    table = display.Table(headers, rows)
+    side_effects = [_change(variant) for variant in report.variants[1:] if variant.refitted]
+    return [table, *findings(report), *side_effects, f"Report: {report.page}"]
 
 
 def tables(report: Report) -> list[Table]:
@@ -71,7 +92,7 @@ def _scores(report: Report) -> Table:
             "large": _points(variant.ap_large),
             "parameters": f"{variant.deployed_parameters:,}" if variant.deployed_parameters else "-",
             "GFLOPs": f"{variant.deployed_gflops:.2f}",
-            "ms": "-" if variant.latency_ms is None else f"{variant.latency_ms:.1f}",
+            "ms": _latency(variant),
         }
         rows.append(list(cells.values()))
     return Table(title="Scores: mean ± standard deviation", headers=list(cells), rows=rows)
@@ -88,20 +109,18 @@ def _by_class(report: Report) -> Table:
 
 def subject(report: Report) -> str:
     settings = report.settings
-    start = "with no starting weights" if settings["weights"] in (None, "none") else f"from {settings['weights']}"
+    weights = "from scratch" if settings["weights"] in (None, "none") else f"from {settings['weights']}"
     teacher = f", taught by {settings['teacher']}" if settings["teacher"] else ""
     scored = f"by {report.folds}-fold cross-validation" if report.folds > 1 else f"on the {report.split} split"
     return (
         f"{report.data}, scale {settings['scale']}, {settings['imgsz']} px, {settings['epochs']} epochs at batch "
-        f"{settings['batch']}, {start}{teacher}, on {settings['device']}, scored {scored}. "
+        f"{settings['batch']}, {weights}{teacher}, on {settings['device']}, scored {scored}. "
         f"Seeds for each variant: {report.seeds}."
     )
 
 
 def changes(report: Report) -> list[str]:
-    """A report whose code is unknown may not have recorded them."""
-    described = [row for row in report.variants[1:] if row.code_known or row.added or row.removed or row.changed]
-    return [_change(variant) for variant in described]
+    return [_change(variant) for variant in report.variants[1:]]
 
 
 def _change(variant: VariantResult) -> str:
@@ -121,66 +140,100 @@ def _nodes_with_attention(parts: list[str]) -> set[str]:
 
 def findings(report: Report) -> list[str]:
     lines = [describe_leak(report.leak_share)] if report.leak_share else []
-    if report.effects:
-        lines += [f"{effect.name}: {_finding(effect, 'without it')}" for effect in report.effects]
+    if learnt_nothing(ap for variant in report.variants for ap in variant.ap):
+        lines.append(f"No verdict: every run scores about 0 mAP, so nothing was learnt. {NOTHING_LEARNT}")
     else:
-        lines += [f"{row.name}: {_finding(row, 'the baseline')}{_advice(row, report)}" for row in report.variants[1:]]
-    for interaction in report.interactions:
-        lines.append(
-            f"Interaction of {interaction.name}: one's effect changes by {_range(interaction.interval)} AP with the "
-            "other on. Their main effects are means over both cases, so look at the variants too."
-        )
-    return [*lines, *_advice_on_folds(report), *_uneven_leaks(report), *_failures(report), *_history(report)]
+        lines += [_finding(row, report) for row in report.compared]
+        lines += map(_interaction, report.interactions)
+        lines += _unsettled(report) + _advice_on_folds(report)
+    return lines + _uneven_leaks(report) + _latencies(report) + _failures(report) + _history(report) + report.notes
 
 
-def _finding(row: Effect | VariantResult, other: str) -> str:
-    if row.interval is None:
-        return "no verdict. Too few runs have finished for an interval."
-    low, high = (100 * end for end in row.interval)
-    if row.verdict == "unclear":
-        if low == high:
-            return f"unclear. It scored exactly as {other} at every seed."
-        return f"unclear. A gain of more than {high:.2f} AP and a loss of more than {abs(low):.2f} AP are ruled out."
-    least, most = sorted((abs(low), abs(high)))
-    text = f"{row.verdict} than {other}, by {least:.2f} to {most:.2f} AP."
-    if row.interval_with_images and row.interval_with_images[0] <= 0 <= row.interval_with_images[1]:
-        text += " Other validation images could reverse that."
-    return text
+def describe_difference(subject: str, delta: float, interval: Interval, with_images: Interval | None) -> str:
+    """Such as "Turning mosaic off gains 1.2 mAP (0.3 to 2.1)." """
+    low, high = interval
+    form = ".1f" if min(abs(low), abs(high)) >= 0.0005 else ".2f"  # or an end that decides the verdict shows as 0.0
+    if low <= 0 <= high:
+        ends = f"{_points(low, '+' + form)} to {_points(high, '+' + form)}"
+        return f"{subject} makes no clear difference: {_points(delta, '+' + form)} mAP ({ends})."
+    least, most = sorted(map(abs, interval))
+    verb = "gains" if delta > 0 else "loses"
+    text = f"{subject} {verb} {_points(abs(delta), form)} mAP ({_points(least, form)} to {_points(most, form)})."
+    may_reverse = with_images and with_images[0] <= 0 <= with_images[1]
+    return f"{text} Other validation images could reverse that." if may_reverse else text
 
 
-def _advice(variant: VariantResult, report: Report) -> str:
-    text = f" About {variant.seeds_needed:,} seeds would show 0.5 AP." if variant.seeds_needed else ""
+def _subject(row: Effect | VariantResult, report: Report) -> str:
+    """The change in words, or its name where they would not tell it from the others."""
+    if not row.change or sum(other.change == row.change for other in report.compared) > 1:
+        return row.name
+    return row.change[0].upper() + row.change[1:]
+
+
+def _finding(row: Effect | VariantResult, report: Report) -> str:
+    if row.interval is None or row.delta is None:
+        return f"No verdict on {row.name}: too few runs have finished for an interval."
+    if row.verdict is None:
+        return f"No verdict on {row.name}: it and the baseline both score about 0 mAP."
+    if row.interval == (0, 0):
+        return f"{_subject(row, report)} scored exactly as the baseline at every seed."
+    text = describe_difference(_subject(row, report), row.delta, row.interval, row.interval_with_images)
+    if isinstance(row, Effect):
+        return text
+    if row.seeds_needed:
+        text += f" About {row.seeds_needed:,} seeds would show a gain of 0.5."
     runs = report.seeds * report.folds
-    if variant.pairs < runs:
-        text += (
-            f" Only {variant.pairs} of {runs} pairs of runs count, which flatters a variant whose worst runs failed."
-        )
+    if row.pairs < runs:
+        text += f" Only {row.pairs} of {runs} pairs of runs count, which flatters a variant whose worst runs failed."
     return text
+
+
+def _interaction(interaction: Effect) -> str:
+    return (
+        f"Interaction of {interaction.name}: one's effect changes by {_range(interaction.interval)} mAP with the "
+        "other on. Their main effects are means over both cases, so look at the variants too."
+    )
+
+
+def _unsettled(report: Report) -> list[str]:
+    rising = {}
+    for variant in report.variants:
+        least_gain = max(_UNSETTLED_GAIN, _UNSETTLED_FRACTION * (variant.mean_ap or 0))
+        if variant.late_gain and variant.late_gain > least_gain:
+            rising[variant.name] = variant.late_gain
+    if rising:
+        gain = _points(max(rising.values()))
+        reason = f"between the last two validations, mAP rose by up to {gain} in {some(list(rising))}"
+    elif report.settings["epochs"] == 1:
+        reason = "they had one epoch"
+    else:
+        return []
+    return [f"The runs were too short to settle: {reason}. With more --epochs the order may change."]
 
 
 def _advice_on_folds(report: Report) -> list[str]:
     """Seeds narrow only the seeds' part of an interval. Folds score every image, and so narrow the other part too."""
     intervals = [(row.interval, row.interval_with_images) for row in report.compared]
     widths = [(seeds[1] - seeds[0], both[1] - both[0]) for seeds, both in intervals if seeds and both]
-    if report.folds > 1 or report.split != "val" or not report.training_images or not widths:
+    if report.folds > 1 or report.split != "val" or not widths:
         return []
-    seeds_variance = median(from_seeds**2 for from_seeds, _ in widths)
-    images_variance = median(both**2 - from_seeds**2 for from_seeds, both in widths)
-    scored_share = report.validation_images / (report.validation_images + report.training_images)
-    # Half-widths, from as many runs again as `FOLDS` folds would take.
-    with_seeds = math.sqrt(seeds_variance / FOLDS + images_variance) / 2
-    with_folds = math.sqrt(seeds_variance / FOLDS + images_variance * scored_share) / 2
-    if with_folds >= WORTHWHILE_WIDTH * with_seeds:
+    if median(both - _WIDER_WITH_IMAGES * seeds for seeds, both in widths) <= 0:
         return []
-    return [
-        f"Folds would narrow this study more than seeds would. --folds {FOLDS} would bring the intervals with images "
-        f"to about ±{_points(with_folds)} AP, and {FOLDS} times the seeds only to ±{_points(with_seeds)}."
-    ]
+    return ["Most of the noise comes from the choice of validation images, so --folds 5 helps more than more seeds do."]
+
+
+def _latencies(report: Report) -> list[str]:
+    """A variant that differs only in how it is trained shares the baseline's file, and is left out."""
+    baseline, *others = report.variants
+    if baseline.timing is None:
+        return []
+    timings = [(row.name, row.timing) for row in others if row.timing and row.timing != baseline.timing]
+    return timing.describe_latencies([(baseline.name, baseline.timing), *timings])
 
 
 def _uneven_leaks(report: Report) -> list[str]:
-    shares = {row.name: row.leak_share for row in report.variants if row.leak_share is not None}
-    flattered = [name for name, share in shares.items() if share > min(shares.values()) + 1e-9]
+    leaks = {row.name: row.leak_share for row in report.variants if row.leak_share is not None}
+    flattered = [name for name, fraction in leaks.items() if fraction > min(leaks.values()) + 1e-9]
     if not flattered:
         return []
     return [f"More of the scored images leaked to {some(flattered)} than to the rest, so the comparison is not fair."]
@@ -198,14 +251,9 @@ def _failures(report: Report) -> list[str]:
 
 def _history(report: Report) -> list[str]:
     lines = []
-    if not report.variants[0].code_known:
-        lines.append(
-            "These results were stored by an earlier release, for the code and data of that time, and nothing has been "
-            "trained now. To train the study anew, choose another --out."
-        )
     if report.earlier_runs:
-        means = [f"{name} has a mean of {_points(fmean(aps))} AP" for name, aps in report.earlier_runs.items()]
-        lines.append(f"An earlier release's runs in this folder are not compared with these: {'; '.join(means)}.")
+        means = [f"{name} has a mean of {_points(fmean(aps))} mAP" for name, aps in report.earlier_runs.items()]
+        lines.append(f"The other runs in this folder are not compared with these: {some(means)}.")
     if report.earlier_seeds:
         lines.append(
             f"This study was reported with {' and '.join(map(str, report.earlier_seeds))} seeds before. If seeds were "
@@ -215,13 +263,11 @@ def _history(report: Report) -> list[str]:
 
 
 def method(report: Report) -> list[str]:
-    if not report.variants[0].code_known:
-        return ["The stored report says how its intervals were made."]
     if report.effects:
         design = (
-            "Each effect is the mean with its factor on, less the mean with it off, from the last epoch. Intervals are "
-            f"Student's on the residual variance of all runs, with Bonferroni's correction for {len(report.effects)} "
-            "factors."
+            "Each effect is the mean with its factor on, minus the mean with it off, from the last epoch. Intervals "
+            "are Student's on the residual variance of all runs, with Bonferroni's correction for "
+            f"{len(report.effects)} factors."
         )
     else:
         design = (
@@ -229,21 +275,11 @@ def method(report: Report) -> list[str]:
             "mean over the variants, whichever is larger."
         )
     unit = "videos or sets of copies" if report.validation_groups < report.validation_images else "images"
-    notes = [
-        f"{design} The intervals of one score all hold together 95% of the time.",
+    return [
+        f"{design} The intervals of one score all hold together 95% of the time. Seed counts use the intervals' "
+        "variance, are for an 80% chance, and are rough.",
         f"The verdicts cover seeds, and not the choice of the {report.validation_images:,} validation images. The "
         f"intervals 'with images' add that, by resampling {report.validation_groups:,} {unit}.",
-        "Precision and recall are at each run's best F1, at IoU 0.5. Parameters and GFLOPs are of the deployed graph. "
-        "Latency is the median in ONNX Runtime on the CPU at batch 1, with the variants timed in turn after training.",
+        "Precision and recall are at each run's best F1, at IoU 0.5. Parameters and GFLOPs are of the deployed graph.",
+        f"Latency is in ONNX Runtime on the CPU, at batch 1. {timing.METHOD}",
     ]
-    ratios = [
-        (variant.interval[1] - variant.interval[0]) / 2 / variant.unpaired_half_width
-        for variant in report.variants[1:]
-        if variant.interval and variant.unpaired_half_width
-    ]
-    if ratios:
-        notes.append(
-            f"The intervals are {median(ratios):.2f} times as wide as Student's unpaired ones from the same scores "
-            "(the median over variants). Seed counts use the intervals' variance, are for an 80% chance, and are rough."
-        )
-    return notes

@@ -21,8 +21,8 @@ from detector.evaluation.validation import assess, detect_scored, read_predictio
 from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
 from detector.runtime.files import claim_folder, existing
-from detector.runtime.outputs import OutputFolder, open_out, write_together
-from detector.runtime.timing import time_in_turn
+from detector.runtime.outputs import OutputFolder, OutputKind, open_out, write_together
+from detector.runtime.timing import Timing, time_in_turn
 
 _PAGE = "compare.html"
 _JSON = "compare.json"
@@ -33,7 +33,7 @@ def compare(settings: CompareSettings) -> Comparison:
     predictions = as_list(settings.predictions)
     if len(weights) + len(predictions) < 2:
         raise UserError("Give at least two models, with --weights, --predictions or both.")
-    folder = open_out(settings.out, [_PAGE, _JSON]) if settings.out else None
+    folder = open_out(settings.out, [_PAGE, _JSON], OutputKind.COMPARISON) if settings.out else None
     prediction_files = [existing(name, "The predictions file") for name in predictions]
     pipelines = [open_pipeline(name, settings) for name in weights]
     lineages = [remembered(name, pipeline.engine.card) for name, pipeline in zip(weights, pipelines, strict=True)]
@@ -69,12 +69,14 @@ def compare(settings: CompareSettings) -> Comparison:
             leak_share=scored.leak_share,
         )
         if number < len(weights):
-            model = replace(model, latency_ms=latencies[number], runtime=pipelines[number].engine.runtime)
+            timing = latencies[number]
+            runtime = pipelines[number].engine.runtime
+            model = replace(model, latency_ms=timing.ms, latency_high_ms=timing.high, runtime=runtime)
             if lineages[number] and len(set(lineages)) > 1:  # its own leak, and not that of all the models together
                 model = replace(model, leak_share=leak_share(split.images, None, [lineages[number]]))
         models.append(model)
 
-    folder = folder or OutputFolder(claim_folder(Path("runs/compare")))
+    folder = folder or OutputFolder(claim_folder(Path("runs/compare")), OutputKind.COMPARISON)
     result = Comparison(
         models=models,
         data=str(settings.data),
@@ -89,9 +91,9 @@ def compare(settings: CompareSettings) -> Comparison:
     return result
 
 
-def _latencies(pipelines: Sequence[Pipeline]) -> list[float]:
+def _latencies(pipelines: Sequence[Pipeline]) -> list[Timing]:
     """Of one input at each model's whole size, with its post-processing."""
     random = np.random.default_rng(0)
     inputs = [random.integers(256, size=(1, *pipeline.imgsz, 3), dtype=np.uint8) for pipeline in pipelines]
     calls = [partial(pipeline.engine, images, USUAL_CONF) for pipeline, images in zip(pipelines, inputs, strict=True)]
-    return [timing.ms for timing in time_in_turn(calls, rounds=40)]
+    return time_in_turn(calls, rounds=40)

@@ -1,21 +1,18 @@
 """`detector search`."""
 
-from pathlib import Path
-
+from detector.ablation.search.folders import default_folder
 from detector.ablation.search.results import Searched
 from detector.ablation.search.run import run_search
 from detector.config.settings import SearchSettings
-from detector.errors import UserError
 from detector.runtime.console import each_warning_once
-from detector.runtime.outputs import require_folder
-from detector.stored.runs import RunFolder
+from detector.runtime.outputs import OutputKind, open_out
 from detector.weights.loading import as_weights
 
 
 @each_warning_once()
 def search(settings: SearchSettings) -> Searched:
-    out = Path(settings.out).expanduser()
-    require_folder(out, "--out")
-    if RunFolder(out).holds_run() or (out / "report.json").exists():
-        raise UserError(f"{out} holds a training run or a study. Give the search another --out.")
-    return run_search(as_weights(settings))
+    settings = as_weights(settings)
+    if "out" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"out": default_folder(settings)})
+    open_out(settings.out, kind=OutputKind.SEARCH)
+    return run_search(settings)

@@ -247,15 +247,9 @@ def checked(result: "Checked") -> View:
 
 @shows("Report")
 def study(result: "Report") -> View:
-    from detector.ablation.wording import changes, findings, method, tables
+    from detector.ablation.wording import summary
 
-    verdicts, figures, _ = tables(result)
-    # A terminal has room for only some of the report's columns.
-    headers, *rows = ([*row[:3], *row[-3:]] for row in (figures.headers, *figures.rows))
-    view: View = [Table(headers, rows), Table(verdicts.headers[:5], [row[:5] for row in verdicts.rows])]
-    if not result.effects:
-        view += changes(result)
-    return [*view, *findings(result), *method(result), f"Report: {result.page}"]
+    return summary(result)
 
 
 @shows("Searched")

@@ -1,7 +1,7 @@
 """Time several calls fairly, and rank only those that differ by more than their spread."""
 
-import time
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +37,9 @@ def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int) -> list[Tim
     for one_round in milliseconds:
         # In a fixed order, the system's time slices can end on the same call in every round.
         for number in random.permutation(len(calls)):
-            started = time.perf_counter()
+            started = perf_counter()
             calls[number]()
-            one_round[number] = 1000 * (time.perf_counter() - started)
+            one_round[number] = 1000 * (perf_counter() - started)
     timed = milliseconds[_WARM_UP_ROUNDS:]
     return [Timing(ms=float(column.min()), high=float(np.quantile(column, 0.25))) for column in timed.T]
 

@@ -39,6 +39,7 @@ class _Result(Schema):
 class StudyState(Schema):
     default_model: str | None = None  # what the variants train that name no model and no weights
     reported_seeds: list[int] = []  # each number of seeds that the study has been reported with
+    search: str | None = None  # the key of the command, where a search has the folder
 
 
 def read_result(path: Path) -> Result:
@@ -59,7 +60,6 @@ class StudyFolder:
         self.runs = path / "runs"
         self.lock = FileLock(path / ".report.lock")  # processes that share the study take turns to write
         self._state = path / ".study.json"
-        self._report = path / "report.json"
 
     def read_state(self) -> StudyState:
         if self._state.exists():
@@ -81,6 +81,10 @@ class StudyFolder:
     def note_report(self, seeds: int) -> None:
         self._update_state(reported_seeds=sorted({*self.read_state().reported_seeds, seeds}))
 
+    def note_search(self, key: str) -> None:
+        with self.lock:
+            self._update_state(search=key)
+
     def _update_state(self, **changes: Any) -> None:
         write_json(self._state, STATE.stamp(self.read_state().model_dump() | changes))
 
@@ -94,8 +98,9 @@ class StudyFolder:
                 write_json(file, TIMINGS.stamp(timings))
         return timings[key]
 
-    def read_report(self) -> Header:
-        return REPORT.upgrade(read_json(self._report, "The report"), self._report)
+    def read_report(self, name: str) -> Header:
+        file = self.path / name
+        return REPORT.stamp(REPORT.upgrade(read_json(file, "The report"), file))
 
     def results(self) -> dict[Path, Result]:
         """Every finished run's result on its validation images, by the run's folder."""

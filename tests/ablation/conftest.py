@@ -1,6 +1,6 @@
 import pytest
 
-from detector.ablation import plots, report
+from detector.ablation import outputs, plots, report
 from detector.loss.iou import BOX_LOSSES
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
@@ -20,7 +20,7 @@ def no_extras(monkeypatch):
     """Exports and pictures take most of a tiny study's time."""
     monkeypatch.setattr(report, "measure_variants", lambda planned: ({}, []))
     monkeypatch.setattr(report, "heat_maps", lambda *_: [])
-    monkeypatch.setattr(report, "render", lambda *_, **__: b"")
+    monkeypatch.setattr(outputs, "render", lambda *_, **__: b"")
     for plot in ("intervals", "learning", "precision_recall", "latency", "network"):
         monkeypatch.setattr(plots, f"plot_{plot}", lambda *_: None)
     monkeypatch.setattr("detector.training.run.plot_curves", lambda *_: b"")

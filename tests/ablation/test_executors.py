@@ -1,9 +1,11 @@
 """However a study's runs are shared out or cut short, it ends with the same figures."""
 
+import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ import pytest
 
 import detector
 from detector.ablation import executors
-from tests.support import command, flags, run, study
+from tests.support import flags, run, study
 
 
 def figures(report):
@@ -25,22 +27,38 @@ def settings(settings, no_extras):
     return settings | {"study": study(base={}, other={"attention": {"out3": "eca"}}), "epochs": 2}
 
 
-def test_two_processes_share_a_study_and_one_is_killed(settings, cli):
-    arguments = command("ablate", *flags(**settings))
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as child, ThreadPoolExecutor() as pool:
-        assert any(line.startswith("Run 2 of 4") for line in child.stderr)
-        assert any(line.startswith("Epoch 1/") for line in child.stderr)
-        child.send_signal(signal.SIGSTOP)  # it keeps its claim
+# This process stops itself in its second run, after one epoch, and so keeps its claim on that run.
+STOPS_ITSELF = """
+import itertools, signal, sys
+from detector.cli import main
+from detector.stored.runs import RunFolder
+write, epochs = RunFolder.write_progress, itertools.count(1)
+def write_and_stop(*arguments):
+    write(*arguments)
+    if next(epochs) == 3:
+        signal.raise_signal(signal.SIGSTOP)
+RunFolder.write_progress = write_and_stop
+main(sys.argv[1:])
+"""
 
-        def kill_once_the_rest_is_done():
-            deadline = time.monotonic() + 200
-            while len(list(Path("out").glob("runs/*/*/result.json"))) < 3 and time.monotonic() < deadline:
-                time.sleep(0.2)
+
+def test_two_processes_share_a_study_and_one_is_killed(settings, cli, monkeypatch):
+    run_job = executors.run_job
+
+    def kill_when_waited_for(job, data, wait):
+        if wait:
             child.kill()
+        return run_job(job, data, wait)
 
-        pool.submit(kill_once_the_rest_is_done)
-        shared = cli("ablate", *flags(**settings))
-    assert shared.status == 0 and "Waiting for another process: other, seed 0" in shared.err
+    monkeypatch.setattr(executors, "run_job", kill_when_waited_for)
+    with subprocess.Popen([sys.executable, "-c", STOPS_ITSELF, "ablate", *flags(**settings)]) as child:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
+            shared = cli("ablate", *flags(**settings))
+        finally:
+            child.kill()
+    assert shared.status == 0
+    assert "Waiting for another process: other, seed 0" in shared.err
     assert figures(detector.ablate(**settings)) == figures(detector.ablate(**settings | {"out": "alone"}))
 
 
@@ -64,18 +82,22 @@ def test_side_by_side_the_runs_of_a_pair_share_a_device(quick, no_extras, monkey
 
 def test_stopping_a_study_ends_its_workers(cli, quick, monkeypatch):
     children = []
+    main_thread = threading.main_thread().ident
+    both_started = threading.Barrier(2, action=lambda: signal.pthread_kill(main_thread, signal.SIGTERM), timeout=60)
 
     def stop_the_study(workers, child, *_):
         children.append(child)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        both_started.wait()
         child.wait()
         return ""
 
     monkeypatch.setattr(executors._Workers, "_attend", stop_the_study)
     monkeypatch.setattr("detector.ablation.run.announce", lambda *_: None)
     stopped = cli("ablate", *flags(study=study(base={}, other={}), **quick | {"device": "cpu,cpu"}))
-    assert stopped.status == 143 and "the same command" in stopped.err and "failed" not in stopped.err
-    assert [child.returncode for child in children] == [-signal.SIGKILL]
+    assert stopped.status == 143
+    assert "the same command" in stopped.err
+    assert "failed" not in stopped.err
+    assert [child.returncode for child in children] == [-signal.SIGKILL] * 2
 
 
 def slurm_is_up():

@@ -48,8 +48,5 @@ def test_the_advice_on_seeds_uses_the_variance_that_the_interval_does(monkeypatc
 @pytest.mark.parametrize(("with_images", "advised"), [(0.03, True), (0.0101, False)])
 def test_folds_are_advised_where_the_images_make_most_of_the_noise(with_images, advised):
     row = SimpleNamespace(interval=(-0.01, 0.01), interval_with_images=(-with_images, with_images))
-    report = SimpleNamespace(compared=[row], folds=1, split="val", training_images=400, validation_images=100)
-    advice = _advice_on_folds(report)
-    assert bool(advice) == advised
-    if advised:  # in squared points, seeds give 1 and images 8, and five folds cut each to a fifth
-        assert f"±{1.8**0.5:.1f} AP" in advice[0] and f"±{8.2**0.5:.1f}" in advice[0]
+    report = SimpleNamespace(compared=[row], folds=1, split="val")
+    assert bool(_advice_on_folds(report)) == advised

@@ -2,7 +2,9 @@
 
 import importlib.util
 import shutil
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import grimp
 import pytest
@@ -26,9 +28,6 @@ class Mine(detector.Attention):
         from lazy import SHIFT
 
         return GAIN * x + OFFSET + SHIFT
-
-def unused():
-    return 1
 """
 
 
@@ -63,17 +62,52 @@ def retrained(data, monkeypatch):
     return call
 
 
-def test_only_the_code_that_a_run_uses_counts(retrained):
+def test_a_plugin_what_it_imports_and_the_package_count(retrained):
     everything = ["base", "mine"]
-    assert retrained("plugin.py", "import detector", '"""Words."""\nimport detector  # more words') == []
-    assert retrained("plugin.py", "return 1", "return 2") == []
-    assert retrained("plugin.py", "OFFSET = 0", "OFFSET = 1") == ["mine"]
-    assert retrained("beside.py", "1", "2") == ["mine"]
-    assert retrained("lazy.py", "0", "1") == ["mine"]
-    assert retrained("plugin.py", "OFFSET = 1", "OFFSET = 1\ndetector.patched = False") == everything
-    assert retrained("copy/training/prepare.py", '"""', '# More words.\n"""Other words. ') == []
-    assert retrained("copy/training/prepare.py", "\nimport ", "\nEDITED = 1\nimport ") == everything
+    Path("unrelated.py").write_text("A = 1")
+    assert retrained("unrelated.py", "1", "2") == []
+    assert retrained("plugin.py", "OFFSET = 0", "OFFSET = 1") == everything
+    assert retrained("beside.py", "1", "2") == everything
+    assert retrained("lazy.py", "0", "1") == everything
+    assert retrained("copy/training/step.py", "\nimport ", "\nEDITED = 1\nimport ") == everything
     assert retrained("copy/ablation/wording.py", "\nfrom ", "\nEDITED = 1\nfrom ") == []
+
+
+CELL = """
+import detector
+
+GAIN = 1
+
+@detector.register_attention("mine")
+class Mine(detector.Attention):
+    shift = 3
+
+    def __init__(self, site):
+        super().__init__()
+
+    def forward(self, x, source):
+        return GAIN * x + self.shift + 5
+"""
+
+
+@pytest.mark.parametrize("in_a_file", [True, False], ids=["script", "notebook"])
+def test_an_edit_to_a_class_of_the_calling_program_outdates_only_its_runs(data, monkeypatch, in_a_file):
+    def folders(code):
+        program = ModuleType("program")
+        if in_a_file:
+            program.__file__ = "program.py"
+            Path("program.py").write_text(code)
+        monkeypatch.setitem(sys.modules, "program", program)
+        exec(code, vars(program))
+        return [variant.jobs[0].folder.path for variant in planned(data=data, model=MINI, imgsz=64).values()]
+
+    study(base={}, mine={"attention": {"p3": "mine"}})
+    base, mine = folders(CELL)
+    assert folders(CELL) == [base, mine]
+    for number in "135":
+        edited_base, edited_mine = folders(CELL.replace(number, "7"))
+        assert edited_base == base
+        assert edited_mine != mine
 
 
 def test_settings_and_data_count_unless_they_only_set_the_pace(retrained, data):

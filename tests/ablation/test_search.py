@@ -1,7 +1,9 @@
 import json
 import math
+import shutil
 import signal
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,16 +13,17 @@ from matplotlib.text import Text
 
 import detector
 from benchmarks.search import simulate
-from detector.ablation import duration, jobs
+from detector.ablation import duration, jobs, outputs
 from detector.ablation.search import candidates, report
 from detector.ablation.search.rounds import Rounds
 from detector.ablation.search.screening import Screening, make_schedule
 from detector.config.settings import SearchSettings
 from detector.data.splitting.hold_out import hold_out_of_train, open_for_training
 from detector.model.spec import read_spec
+from detector.runtime.timing import Timing
 from detector.stored.checkpoint import load_checkpoint
 from detector.training.step import Step
-from tests.support import MINI, flags
+from tests.support import ANNOTATIONS, MINI, edit_json, flags
 
 MILLISECONDS = {"se": 0.5, "eca": 0.2, "simam": 0.4, "cbam": 5.0}
 
@@ -74,15 +77,22 @@ def test_a_folder_of_one_split_still_spares_a_fifth_to_choose_on(learnt):
     assert train | val == set(dataset.splits["train"].images.files) and not train & val and 10 < len(val) < 35
 
 
+def with_timings(monkeypatch, spread=1.0, slowdown=1.0):
+    def time_blocks(_, listed):
+        blocks = [slowdown * MILLISECONDS[kind] for _, kind in listed]
+        return Timing(10.0, 10.0 * spread), [Timing(ms, ms * spread) for ms in blocks]
+
+    files = [Timing(10.0, 10.0 * spread), Timing(10.6, 10.6 * spread)]
+    monkeypatch.setattr(candidates.Timer, "_time_blocks", time_blocks)
+    monkeypatch.setattr(candidates, "time_files", lambda *_: files)
+
+
 @pytest.fixture
 def search(quick, monkeypatch):
     """With made-up timings, and without pictures."""
-    monkeypatch.setattr(
-        candidates.Timer, "_time_blocks", lambda _, listed: [10.0, *(MILLISECONDS[kind] for _, kind in listed)]
-    )
+    with_timings(monkeypatch)
     monkeypatch.setattr(candidates.Timer, "_file", lambda *_: b"")
-    monkeypatch.setattr(candidates, "measure_latency", lambda *_, **__: [10.0, 10.6])
-    monkeypatch.setattr(report, "render", lambda *_, **__: b"")
+    monkeypatch.setattr(outputs, "render", lambda *_, **__: b"")
     monkeypatch.setattr("detector.training.run.plot_curves", lambda *_: b"")
     del quick["seeds"]
     return quick | {"budget": 1.2, "kinds": list(MILLISECONDS), "nodes": ["p3", "p4"], "runs": 10}
@@ -139,16 +149,72 @@ def test_a_stopped_search_ends_like_an_unbroken_one_though_the_machine_has_slowe
     with monkeypatch.context() as patch:
         patch.setattr(Step, "__call__", lambda *call: step(*call) if next(calls) < 13 else signal.raise_signal(15))
         assert cli(*arguments, *flags(**search)).status == 143
-    monkeypatch.setattr(candidates.Timer, "_time_blocks", lambda _, listed: [10.0] + [9.0] * len(listed))
+    with_timings(monkeypatch, slowdown=50)
     resumed = cli(*arguments, *flags(**search)).json
     assert Path(resumed["weights"]).read_bytes() == Path(whole["weights"]).read_bytes()
     assert {key for key in whole if whole[key] != resumed[key]} == {"model", "weights", "page"}
 
 
+def test_a_search_that_learnt_nothing_gives_no_verdict(cli, search):
+    searched = cli("search", *flags(**search | {"kinds": "eca", "nodes": "p4", "runs": 8}))
+    assert "No verdict: every confirming run scores about 0" in searched.out
+    assert "ruled out" not in searched.out + Path("out/report.html").read_text()
+    assert json.loads(Path("out/search.json").read_text())["verdict"] is None
+
+
+def test_noisy_timings_drop_no_candidate_and_prove_no_fit(search, monkeypatch):
+    with_timings(monkeypatch, spread=3)
+    with_scores(monkeypatch, lambda job: 0.2 * ("cbam" in job.variant))
+    result = detector.search(**search | {"kinds": ["cbam"], "nodes": ["p4"], "runs": 8})
+    assert result.candidates[0].latency_ratio == 1.5
+    assert result.attention == {"p4": "cbam"}
+    assert result.winner_latency_range == pytest.approx((1.06 / 3, 1.06 * 3))
+    assert "do not prove that it fits" in result.page.read_text()
+    assert "busy machine" in result.page.read_text()
+
+
+def test_a_timing_that_was_refused_is_measured_again(search, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(detector.UserError, match="busy machine"):
+        patch.setattr(candidates.Timer, "_time_blocks", lambda *_: (Timing(25, 60), []))
+        detector.search(**search | {"budget": "10.1ms"})
+    assert detector.search(**search | {"budget": "10.1ms"}).baseline_latency_ms == 10
+
+
+@pytest.fixture
+def other_data(data):
+    copy = shutil.copytree(data, "other")
+    edit_json(Path(copy, "train", ANNOTATIONS), lambda coco: coco["annotations"].pop())
+    return copy
+
+
+def test_each_search_has_its_own_default_folder(search, other_data):
+    del search["out"]
+    search["budget"] = "10.1ms"
+    first = detector.search(**search)
+    weights = first.weights.read_bytes()
+    second = detector.search(**search | {"data": other_data})
+    assert (first.page.parent.name, second.page.parent.name) == ("search", "search2")
+    assert first.weights.read_bytes() == weights != second.weights.read_bytes()
+    assert detector.search(**search | {"data": Path(other_data).absolute(), "workers": 0}) == replace(
+        second, data=str(Path(other_data).absolute())
+    )
+    assert detector.search(**search) == first
+    assert not Path("runs/search/earlier").exists()
+
+
+def test_a_named_folder_keeps_the_results_of_another_search(search, other_data):
+    search["budget"] = "10.1ms"
+    first = detector.search(**search)
+    results = {file.name: file.read_bytes() for file in (first.weights, first.model, first.page)}
+    second = detector.search(**search | {"data": other_data})
+    assert second.weights.read_bytes() != results[first.weights.name]
+    assert {name: Path("out/earlier", name).read_bytes() for name in results} == results
+
+
 def test_budgets(cli, search):
     assert detector.search(**search | {"budget": "10.1ms"}).runs == 1
     assert "no candidate fits" in Path("out/report.html").read_text()
-    with pytest.raises(detector.UserError, match=r"takes 10\.0 ms"):
+    with pytest.raises(detector.UserError, match=r"takes 10\.0 to 10\.0 ms"):
         detector.search(**search | {"budget": "9ms"})
     for budget in ("0.9", "fast", "nan", "-3ms"):
         assert cli("search", "--data", search["data"], f"--budget={budget}").refused("1.15", "20ms")
@@ -179,9 +245,9 @@ def test_dense_attention_that_outweighs_the_network_is_never_run_in_onnx_runtime
     monkeypatch.setattr(candidates, "open_session", lambda *_, **__: SimpleNamespace(run=lambda *_: None))
     monkeypatch.setattr(candidates, "make_feed", lambda *_: {})
     rounds = Rounds(SearchSettings(data=quick["data"], model=MINI, imgsz=640, budget=2, out=tmp_path))
-    timer = candidates.Timer(rounds.baseline, rounds.folder, "")
-    _, fine, coarse = timer._time_blocks([candidates.Candidate("p3", "psa"), candidates.Candidate("p5", "psa")])
-    assert "more operations" in fine and coarse >= 0 and opened == [20]
+    timer = candidates.Timer(rounds.baseline, rounds.folder)
+    _, (fine, coarse) = timer._time_blocks([candidates.Candidate("p3", "psa"), candidates.Candidate("p5", "psa")])
+    assert "more operations" in fine and coarse.ms >= 0 and opened == [20]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +285,7 @@ def test_flat_images_are_not_counted_as_squares_when_runs_share_a_cpu(monkeypatc
 
 
 def test_the_names_of_candidates_that_tie_do_not_cover_each_other():
-    rows = [SimpleNamespace(kind="se", node=f"p{number}", latency_ratio=1.01, effect=0.02) for number in range(5)]
+    rows = [detector.CandidateResult(f"p{number}", "se", latency_ratio=1.01, effect=0.02) for number in range(5)]
     figure = report.plot_budget(SimpleNamespace(candidates=rows, baseline_latency_ms=10, budget=1.2, interval=None))
     figure.draw_without_rendering()
     boxes = [Text.get_window_extent(name) for name in figure.axes[0].texts]

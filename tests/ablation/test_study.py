@@ -51,6 +51,7 @@ def test_pairing_text_and_reuse(cli, settings, no_extras):
     assert {name: Path("out", name).read_text() for name in users} == users and "report-2.md" in more.err
     assert "Seeds for each variant: 3" in Path("out/report-2.md").read_text()
     assert not Path("out/network-2-1-1.png").exists()  # ours, and out of date
+    assert json.loads(Path("out/earlier/report.json").read_text())["variants"] == [base, copy, other]
     shutil.copytree(settings["data"] / "train", settings["data"] / "test")
     tested = detector.ablate(study="study.yaml", **settings | {"seeds": 1, "split": "test"})
     weights = Path("out", base["runs"][0], "last.safetensors")
@@ -117,6 +118,7 @@ def test_a_factorial_study_with_folds(cli, settings, no_extras):
     effect = report["effects"][0]
     assert effect["name"] == "no-se" and effect["interval_with_images"][1] > effect["interval"][1] > effect["delta"]
     assert effect["delta"] == pytest.approx((ap["no-se"] + ap["no-se + still"] - ap["baseline"] - ap["still"]) / 2)
+    assert [effect["change"] for effect in report["effects"]] == ["removing se on p3", "turning mosaic off"]
     assert Path("out/effects.csv").exists() and len(report["variants"][0]["runs"]) == 2
 
 
@@ -162,4 +164,10 @@ def test_the_study_in_the_docs_changes_what_it_says(cli, few):
         ["dysample"] * 2,
         [],
     ]
-    assert [row.settings + row.refitted for row in changes] == [[], [], [], ["box_loss from ciou to wiou"]]
+    assert [row.refitted for row in changes] == [[]] * 4
+    assert [row.in_words() for row in changes] == [
+        "adding cbam on out3, out4 and out5",
+        "adding 4 fusion nodes",
+        "replacing 2 upsample nodes with 2 dysample nodes",
+        "changing box_loss from ciou to wiou",
+    ]

@@ -10,7 +10,8 @@ from benchmarks.compare import CLASSES, make_world
 from detector.evaluation.comparison import differences
 from detector.evaluation.resampling import resampled_half_width
 from detector.evaluation.scores import score
-from tests.support import ANNOTATIONS, coco_figures, flags
+from detector.runtime.timing import Timing
+from tests.support import ANNOTATIONS, MINI, coco_figures, flags, network, save
 
 
 def test_weights_their_export_and_saved_predictions(cli, learnt):
@@ -65,6 +66,17 @@ def test_an_interval_allows_for_the_noise_of_its_own_resamplings():
         means = random.choice(values, (6, 30)).mean(1)
         covered += abs(values.mean()) <= resampled_half_width(means, 1, groups=30)
     assert covered / 4000 == pytest.approx(0.95, abs=0.012)
+
+
+def test_models_that_learnt_nothing_get_no_verdict_and_their_timings_have_a_spread(cli, few, monkeypatch):
+    monkeypatch.setattr("detector.commands.compare.time_in_turn", lambda *_, **__: [Timing(6.4, 16), Timing(6.2, 14)])
+    weights = [save(network(MINI, seed=seed), Path(f"{seed}.safetensors")) for seed in (0, 1)]
+    done = cli("compare", "--weights", *weights, "--data", few, "--out", "out")
+    _, second = json.loads(Path("out/compare.json").read_text())["models"]
+    assert second["verdict"] is None
+    assert (second["latency_ms"], second["latency_high_ms"]) == (6.2, 14)
+    assert "No verdict" in done.out
+    assert "1.safetensors overlap" in done.out
 
 
 def test_one_model_is_refused(cli, learnt):

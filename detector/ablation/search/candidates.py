@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from detector.ablation.code_keys import code_key
 from detector.deploy import onnx_graph
-from detector.deploy.latency import measure_latency
+from detector.deploy.latency import time_files
 from detector.errors import RunError, UserError, unknown
 from detector.inference.onnx_engine import make_feed, open_session
 from detector.model.attention import KINDS, unknown_kind
@@ -22,7 +23,7 @@ from detector.model.detector import Detector, Slot
 from detector.model.layers import fold
 from detector.model.spec import change_attention
 from detector.model.summary import total_flops
-from detector.runtime.timing import time_in_turn
+from detector.runtime.timing import Timing, time_in_turn
 from detector.stored.studies import StudyFolder
 from detector.training.prepare import Setup
 
@@ -76,34 +77,66 @@ class _Alone(nn.Module):
         return self.slot(x, {self.slot.attachment.source: source}, None)
 
 
+class Ratio(NamedTuple):
+    """Of a network's latency to that with no attention, with the least and the most that the spreads allow."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+def latency_ratio(timing: Timing, baseline: Timing, offset: float = 0) -> Ratio:
+    """An `offset` of 1 is for a block that was timed without the network."""
+    return Ratio(
+        estimate=offset + timing.ms / baseline.ms,
+        low=offset + timing.ms / baseline.high,
+        high=offset + timing.high / baseline.ms,
+    )
+
+
 class Timer:
     """Times what is added to a network with no attention, always in turn with that network."""
 
-    def __init__(self, baseline: Setup, folder: StudyFolder, code: str) -> None:
-        """`code` is the key of any plugins, whose edits outdate the timings."""
+    def __init__(self, baseline: Setup, folder: StudyFolder) -> None:
         self.baseline = baseline
         self.card = baseline.card
         self.folder = folder
-        self.code = code
+        self.code = code_key(baseline)  # an edit to a plugin outdates the timings
 
-    def blocks(self, candidates: Sequence[Candidate]) -> tuple[float, list[float | str]]:
-        """The network's milliseconds, and each candidate's, or the reason why it has none."""
-        milliseconds, *added = self._once("blocks", candidates, partial(self._time_blocks, candidates))
-        return milliseconds, added
+    def blocks(
+        self, candidates: Sequence[Candidate], check: Callable[[Timing], object]
+    ) -> tuple[Timing, list[Timing | str]]:
+        """The network's timing, and each candidate's, or the reason why it has none.
 
-    def ratio(self, placement: Sequence[Candidate]) -> float | None:
-        """Of a whole file's latency to the baseline's. None if it cannot be exported."""
+        `check` may refuse the network's. Nothing is then stored, so the same command times it again.
+        """
 
-        def measure() -> float | None:
+        def measure() -> tuple[Timing, list[Timing | str]]:
+            network, blocks = self._time_blocks(candidates)
+            check(network)
+            return network, blocks
+
+        network, blocks = self._once("blocks", candidates, measure)
+        return Timing(*network), [block if isinstance(block, str) else Timing(*block) for block in blocks]
+
+    def ratio(self, placement: Sequence[Candidate], budget: float) -> Ratio | None:
+        """Of a whole file. None if it cannot be exported."""
+
+        def measure() -> Ratio | None:
             try:
                 content = self._file(self._network(placement))
             except RunError as error:
                 log.warning(str(error))
                 return None
-            without, with_placement = measure_latency([self._baseline_file, content], self.card.imgsz, rounds=100)
-            return with_placement / without
+            for rounds in (100, 400):  # more rounds where the budget lies within the spread
+                without, with_placement = time_files([self._baseline_file, content], self.card.imgsz, rounds)
+                ratio = latency_ratio(with_placement, without)
+                if not ratio.low <= budget < ratio.high:
+                    break
+            return ratio
 
-        return self._once("network", placement, measure)
+        stored = self._once("network", placement, measure)
+        return Ratio(*stored) if stored else None
 
     def _once(self, what: str, candidates: Sequence[Candidate], measure: Any) -> Any:
         network = self.baseline.record.architecture.model_dump(mode="json")
@@ -122,14 +155,15 @@ class Timer:
     def _file(self, model: Detector) -> bytes:
         postprocess = self.card.postprocess
         body, maps = onnx_graph.trace_body(model, self.card.imgsz, postprocess.nms, dynamic=False)
-        tail = onnx_graph.trace_tail(maps, model.levels, postprocess, dynamic=False, raw=False)
-        return onnx_graph.join(body, tail, len(self.card.classes), False, postprocess.max_det).SerializeToString()
+        postprocessing = onnx_graph.trace_postprocessing(maps, model.levels, postprocess, dynamic=False, raw=False)
+        joined = onnx_graph.join(body, postprocessing, len(self.card.classes), False, postprocess.max_det)
+        return joined.SerializeToString()
 
     @cached_property
     def _baseline_file(self) -> bytes:
         return self._file(self._network([]))
 
-    def _time_blocks(self, candidates: Sequence[Candidate]) -> list[float | str]:
+    def _time_blocks(self, candidates: Sequence[Candidate]) -> tuple[Timing, list[Timing | str]]:
         log.info(f"Timing {len(candidates)} candidates in ONNX Runtime. Keep the machine quiet for a minute or two.")
         session = open_session(self._baseline_file, spin=False)
         images = np.zeros((1, *self.card.imgsz, 3), np.uint8)
@@ -151,9 +185,8 @@ class Timer:
                 problems[candidate] = str(error).rpartition("': ")[2]
             except Exception as error:  # whatever a user's layer raises, or the exporter
                 problems[candidate] = f"It cannot be run or exported ({type(error).__name__})."
-        milliseconds = dict(zip(calls, (timing.ms for timing in time_in_turn(list(calls.values()), 40)), strict=True))
-        added = [problems.get(candidate) or milliseconds[graphs[candidate]] for candidate in candidates]
-        return [milliseconds["network"], *added]
+        timings = dict(zip(calls, time_in_turn(list(calls.values()), rounds=40), strict=True))
+        return timings["network"], [problems.get(candidate) or timings[graphs[candidate]] for candidate in candidates]
 
     def _block(self, candidate: Candidate) -> tuple[nn.Module, dict[str, Tensor]]:
         nodes = self._network([candidate]).named_nodes

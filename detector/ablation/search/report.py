@@ -9,13 +9,17 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from detector.ablation.changes import Changes
+from detector.ablation.changes import Changes, Part, describe_parts
+from detector.ablation.outputs import figure_files, keep_results, write_results
 from detector.ablation.plots import network_boxes
 from detector.ablation.search.results import CandidateResult, Searched
+from detector.ablation.wording import NOTHING_LEARNT, describe_difference
 from detector.data.splitting.leaks import describe_leak
+from detector.evaluation.floor import learnt_nothing
 from detector.model.detector import Detector
-from detector.runtime.outputs import OutputFolder, write_together
-from detector.viz.figures import literal, new_figure, render
+from detector.runtime import timing
+from detector.runtime.outputs import OutputFolder
+from detector.viz.figures import literal, new_figure
 from detector.viz.network import draw_network
 from detector.viz.pages import fill_page
 
@@ -23,20 +27,9 @@ _LABELLED = 5  # the best candidates, which the plot names
 _SMALLEST_SCALE = 0.01  # of the colours, so that noise of a tenth of a point does not look strong
 
 
-def _words(attention: dict[str, str]) -> str:
-    *first, last = (f"{kind} on {node}" for node, kind in attention.items())
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def findings(result: Searched) -> list[str]:
     lines = [describe_leak(result.leak_share)] if result.leak_share else []
-    lines.append(_verdict(result))
-    if result.ap is not None:
-        milliseconds = result.latency_ratio * result.baseline_latency_ms
-        lines.append(
-            f"The returned network has {100 * result.ap:.1f} AP, and takes {milliseconds:.1f} ms: "
-            f"{result.latency_ratio:.2f} times that with no attention, of a budget of {result.budget:.2f}."
-        )
+    lines += _verdict(result) + _latency(result)
     dropped = Counter(row.dropped for row in result.candidates if row.dropped)
     lines += [
         f"{count} of {len(result.candidates)} candidates went untrained, for this reason: {why}"
@@ -45,21 +38,40 @@ def findings(result: Searched) -> list[str]:
     return lines + [f"{failure.variant}: seed {failure.seed} failed. {failure.message}" for failure in result.failures]
 
 
-def _verdict(result: Searched) -> str:
+def _verdict(result: Searched) -> list[str]:
     if not result.winner:
-        return "Use no attention: no candidate fits the budget."
-    if result.interval is None:
-        return f"Use no attention: too few runs finished to confirm the best candidate, {_words(result.winner)}."
-    low, high = (100 * end for end in result.interval)
+        return ["Use no attention: no candidate fits the budget."]
+    if result.verdict is None and learnt_nothing([result.baseline_ap, result.winner_ap]):
+        return [f"No verdict: every confirming run scores about 0 mAP, so nothing was learnt. {NOTHING_LEARNT}"]
+    winner = describe_parts([Part(node, kind, is_attention=True) for node, kind in result.winner.items()])
+    if result.interval is None or result.delta is None:
+        return [f"No verdict: too few runs finished to confirm the best candidate, {winner}."]
+    difference = describe_difference("It", result.delta, result.interval, result.interval_with_images)
     if result.verdict == "better":
-        text = f"Use {_words(result.winner)}. It is better than no attention, by {low:.2f} to {high:.2f} AP."
-        may_reverse = result.interval_with_images and result.interval_with_images[0] <= 0
-        return f"{text} Other validation images could reverse that." if may_reverse else text
-    ruled_out = f"a gain of more than {high:.2f} AP from it" if high > 0 else "any gain from it"
-    return (
-        f"Use no attention. The best candidate was {_words(result.winner)}, which changes AP by {low:+.2f} to "
-        f"{high:+.2f}, so {ruled_out} is ruled out."
+        lines = [f"Use {winner}. {difference}"]
+    else:
+        lines = [f"Use no attention. The best candidate was {winner}. {difference} A larger gain from it is ruled out."]
+    if learnt_nothing([result.best_screening_ap]):
+        lines.append("Every screening run scored about 0 mAP, so that choice was arbitrary. Raise --screen-epochs.")
+    return lines
+
+
+def _latency(result: Searched) -> list[str]:
+    baseline = timing.Timing(result.baseline_latency_ms, result.baseline_latency_high_ms or result.baseline_latency_ms)
+    score = "" if result.ap is None else f" scores {100 * result.ap:.1f} mAP, and"
+    if not result.attention or result.winner_latency_range is None:
+        return [
+            f"The returned network has no attention. It{score} takes {baseline} ms.",
+            *timing.busy_advice([baseline]),
+        ]
+    low, high = result.winner_latency_range
+    text = (
+        f"The returned network{score} takes {result.latency_ratio:.2f} times ({low:.2f} to {high:.2f}) the "
+        f"{baseline.ms:.1f} ms with no attention. The budget is {result.budget:.2f} times."
     )
+    if high > result.budget:
+        text += " That lies within the spread, so the timings do not prove that it fits."
+    return [text, *timing.busy_advice([baseline])]
 
 
 def method(result: Searched) -> list[str]:
@@ -70,8 +82,8 @@ def method(result: Searched) -> list[str]:
         f"The best placement was then trained for {result.epochs} epochs on {result.seeds} fresh seeds, paired with "
         "the network with no attention, and scored on the validation images. The 95% interval is Student's, over those "
         "seeds. It is about that placement alone: the screening may have missed a better one.",
-        "Latency is the median in ONNX Runtime on this machine's CPU, in turn with the network with no attention. Each "
-        "candidate was timed alone, and the finalists as whole files.",
+        "Latency is in ONNX Runtime on this machine's CPU. Each candidate was timed alone, and the finalists as whole "
+        f"files. {timing.METHOD}",
     ]
 
 
@@ -91,18 +103,20 @@ def plot_places(result: Searched, model: Detector) -> Figure:
         return to_hex(colormaps["PiYG"](0.5 + 0.3 * effect / scale))
 
     boxes = []
-    for box in network_boxes(model, Changes(added=[], removed=[], edited=[], model=[], settings=[], refitted=[])):
+    for box in network_boxes(model, Changes()):
         if box.name in best:
             kind, effect = best[box.name]
-            box = replace(box, detail=f"{kind}: {effect:+.1f} AP", fill=fill(effect))
+            box = replace(box, detail=f"{kind}: {effect:+.1f} mAP", fill=fill(effect))
         boxes.append(box)
-    legend = {f"{effect:+.1f} AP": fill(effect) for effect in (-scale, 0, scale)}
+    legend = {f"{effect:+.1f} mAP": fill(effect) for effect in (-scale, 0, scale)}
     return draw_network(boxes, "The best kind at each tried place", legend, ["As screened, and not confirmed"])
 
 
 def plot_budget(result: Searched) -> Figure:
     figure = new_figure(8, 4.8)
-    axes = figure.add_subplot(xlabel="ONNX Runtime latency, ms", ylabel="AP less that with no attention")
+    axes = figure.add_subplot(
+        xlabel="ONNX Runtime latency and its spread, ms", ylabel="mAP minus that with no attention"
+    )
     baseline_ms = result.baseline_latency_ms
     screened = _screened(result)
     points = [((row.latency_ratio or 1) * baseline_ms, effect) for row, effect in screened]
@@ -110,6 +124,9 @@ def plot_budget(result: Searched) -> Figure:
     axes.axvline(result.budget * baseline_ms, color="#cf222e", linestyle="--", label="the budget")
     axes.plot(baseline_ms, 0, "s", color="black", label="no attention")
     axes.plot([ms for ms, _ in points], [effect for _, effect in points], ".", color="#57606a", label="as screened")
+    for row, effect in screened:
+        if row.latency_range:
+            axes.hlines(effect, *(ratio * baseline_ms for ratio in row.latency_range), color="#d0d7de", zorder=0)
     for rank, ((row, _), point) in enumerate(zip(screened[:_LABELLED], points, strict=False)):
         in_margin = (1.02, 0.97 - 0.07 * rank)  # the best points lie too close together to be named where they are
         line = {"arrowstyle": "-", "color": "#d0d7de", "linewidth": 0.6, "relpos": (0, 0.5)}
@@ -121,23 +138,21 @@ def plot_budget(result: Searched) -> Figure:
         axes.errorbar(
             milliseconds, 100 * result.delta, half_width, fmt="o", color="#0969da", label="the best, confirmed"
         )
+        if result.winner_latency_range:
+            ends = [ratio * baseline_ms for ratio in result.winner_latency_range]
+            axes.hlines(100 * result.delta, *ends, color="#0969da")
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
-def write_report(result: Searched, model: Detector, folder: OutputFolder) -> None:
-    """A user's file keeps its name, and ours takes another. A refusal here would come after hours of training."""
-    figures = {"places": plot_places(result, model), "budget": plot_budget(result)}
-    pngs = {stem: render(figure) for stem, figure in figures.items()}
+def write_report(result: Searched, model: Detector, folder: OutputFolder, network_files: dict[str, bytes]) -> None:
+    """`network_files` are the returned model and its weights."""
+    results = network_files | {"search.json": (json.dumps(asdict(result), indent=1, default=str) + "\n").encode()}
+    files = figure_files({"places": plot_places(result, model), "budget": plot_budget(result)})
     rows = [row for row, _ in _screened(result)] + [row for row in result.candidates if row.effect is None]
     template = Path(__file__).with_name("report.html")
-    files: dict[str, str | bytes] = {
-        "report.html": fill_page(
-            template, result=result, findings=findings(result), method=method(result), rows=rows, pngs=pngs
-        ),
-        "search.json": json.dumps(asdict(result), indent=1, default=str) + "\n",
-    }
-    for stem, figure in figures.items():
-        files[f"{stem}.png"] = pngs[stem]
-        files[f"{stem}.pdf"] = render(figure, format="pdf")
-    write_together(folder, {folder.free_name(name): content for name, content in files.items()})
+    page = fill_page(template, result=result, findings=findings(result), method=method(result), rows=rows, files=files)
+    stored = {name: folder.path / folder.free_name(name) for name in results}
+    if any(file.exists() and file.read_bytes() != results[name] for name, file in stored.items()):
+        keep_results(folder)
+    write_results(folder, files | results | {"report.html": page})

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from detector.ablation.results import Failure
+from detector.runtime.display import Displayed
 
 
 @dataclass(frozen=True)
@@ -14,10 +15,11 @@ class CandidateResult:
     dropped: str | None = None  # why it was never trained
     runs: int = 0  # that carried it
     effect: float | None = None  # as the screening estimated it. It is noisy, and the best ones are flattered.
+    latency_range: tuple[float, float] | None = None  # the spread of `latency_ratio`
 
 
 @dataclass(frozen=True)
-class Searched:
+class Searched(Displayed):
     format: int
     model: Path  # the YAML of the network to use
     weights: Path
@@ -42,3 +44,7 @@ class Searched:
     page: Path
     leak_share: float | None = None
     failures: list[Failure] = field(default_factory=list)
+    winner_latency_range: tuple[float, float] | None = None  # the spread of `winner_latency_ratio`
+    baseline_latency_high_ms: float | None = None  # where the spread of `baseline_latency_ms` ends
+    winner_ap: float | None = None  # the mean over its confirming runs
+    best_screening_ap: float | None = None  # of any screening run

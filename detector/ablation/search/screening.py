@@ -16,9 +16,9 @@ ScoreRound = Callable[
     [list[Placement], int], list[float]
 ]  # each one's AP in the round of that number; NaN if it failed
 
-CONFIRMING_SHARE = 0.28  # of the runs. Five seeds a side show a gain of three times the noise nine times in ten.
+CONFIRMING_FRACTION = 0.28  # of the runs. Five seeds a side show a gain of three times the noise nine times in ten.
 FINALISTS = 4
-KEPT_SHARE = 0.4  # of the candidates, after each round
+KEPT_FRACTION = 0.4  # of the candidates, after each round
 FULL_BUDGET_AP = 0.0025  # what a placement must gain over a free one to be worth the whole budget
 EXTRA_BLOCK_AP = 0.0075  # and what each block after the first must gain, or it would ride on the first one's gain
 COST_STEP = 0.25  # of the budget. Candidates that shared their runs tie, and noise in a timing should not part them.
@@ -52,7 +52,7 @@ class Schedule:
 
 def make_schedule(runs: int, candidates: int) -> Schedule:
     """`runs` is 8 or more."""
-    seeds = max(round(CONFIRMING_SHARE * runs / 2), 2)
+    seeds = max(round(CONFIRMING_FRACTION * runs / 2), 2)
     left = runs - 2 * seeds
     final_runs = max(left // 3, 2)
     finalists = min(FINALISTS, final_runs, candidates)
@@ -70,7 +70,7 @@ def make_schedule(runs: int, candidates: int) -> Schedule:
 
 class Screening:
     def __init__(self, nodes: Sequence[str], costs: Sequence[float], schedule: Schedule, seed: int) -> None:
-        """Each candidate has its node, and its cost as a share of what the budget leaves."""
+        """Each candidate has its node, and its cost as a fraction of what the budget leaves."""
         self.nodes = nodes
         self.costs = costs
         self.schedule = schedule
@@ -85,7 +85,7 @@ class Screening:
             no_attention: list[Placement] = [()] if number == 0 and runs > 3 else []
             packs = self._packs(survivors, runs - len(no_attention), pack_size)
             self._try([*no_attention, *packs], number, score_round)
-            kept = max(math.ceil(KEPT_SHARE * len(survivors)), self.schedule.finalists)
+            kept = max(math.ceil(KEPT_FRACTION * len(survivors)), self.schedule.finalists)
             survivors = self._ranked(survivors)[:kept]
 
         finalists = self._finalists(fits)
@@ -103,24 +103,24 @@ class Screening:
                 self.trials.append(Trial(placement=placement, round=number, ap=ap))
 
     def _packs(self, candidates: list[int], runs: int, size: int) -> list[Placement]:
-        """Deal the candidates out, so that each is tried as often as another, with new company and on its own node."""
+        """Deal the candidates out, so that all are tried equally often, in new combinations and one a node."""
         size = max(min(size, len(candidates) // 3), math.ceil(len(candidates) / runs))
         packs: list[list[int]] = [[] for _ in range(runs)]
-        company: dict[int, set[int]] = {candidate: set() for candidate in candidates}
+        partners: dict[int, set[int]] = {candidate: set() for candidate in candidates}
         for _ in range(runs * size // len(candidates)):
             for candidate in self.random.permutation(candidates).tolist():
                 open_packs = [pack for pack in packs if candidate not in pack]
-                crowding = [self._crowding(candidate, pack, company[candidate]) for pack in open_packs]
+                crowding = [self._crowding(candidate, pack, partners[candidate]) for pack in open_packs]
                 pack = open_packs[int(np.argmin(crowding))]
                 for other in pack:
-                    company[other].add(candidate)
-                    company[candidate].add(other)
+                    partners[other].add(candidate)
+                    partners[candidate].add(other)
                 pack.append(candidate)
         return [tuple(sorted(pack)) for pack in packs if pack]
 
-    def _crowding(self, candidate: int, pack: list[int], company: set[int]) -> float:
+    def _crowding(self, candidate: int, pack: list[int], partners: set[int]) -> float:
         on_its_node = sum(self.nodes[other] == self.nodes[candidate] for other in pack)
-        return len(pack) + 0.9 * on_its_node + 1.5 * len(company.intersection(pack))
+        return len(pack) + 0.9 * on_its_node + 1.5 * len(partners.intersection(pack))
 
     def _ranked(self, candidates: Sequence[int]) -> list[int]:
         merits = self._merits([(candidate,) for candidate in candidates])

@@ -3,8 +3,7 @@
 import psutil
 import torch
 
-from detector.data.sampling.loader import make_batch
-from detector.training.batches import make_sampler, requests
+from detector.ablation.duration import first_batch
 from detector.training.capacity import saved_values
 from detector.training.prepare import Setup
 
@@ -18,10 +17,10 @@ _USABLE_MEMORY = 0.5
 def runs_at_once(setup: Setup, epochs: int) -> int:
     """It is worked out, and not timed: threads change the rounding, so a resumed search must choose the same."""
     recipe = setup.record.recipe
-    request = next(requests(recipe, 0))
-    height, width = make_batch(make_sampler(setup), request).size
-    share_of_square = height * width / request.side**2
-    step_values = saved_values(setup.model, max(recipe.imgsz_schedule)) * share_of_square * recipe.batch
+    batch, side = first_batch(setup)
+    height, width = batch.size
+    fraction_of_square = height * width / side**2
+    step_values = saved_values(setup.model, max(recipe.imgsz_schedule)) * fraction_of_square * recipe.batch
     if step_values * recipe.steps_per_epoch * recipe.accumulate * epochs < WORTH_A_PROCESS:
         return 1
     run_bytes = _PROCESS_BYTES + _BYTES_PER_VALUE * step_values

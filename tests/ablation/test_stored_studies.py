@@ -2,17 +2,18 @@
 
 import json
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import pytest
 
 import detector
-from detector.stored.migrations.studies import REPORT, RESULT
+from detector.stored.migrations.studies import REPORT, RESULT, TIMINGS
 from detector.stored.studies import StudyFolder, StudyState, read_result
 from tests.support import ROOT, edit_json
 
 SAMPLES = ROOT / "tests/ablation"
-RELEASES = ["released", "released-2"]
+RELEASES = ["released", "released-2", "released-3"]
 
 
 def contents():
@@ -26,27 +27,35 @@ def arguments(request):
     # The samples score 0, as new runs would, so they get a score by which to tell them.
     for result in Path("out/runs").glob("*/*/result.json"):
         edit_json(result, lambda stored: stored.update(ap=0.625))
-    edit_json(Path("out/report.json"), lambda stored: stored["variants"][1].update(mean_ap=0.625))
     return Path("arguments.txt").read_text().split()
 
 
+def with_flags(arguments, *changes):
+    both = [*arguments, *changes]
+    return chain(*dict(zip(both[::2], both[1::2], strict=True)).items())
+
+
 def test_the_same_command_reports_what_is_stored_and_writes_nothing(cli, arguments):
+    edit_json(Path("out/report.json"), lambda stored: stored["variants"][1].update(mean_ap=0.625))
     before = contents()
     report = cli("ablate", *arguments, "--json").json
-    assert report["variants"][1]["mean_ap"] == 0.625 and not report["variants"][1]["code_known"]
-    assert report["format"] == 2 and "stored by an earlier release" in cli("ablate", *arguments).out
+    assert report["variants"][1]["mean_ap"] == 0.625
+    assert not report["variants"][1]["code_known"]
+    assert report["format"] == REPORT.version
+    assert "stored by an earlier release" in cli("ablate", *arguments).out
     assert contents() == before
     assert detector.load(Path("out", report["variants"][1]["runs"][0], "last.safetensors")).names
 
 
 def test_another_command_trains_every_run_anew_and_keeps_the_rest(cli, arguments, no_extras):
-    before = contents()
-    done = cli("ablate", *arguments, "--epochs", "1", "--seeds", "1", "--json")
-    assert "2 runs to train and 0 reused" in done.err and before.items() <= contents().items()
-    assert all(row["mean_ap"] != 0.625 and row["code_known"] for row in done.json["variants"])
+    results = {content for file, content in contents().items() if not file.name.startswith(".")}
+    done = cli("ablate", *with_flags(arguments, "--epochs", "1", "--seeds", "1"), "--json")
+    assert "2 runs to train and 0 reused" in done.err
+    assert results <= set(contents().values())
+    assert all(row["mean_ap"] != 0.625 for row in done.json["variants"])
     assert [set(scores) for scores in done.json["earlier_runs"].values()] == [{0.625}] * 2
-    assert done.json == json.loads(Path("out/report-2.json").read_text())
-    assert "62.5 AP" in Path("out/report.md").read_text()
+    assert done.json == json.loads(Path("out", done.json["renamed"].get("report.json", "report.json")).read_text())
+    assert "62.5 mAP" in Path("out/report.md").read_text()
 
 
 @pytest.mark.parametrize("change", ["seeds", "setting", "network", "data", "unfinished"])
@@ -60,7 +69,7 @@ def test_the_stored_report_answers_no_other_question(cli, arguments, monkeypatch
     if change == "unfinished":
         Path("out/report.json").unlink()
     more = {"seeds": ["--seeds", "3"], "setting": ["--mosaic", "0"], "data": ["--data", "run"]}.get(change, [])
-    assert cli("ablate", *arguments, *more).refused("It would train.")
+    assert cli("ablate", *with_flags(arguments, *more)).refused("It would train.")
 
 
 def test_results_are_upgraded_to_exactly_this():
@@ -70,21 +79,26 @@ def test_results_are_upgraded_to_exactly_this():
         file = ROOT / "tests/stored" / release / "study/result.json"
         stored = json.loads(file.read_text())
         assert stored.pop("format") == 1 and read_result(file) == stored | added
-    assert RESULT.version == REPORT.version == 2
+    assert RESULT.version == 2
+    assert TIMINGS.upgrade({"format": 1, "key": [10.0, 0.5]}, "timings") == {}
 
 
 def test_reports_are_upgraded_to_exactly_this():
-    first, second = (json.loads((SAMPLES / name / "out/report.json").read_text()) for name in RELEASES)
+    first, *later = (json.loads((SAMPLES / name / "out/report.json").read_text()) for name in RELEASES)
     first["variants"][0]["ap"] = [0.25, None, 0.5, 0.75]
     upgraded = REPORT.upgrade(first, "report.json")
+    assert "earlier release" in upgraded.pop("notes")[0]
     added = {"metrics": {"ap": {"mean": 0.5, "sd": 0.25}}, "deployed_gflops": 0.000780032, "code_known": False}
     assert upgraded.pop("variants")[0] == first.pop("variants")[0] | added
     assert upgraded.pop("settings") == first.pop("settings") | {"teacher": None}
     added = {"effects": [], "interactions": [], "split": "val", "folds": 1, "validation_groups": 1, "earlier_seeds": []}
     assert upgraded | {"format": 1} == first | added
 
-    variants = [variant | {"code_known": False} for variant in second["variants"]]
-    assert REPORT.upgrade(second, "report.json") | {"format": 1} == second | {"variants": variants}
+    for stored in later:
+        upgraded = REPORT.upgrade(stored, "report.json")
+        assert "earlier release" in upgraded.pop("notes")[0]
+        variants = [variant | {"code_known": False} for variant in stored["variants"]]
+        assert upgraded | {"format": stored["format"]} == stored | {"variants": variants}
 
 
 def test_a_study_that_named_no_model_keeps_the_one_that_it_had():
