@@ -7,14 +7,14 @@ import torch
 from measure import report
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from detector.config.recipe import Hyperparameters, fit_recipe
-from detector.config.settings import Hardware
+from detector.config.settings import Hardware, TrainSettings
 from detector.data.sampling.loader import Batch
 from detector.model.builder import build
 from detector.model.spec import Architecture, read_spec
 from detector.ops.anchors import Predictions
 from detector.training.distributed import World
 from detector.training.objective import Objective, Outputs
+from detector.training.prepare import prepare
 from detector.training.step import Step
 
 
@@ -31,7 +31,7 @@ class Calls(TorchDispatchMode):
 
 
 def main() -> None:
-    recipe = fit_recipe(Hyperparameters(batch=16), 5000, 640, 32, 1)
+    recipe = prepare(TrainSettings(data="demo", model="default", imgsz=640, batch=16)).record.recipe
     objective = Objective(build(Architecture(spec=read_spec("default"), scale="n"), 80), recipe)
     step = Step(objective, recipe, {}, World(torch.device("meta")), Hardware(amp=False))
     corners = 500 * torch.rand(160, 2)

@@ -5,16 +5,21 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from detector.config.card import ModelCard
+from detector.config.settings import TrainSettings
 from detector.model.builder import build
 from detector.model.spec import Architecture, change_attention, read_spec
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint, save_checkpoint
+from detector.training.network import Loaded
+from detector.training.planning.outcome import make_recipe
+from detector.training.planning.planner import Planner
 from detector.training.step import Step
 
 ROOT = Path(__file__).parent.parent
@@ -157,6 +162,10 @@ def interrupt(monkeypatch, at, error=KeyboardInterrupt):
 RANK_SCRIPT = """
 import os, pathlib, sys, torch
 from detector.cli import main
+from detector.config.settings import TrainSettings
+from detector.training.network import Loaded
+from detector.training.planning.outcome import make_recipe
+from detector.training.planning.planner import Planner
 from detector.training.step import Step
 step, end_epoch = Step.__call__, Step.end_epoch
 def stopping(self, batches, number):
@@ -179,3 +188,16 @@ def torchrun(*arguments):
     Path("script.py").write_text(RANK_SCRIPT)
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     return run([sys.executable, *launch.split(), "--local-addr", "127.0.0.1", "script.py", *arguments])
+
+
+def recipe_for(images, imgsz, processes=1, **given):
+    """The recipe of a run from scratch on that many images, which need not exist."""
+    settings = TrainSettings(**{"imgsz": imgsz, "flip": 0.5} | given)
+    loaded = Loaded(SimpleNamespace(frames=1), tensors=set(), known_classes=[], fine_tuning=None, is_intact=False)
+    stand_in = SimpleNamespace(
+        settings=settings, decided={}, checkpoint=None, options={}, stride=32, has_one2one=True, loaded=loaded
+    )
+    world = SimpleNamespace(size=processes, device=torch.device("cpu"), gather=lambda value: [value])
+    run = Planner(settings, [stand_in], world)
+    run.samples = range(images)
+    return make_recipe(run)

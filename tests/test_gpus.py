@@ -14,6 +14,7 @@ from detector.inference.torch_engine import TorchEngine
 from detector.runtime import cuda
 from detector.runtime.hardware import choose_device
 from detector.training import capacity, prepare, step
+from detector.training.planning import constraints, default_rules
 from detector.training.step import Step
 from tests.support import MINI, QUICK, network, planned, study
 
@@ -62,7 +63,7 @@ def test_float16_is_tried_and_given_up_where_it_gives_nan(few, monkeypatch, give
             else None
         )
 
-    monkeypatch.setattr(prepare, "fast_dtype", lambda _: torch.float16)
+    monkeypatch.setattr(constraints, "fast_dtype", lambda _: torch.float16)
     with torch.nn.modules.module.register_module_forward_hook(as_on_a_gtx_16):
         setup = prepare.prepare(TrainSettings(data=few, **QUICK | {"model": MINI}))
     assert setup.settings.amp == setup.record.settings["amp"] == (not gives_nan)
@@ -133,7 +134,7 @@ def test_a_study_asks_the_tightest_gpu_and_all_variants_share_a_batch_that_fits(
         asked.add((device.type, runs))
         return 2 if model.architecture.spec.attention.get("p4") else 16
 
-    monkeypatch.setattr(prepare, "images_that_fit", images_that_fit)
+    monkeypatch.setattr(default_rules, "images_that_fit", images_that_fit)
     study(light={}, heavy={"attention": {"p4": "psa"}})
     variants = planned(data=few, model=MINI, imgsz=64, epochs=1)
     assert asked == {("meta", 3)} and [variant.setup.record.recipe.batch for variant in variants.values()] == [2, 2]

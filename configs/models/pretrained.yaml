@@ -1,5 +1,6 @@
 # YOLOX with the default model's attention. It starts from YOLOX's COCO weights, unless --weights names others.
 base: yolox
+weights: YOLOX
 attention:
   p3:   {type: se}
   p4:   {type: se}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from detector.ablation.plan import fitted_settings, shown
 from detector.ablation.study import FILE_SETTINGS
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 
 _OF_THE_MODEL = "activation", "backbone", "head", "head_options", "scales"
 _NEVER_AUTOMATIC = *FILE_SETTINGS, "scale", "freeze", "amp"

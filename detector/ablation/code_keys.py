@@ -10,7 +10,7 @@ from typing import Any
 from detector.ablation.user_parts import file_of, plugin_files, used_parts
 from detector.runtime.files import file_digest
 from detector.runtime.plugins import neighbours_of
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 
 PACKAGE = Path(__file__).parent.parent
 # Every other file of the package counts. These only take a command or present results, and no run imports them.

@@ -16,7 +16,7 @@ from detector.data.sampling.loader import Batch, make_batch
 from detector.training.batches import make_sampler, requests
 from detector.training.distributed import World
 from detector.training.objective import Objective
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 from detector.training.step import Step
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from detector.ablation.data import StudyData
+from detector.config.plan import Plan
 from detector.config.settings import TrainSettings
 from detector.errors import RunError
 from detector.evaluation.resampling import draw_weights, weighted_ap
@@ -14,8 +15,8 @@ from detector.evaluation.scores import evaluate
 from detector.evaluation.validation import score_weights
 from detector.stored.runs import RunFolder
 from detector.stored.studies import Result, read_result, write_result
-from detector.training.prepare import Setup
 from detector.training.run import train
+from detector.training.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Job:
     variant: str
     seed: int
     settings: TrainSettings
+    plan: Plan | None = None  # as the study made it
     fold: int = 0
     code: str = ""  # its `files_key`
     record: str = ""  # the digest of its `RunRecord`
@@ -74,7 +76,7 @@ def run_job(job: Job, data: StudyData, wait: bool, has_planned_code: Callable[[S
         if not is_done(job):
             trained = any(job.folder.path.glob("result*.json"))  # it has been scored in another way
             if not trained:
-                train(job.settings, data.folds[job.fold], in_study=True, check=check)
+                train(job.settings, data.folds[job.fold], job.plan, check=check)
             write_result(job.result_file, _score(job, data))
     finally:
         claim.release()

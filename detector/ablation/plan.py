@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,25 +18,33 @@ from detector.ablation.code_keys import code_key, files_key
 from detector.ablation.data import StudyData
 from detector.ablation.jobs import Job
 from detector.ablation.study import Study, Variant
-from detector.config.card import CardFlags
+from detector.config.plan import Plan, shown
 from detector.config.recipe import Hyperparameters
-from detector.config.schema import parse
-from detector.config.settings import AblateSettings, TrainSettings
+from detector.config.schema import flag_of, parse
+from detector.config.settings import AblateSettings, TrainSettings, laid_over
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
+from detector.runtime.console import holding_back_information
+from detector.stored.run_record import FREE
 from detector.stored.studies import StudyFolder
 from detector.training.distributed import World
-from detector.training.prepare import Setup, prepare
-from detector.weights.loading import as_weights, default_model
+from detector.training.network import Network
+from detector.training.planning import data_rules, weights_rules
+from detector.training.planning.default_rules import SHARED_BY_STUDY
+from detector.training.planning.model import choose_model, default_model, scratch_scale
+from detector.training.planning.planner import Planner
+from detector.training.prepare import set_up
+from detector.training.setup import Setup
+from detector.weights.architecture import SCRATCH_MODEL
+from detector.weights.loading import as_weights
 
 log = logging.getLogger(__name__)
 
-# What a run fits to its data or inherits from its weights, each with the rule that picks one value for all variants.
-# The first is the baseline's. NMS works with every head, and a cap or a flip must suit the most demanding variant.
-_SHARED_VALUE = dict.fromkeys([*CardFlags.model_fields, "imgsz"], lambda values: values[0])
-_SHARED_VALUE |= {"nms": max, "max_det": max, "flip": min, "flipud": min, "progressive": min}
-# The recipe for a pretrained start suits only such a start, and the usual one suits any.
-_SHARED_VALUE |= {"loaded_lr": max, "class_gain": max, "zoom": max, "hold_stride": min, "hold_statistics": min}
+# Were these to differ between variants that do not set them, a comparison would have a second change.
+_AUTOMATIC = {*data_rules.RULES, *weights_rules.RULES, "batch", "amp"} - {"scale"}
+_SHARED = [name for name in TrainSettings.model_fields if name in _AUTOMATIC]
+# A variant that sets one of these needs a value of its own.
+_FOLLOWS = {"batch": ("epochs", "tile"), "max_det": ("tile",)}
 
 
 @dataclass(frozen=True)
@@ -54,47 +62,57 @@ def with_default_model(study: Study, settings: AblateSettings, decided: str | No
     if not unnamed:
         return study, decided
     if decided is None and len(unnamed) < len(asked):
-        decided = "default"  # a trained start that the study does not name would hide in the comparison
+        decided = SCRATCH_MODEL  # pretrained weights that the study does not name would hide in the comparison
     elif decided is None:
         scales = [run.scale for run in asked.values()]
-        decided = default_model(settings, scales=scales, nms_free=any(run.nms is False for run in asked.values()))
+        nms_free = any(run.nms is False for run in asked.values())
+        decided = default_model(settings, scales, nms_free).value
     variants = dict(study.variants)
     for name in unnamed:
-        # As in `train`: the scale t is the trained start's, and `default` has none.
-        scale = {"scale": "n"} if decided == "default" and asked[name].scale == "t" else {}
+        rescaled = scratch_scale(asked[name]) if decided == SCRATCH_MODEL else {}
+        scale = {key: choice.value for key, choice in rescaled.items()}
         variant = variants[name]
         variants[name] = Variant(model=decided, attention=variant.attention, settings=variant.settings | scale)
     return replace(study, variants=variants), decided
 
 
 def variant_settings(study: Study, settings: AblateSettings) -> dict[str, TrainSettings]:
-    """What each variant's runs are asked for, before anything is fitted."""
-    shared = {key: value for key, value in settings if key in TrainSettings.model_fields and key != "config"}
+    """What each variant's runs are asked for, before anything is planned."""
+    for_all = _given_for_all(settings)
     asked = {}
     for name, variant in study.variants.items():
         changes = variant.settings | {"model": variant.model, "attention": variant.attention}
         with _naming(name, settings):
-            run = as_weights(parse(TrainSettings, shared | changes | {"export": False, "resume": True}, "settings"))
+            run = as_weights(laid_over(TrainSettings, for_all, changes | {"export": False, "resume": True}, "settings"))
         val_every = math.ceil(run.epochs / study.validations) if study.validations else 0
         asked[name] = run.model_copy(update={"val_every": val_every})
     return asked
 
 
+def _given_for_all(settings: AblateSettings) -> dict[str, Any]:
+    keys = settings.model_fields_set & TrainSettings.model_fields.keys() - {"config"}
+    return {key: getattr(settings, key) for key in keys}
+
+
 def plan(
     study: Study, settings: AblateSettings, data: StudyData, out: Path, devices: Sequence[str] = ()
 ) -> dict[str, Planned]:
-    """`devices` are those of this machine that will train, so that the batch can be fitted to their memory."""
+    """`devices` are those of this machine that will train, so that the batch can suit their memory."""
     planned: dict[str, Planned] = {}
     for fold, dataset in enumerate(data.folds):
-        for name, setup in _prepare_alike(study, settings, dataset, devices).items():
+        with holding_back_information() if fold else nullcontext():
+            setups = _set_up_variants(study, settings, dataset, devices)
+        for name, setup in setups.items():
             jobs = planned.setdefault(name, Planned(setup=setup, jobs=[])).jobs
             folder = StudyFolder(out).runs / _folder_name(name, setup)
             code = files_key(setup)
+            choices = {key: choice for key, choice in setup.record.plan.items() if key not in {*FREE, "seed", "device"}}
             for seed in range(study.first_seed, study.first_seed + settings.seeds):
                 job = Job(
                     variant=name,
                     seed=seed,
                     settings=setup.settings.model_copy(update={"seed": seed, "out": folder / f"seed{seed}"}),
+                    plan=choices,
                     fold=fold,
                     code=code,
                     record=setup.record.digest(),
@@ -114,26 +132,55 @@ def fitted_settings(setup: Setup) -> dict[str, Any]:
     return hyperparameters | options | {"imgsz": recipe.imgsz_schedule[-1]}
 
 
-def _prepare_alike(
+def _set_up_variants(
     study: Study, settings: AblateSettings, dataset: Dataset, devices: Sequence[str]
 ) -> dict[str, Setup]:
-    """A setting that was fitted differently to two variants would be a second change, so they get one value."""
+    """The baseline is planned once, for all the variants' networks, and each variant is given its choices."""
     device, runs = _tightest_fit(devices, settings.runs_per_device)
-    shared: dict[str, Any] = {}
-    while True:  # one shared value, such as the tile, can change what others are fitted to
-        setups = {}
-        for name, run in variant_settings(study, settings.model_copy(update=shared)).items():
-            with _naming(name, settings):
-                setups[name] = prepare(run, World(device), dataset, runs)
-        differing = _shared_values(study.variants, setups)
-        added = {key: value for key, value in differing.items() if key not in shared}
-        if not added:
-            return setups
-        if "tile" in added or "imgsz" in added:
-            added = {key: value for key, value in added.items() if key in ("tile", "imgsz")}
-        flags = " ".join(f"--{key.replace('_', '-')} {shown(value)}" for key, value in added.items())
-        log.info(f"So that the variants differ only as the study says, they share {flags}.")
-        shared |= added
+    networks = _open_networks(study, settings, dataset)
+    for_all = parse(TrainSettings, _given_for_all(settings), "Settings")
+    if for_all.model:
+        choose_model(for_all)  # which refuses flags that contradict each other
+    baseline = Planner(for_all, list(networks.values()), World(device), runs)
+    with _naming(_least_able(networks), settings):
+        baseline.check_settings()
+        shared = {name: baseline.choice(name) for name in _SHARED}
+
+    setups: dict[str, Setup] = {}
+    for name, network in networks.items():
+        run = Planner(network.settings, [network], World(device), runs, _shared_with(study.variants[name], shared))
+        run.symmetry = baseline.symmetry
+        with _naming(name, settings), holding_back_information() if setups else nullcontext():
+            setups[name] = set_up(run)
+    _announce_shared(list(setups.values()))
+    return setups
+
+
+def _open_networks(study: Study, settings: AblateSettings, dataset: Dataset) -> dict[str, Network]:
+    networks: dict[str, Network] = {}
+    for name, asked in variant_settings(study, settings).items():
+        with _naming(name, settings), holding_back_information() if networks else nullcontext():
+            networks[name] = Network(asked, choose_model(asked), dataset)
+            _ = networks[name].loaded  # now, so that an error names its variant
+    return networks
+
+
+def _least_able(networks: dict[str, Network]) -> str:
+    """The variant that flags for all are the likeliest not to suit: one without an NMS-free branch, or the baseline."""
+    return min(networks, key=lambda name: networks[name].has_one2one)
+
+
+def _shared_with(variant: Variant, shared: Plan) -> Plan:
+    return {
+        name: choice for name, choice in shared.items() if variant.settings.keys().isdisjoint(_FOLLOWS.get(name, ()))
+    }
+
+
+def _announce_shared(setups: Sequence[Setup]) -> None:
+    choices = [item for setup in setups for item in setup.record.plan.items()]
+    flags = {f"{flag_of(name)} {shown(choice.value)}" for name, choice in choices if choice.reason == SHARED_BY_STUDY}
+    if flags:
+        log.info(f"So that the variants differ only as the study says, they share {' '.join(sorted(flags))}.")
 
 
 def _tightest_fit(devices: Sequence[str], runs_per_device: int) -> tuple[torch.device, int]:
@@ -146,45 +193,12 @@ def _tightest_fit(devices: Sequence[str], runs_per_device: int) -> tuple[torch.d
     return tightest, runs[tightest]
 
 
-def _shared_values(variants: dict[str, Variant], setups: dict[str, Setup]) -> dict[str, Any]:
-    """For each setting that differs between variants which do not set it."""
-
-    def leaving_unset(*keys: str) -> list[Setup]:
-        return [setups[name] for name, variant in variants.items() if variant.settings.keys().isdisjoint(keys)]
-
-    shared = {}
-    for key, choose in _SHARED_VALUE.items():
-        unset = leaving_unset(key, "rotate90") if key == "rect" else leaving_unset(key)  # a turn needs a square
-        values = [fitted_settings(setup)[key] for setup in unset]
-        if len(set(values)) > 1:
-            shared[key] = choose([value for value in values if value is not None])
-    unset_batch = leaving_unset("batch", "epochs", "tile")
-    recipes = [setup.record.recipe for setup in unset_batch]
-    batches = {recipe.batch for recipe in recipes}
-    if len(batches) > 1:  # some train on clips, or fill the GPU sooner
-        unit = math.lcm(*(recipe.clip_frames for recipe in recipes))
-        batch = min(max(batches), *(setup.max_batch for setup in unset_batch))
-        shared["batch"] = math.ceil(batch / unit) * unit
-    if len({setup.settings.amp for setup in leaving_unset("amp")}) > 1:
-        shared["amp"] = False
-    return shared
-
-
-def shown(value: object) -> str:
-    """A setting's value, as a flag takes it."""
-    if isinstance(value, tuple | list):
-        return " ".join(map(shown, value)) or "none"
-    if isinstance(value, float):
-        return f"{value:.5g}"
-    return value if isinstance(value, str) else str(value).lower()
-
-
 @contextmanager
 def _naming(variant: str, settings: AblateSettings) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"{settings.study}: variant {brief(variant)}: {error}") from None
+        raise UserError(f"{settings.study_name}: variant {brief(variant)}: {error}") from None
 
 
 def stem_of(name: str) -> str:

@@ -50,7 +50,7 @@ def report_study(
     effects, interactions = analysis.effects(list(changes.values()))
     report = Report(
         format=REPORT.version,
-        study=str(settings.study),
+        study=settings.study_name,
         data=str(settings.data),
         out=folder.path,
         seeds=settings.seeds,

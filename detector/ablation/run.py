@@ -17,7 +17,7 @@ from detector.ablation.worker import WorkerSetup
 from detector.config.settings import AblateSettings
 from detector.stored.migrations.study_folders import final_report
 from detector.stored.studies import StudyFolder
-from detector.weights.loading import choose_start
+from detector.weights.architecture import open_model
 
 
 def run_study(study: Study, settings: AblateSettings) -> Report:
@@ -29,7 +29,7 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
     folder = StudyFolder(Path(settings.out).expanduser())
     study, default_model = with_default_model(study, settings, folder.read_state().default_model)
     asked = variant_settings(study, settings)
-    if stored := final_report(folder, settings, asked, lambda run: choose_start(run).architecture):
+    if stored := final_report(folder, settings, asked, lambda run: open_model(run).architecture):
         return TypeAdapter(Report).validate_python(stored)
 
     trained_on = lineage(asked.values())

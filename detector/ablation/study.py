@@ -1,5 +1,6 @@
 """Read a study: variants that are each compared with a baseline, or factors that are crossed."""
 
+import json
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -17,7 +18,7 @@ from detector.weights.loading import names_weights
 
 USUAL_RUNS = 20  # of a factorial study, where `--seeds` is not given
 FILE_SETTINGS = "weights", "teacher", "unlabelled"
-# What a variant may set. The data and the scoring are the same for all, and the cap on detections is part of scoring.
+# What a variant may set. The data and the scoring are the same for all, and the maximum detections are part of scoring.
 _OPTIONS = [name for name in CardFlags.model_fields if name not in ("max_det", *Hyperparameters.model_fields)]
 SETTINGS = (*Hyperparameters.model_fields, *_OPTIONS, *FILE_SETTINGS, "scale", "imgsz", "freeze", "amp")
 
@@ -46,10 +47,18 @@ class Study:
         return max(USUAL_RUNS // len(self.variants), 2) if self.factors else None
 
 
-def read_study(name: str | Path, model: str | Path | None = None) -> Study:
-    """`model` is `--model`: what a variant starts from, unless it names its own."""
-    path = find_config(name, "studies")
-    file = parse(_File, read_yaml(path), str(path))
+def read_study(given: str | Path | dict[str, Any], model: str | Path | None = None) -> Study:
+    """`given` names a YAML file, or holds what one would.
+
+    `model` is `--model`: what a variant starts from, unless it names its own.
+    """
+    if isinstance(given, dict):
+        path = Path("study")  # so that the files that it names lie in the working folder
+        written = json.loads(json.dumps(given, default=str))
+    else:
+        path = find_config(given, "studies")
+        written = read_yaml(path)
+    file = parse(_File, written, str(path))
     if (file.variants is None) == (file.factors is None):
         raise UserError(f"{path}: a study has either 'variants' or 'factors'.")
     if file.factors is None:

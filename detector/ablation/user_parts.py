@@ -18,7 +18,7 @@ from detector.loss.iou import BOX_LOSSES
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
 from detector.runtime.plugins import is_built_in, neighbours_of
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 
 _TABLES: dict[str, dict[str, Any]] = {"attention": KINDS, "block": BLOCKS, "box loss": BOX_LOSSES}
 _LIBRARIES = "abc", "builtins", "timm", "torch", "torchvision", "typing"

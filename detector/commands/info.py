@@ -2,21 +2,22 @@
 
 import logging
 
-from detector.config.settings import InfoSettings, as_pair
+from detector.config.settings import USUAL_IMGSZ, InfoSettings, as_pair
 from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.summary import Summary, summarise, warn_of_cost
 from detector.preprocess.letterbox import check_size
-from detector.weights.loading import choose_start
+from detector.weights.architecture import open_model
 
 log = logging.getLogger(__name__)
 
 
 def info(settings: InfoSettings) -> Summary:
-    start, architecture, name, side = choose_start(settings)
-    if start and settings.model is None:
-        start.refuse_unknown_layers()  # the cost of their stand-ins would pass for the network's
-    model = build(architecture, len(start.classes) if start else 80, name=name)
+    checkpoint, architecture, name = open_model(settings)
+    if checkpoint and settings.model is None:
+        checkpoint.refuse_unknown_layers()  # the cost of their stand-ins would pass for the network's
+    model = build(architecture, len(checkpoint.classes) if checkpoint else 80, name=name)
+    side = checkpoint.imgsz if checkpoint else USUAL_IMGSZ
     size = as_pair(settings.imgsz, (side, side))
     check_size(size, model.stride)
     warn_of_cost(model, size)

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -12,13 +11,15 @@ from detector.evaluation.scores import Scores
 from detector.evaluation.validation import score_weights
 from detector.stored.runs import RunFolder
 from detector.training import run
-from detector.training.prepare import Setup
-from detector.training.run import Trained
+from detector.training.run import Planned, Trained
+from detector.training.setup import Setup
 
 log = logging.getLogger(__name__)
 
 
-def train(settings: TrainSettings) -> Trained:
+def train(settings: TrainSettings) -> Trained | Planned:
+    if settings.dry_run:
+        return run.dry_run(settings)
     return run.train(settings, conclude=_score_and_export)
 
 
@@ -26,8 +27,8 @@ def _score_and_export(trained: Trained, setup: Setup, device: torch.device) -> T
     validates = bool(setup.settings.val_every)
     exports = validates if setup.settings.export is None else setup.settings.export
     scores = _score(trained, setup, device) if validates else None
-    onnx = _export(trained) if exports else None
-    return replace(trained, scores=scores, onnx=onnx)
+    scored = replace(trained, scores=scores)
+    return _with_export(scored) if exports else scored
 
 
 def _score(trained: Trained, setup: Setup, device: torch.device) -> Scores:
@@ -44,12 +45,13 @@ def _score(trained: Trained, setup: Setup, device: torch.device) -> Scores:
     return scores
 
 
-def _export(trained: Trained) -> Path | None:
+def _with_export(trained: Trained) -> Trained:
     from detector.deploy.export import export  # a run that does not export need not import ONNX
 
     out = RunFolder(trained.out).free_path("best.onnx")
     try:
-        return export(ExportSettings(weights=trained.best, out=out)).file
+        return replace(trained, onnx=export(ExportSettings(weights=trained.best, out=out)).file)
     except (UserError, RunError) as error:
-        log.warning(f"The run is complete, but has no ONNX file: {error}")
-        return None
+        failure = f"The weights are saved, but their export failed: {error}"
+    log.warning(failure)
+    return replace(trained, failures=[failure])

@@ -19,6 +19,7 @@ USUAL_MAX_DET = 300
 USUAL_VOTERS = 500  # More gained no AP on images of up to 50 objects, and each costs a column of the voting matrices.
 USUAL_CONF = 0.25
 MIN_TILE = 32
+IOU_WITHOUT_NMS = "--iou is the threshold of NMS, and this model runs without it. Add --nms, or leave it out."
 
 # How images of more than 8 bits become 8. None keeps the top 8 of 16 bits. A pair holds the values that become black
 # and white. "image" stretches each image over its own range. 8-bit images are the same under all three.
@@ -86,6 +87,7 @@ class ModelCard(Schema):
     postprocess: Postprocess = Postprocess()
     thresholds: Thresholds = Thresholds()
     pretrained: bool = False  # whether they descend from another project's weights, and so from a large data set
+    family: str | None = None  # that project's, as `weights.families` names it
     trained_on: str = ""  # the images that these weights and their ancestors saw, as `data.splitting` encodes them
 
     def card(self) -> "ModelCard":
@@ -114,9 +116,7 @@ class ModelCard(Schema):
         flags = given_flags(settings)
         card = self.with_options(**flags)
         if "iou" in flags and not card.postprocess.nms and not card.preprocess.tile:
-            raise UserError(
-                "--iou is the threshold of NMS, and this model runs without it. Add --nms, or leave it out."
-            )
+            raise UserError(IOU_WITHOUT_NMS)
         if card.postprocess.nms != self.postprocess.nms:  # the other branch has scores of its own
             return card.model_copy(update={"thresholds": Thresholds()})
         return card
@@ -124,6 +124,7 @@ class ModelCard(Schema):
 
 # What a run stores where no flag, no starting weights and nothing in its data says otherwise.
 NEW_RUN_OPTIONS = {"rect": True, "reduce_jpeg": True, "nms": True, "iou": 0.6, "voters": USUAL_VOTERS}
+OPTIONS = dict(Preprocess()) | dict(Postprocess()) | NEW_RUN_OPTIONS
 
 
 def _flags_of(*parts: type[Schema]) -> type[Schema]:

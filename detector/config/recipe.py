@@ -1,17 +1,15 @@
 """Every hyperparameter, with its default and its reason. Each is also a flag and a key of a config file.
 
-None stands for a value that `fit_recipe` fits to the length of the run. docs/training.md has the longer reasons.
-A stored run that does not state a hyperparameter takes its default, so adding one needs no migration.
+None stands for an automatic value, whose rule is in `training/planning`. docs/training.md has the longer reasons.
+A stored run that does not state a hyperparameter takes its default in `Recipe`, so that must be what such runs did.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from detector.config.schema import Schema
-from detector.errors import UserError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
@@ -38,12 +36,8 @@ class Optimization(Schema):
     # Pretrained layers are near a good solution already, and new ones are not.
     loaded_lr: Fraction = Field(default=0.3, description="share of the learning rate that pretrained layers get")
     # The first layers find edges, as on any data, and their large maps cost a quarter of a step.
-    hold_stride: NonNegativeInt | None = Field(
-        default=None, description="loaded nodes up to this stride stay fixed (default: 4 from a pretrained start, or 0)"
-    )
-    hold_statistics: bool | None = Field(
-        default=None, description="loaded BatchNorm layers keep their statistics (default: from a pretrained start)"
-    )
+    hold_stride: NonNegativeInt = Field(default=0, description="freeze the pretrained nodes up to this stride")
+    hold_statistics: bool = Field(default=False, description="freeze the statistics of pretrained BatchNorm layers")
     warmup: Fraction | None = Field(default=None, description="share of the run that warms up (default: fitted)")
     # Most of a short run's accuracy comes while the rate falls, so the fall is long.
     cooldown: Fraction = Field(default=0.6, description="last share of the run, over which the rate falls to 0")
@@ -94,12 +88,11 @@ class Augmentation(Schema):
     frame_step: TopK = Field(default=2, description="largest step between the frames of a training clip")
 
 
-def _by_start(part: type[Schema], name: str) -> Any:
-    """A field whose default in `part` gives way to `_fine_tuning`."""
+def _by_weights(part: type[Schema], name: str) -> Any:
+    """A field whose default in `part` gives way to that of a family of pretrained weights."""
     usual = part.model_fields[name]
-    return Field(
-        default=None, description=f"{usual.description} (default: {usual.default}, or less from a pretrained start)"
-    )
+    default = f"{str(usual.default).lower()} from scratch, and automatic from pretrained weights"
+    return Field(default=None, description=f"{usual.description} (default: {default})")
 
 
 class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
@@ -108,16 +101,18 @@ class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
     flip: Fraction | None = Field(  # type: ignore[assignment]
         default=None, description="chance of a left-right flip (default: 0.5, or 0 where classes mirror each other)"
     )
-    loaded_lr: Fraction | None = _by_start(Optimization, "loaded_lr")  # type: ignore[assignment]
-    class_gain: NonNegativeFloat | None = _by_start(Losses, "class_gain")  # type: ignore[assignment]
-    zoom: Annotated[float, Field(ge=0, lt=1)] | None = _by_start(Augmentation, "zoom")  # type: ignore[assignment]
+    loaded_lr: Fraction | None = _by_weights(Optimization, "loaded_lr")  # type: ignore[assignment]
+    hold_stride: NonNegativeInt | None = _by_weights(Optimization, "hold_stride")  # type: ignore[assignment]
+    hold_statistics: bool | None = _by_weights(Optimization, "hold_statistics")  # type: ignore[assignment]
+    class_gain: NonNegativeFloat | None = _by_weights(Losses, "class_gain")  # type: ignore[assignment]
+    zoom: Annotated[float, Field(ge=0, lt=1)] | None = _by_weights(Augmentation, "zoom")  # type: ignore[assignment]
 
 
 class Recipe(Hyperparameters):
-    """With nothing left to fit. A run stores this, so that it resumes unchanged under a release with other defaults."""
+    """With every value decided. A run stores this, so that it resumes unchanged under a release with other defaults."""
 
-    batch: int
-    accumulate: int
+    batch: PositiveInt
+    accumulate: PositiveInt
     progressive: bool
     lr: float
     adam_lr: float
@@ -137,6 +132,12 @@ class Recipe(Hyperparameters):
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int
     clip_frames: PositiveInt = 1  # of each training clip, for a model with a frame memory
+
+    @model_validator(mode="after")
+    def _has_every_epoch(self) -> Self:
+        if len(self.imgsz_schedule) != self.epochs:
+            raise ValueError("the schedule does not fit the epochs")
+        return self
 
     @property
     def steps(self) -> int:
@@ -165,99 +166,14 @@ class Recipe(Hyperparameters):
         return min(1.0, rising, falling)
 
 
-def fit_recipe(
-    given: Hyperparameters,
-    images: int,
-    imgsz: int,
-    stride: int,
-    world: int,
-    max_batch: int = 16,
-    clip_frames: int = 1,
-    pretrained: bool = False,
-) -> Recipe:
-    """`max_batch` is the most images that one process should take at once. `pretrained` is as in the model card."""
-    epochs = given.epochs
-    batch, accumulate = _fit_batch(given, images, world, max_batch, clip_frames)
-    steps_per_epoch = math.ceil(images / (batch * accumulate))
-    steps = epochs * steps_per_epoch
-    lr = given.lr or 0.015 * min(1.0, (400 / steps) ** 0.25)
-    mosaic_off = min(0.25, 15 / epochs) if given.mosaic_off is None else given.mosaic_off
-    progressive = given.progressive is not False
-    first_share = given.progressive_start if progressive and epochs > 2 else 1.0
-    fitted = {
-        "batch": batch,
-        "accumulate": accumulate,
-        "steps_per_epoch": steps_per_epoch,
-        "lr": lr,
-        "adam_lr": lr * 2 / 3,
-        "weight_decay": min(0.1, 5 / (lr * steps)),  # weights then forget their past about five times in any run
-        "momentum": 0.85 if steps < 2000 else 0.9 if steps < 5000 else 0.95,
-        "muon_iterations": 3 if batch * accumulate <= 8 else 5,  # five would be a fifth of so small a step
-        "warmup": min(0.05, 2000 / steps),
-        "bn_momentum": 0.1 if steps < 5000 else 0.03,  # the statistics must keep up with fast-changing weights
-        "ema_steps": min(max(0.03 * steps, 1), 10_000),
-        "progressive": progressive,
-        "imgsz_schedule": [_side(epoch / epochs, first_share, imgsz, stride) for epoch in range(epochs)],
-        "mosaic_epochs": epochs - round(mosaic_off * epochs),
-        "flip": USUAL_FLIP,
-        "clip_frames": clip_frames,
-        "loaded_lr": Optimization().loaded_lr,
-        "class_gain": Losses().class_gain,
-        "zoom": Augmentation().zoom,
-        "hold_stride": 0,
-        "hold_statistics": False,
-    }
-    if pretrained:
-        fitted |= _fine_tuning(epochs)
-    chosen = {key: value for key, value in given if key in Hyperparameters.model_fields and value is not None}
-    if given.rotate90:  # a turn needs a square
-        chosen["rect"] = False
-    return Recipe.model_validate(fitted | chosen)
-
-
-def _fine_tuning(epochs: int) -> dict[str, Any]:
-    """A network that has learnt to detect on a large data set has much to lose, and little to learn."""
-    return {
-        "loaded_lr": 0.2,
-        "class_gain": 1.0,
-        "zoom": min(max(0.25 * math.sqrt(epochs / 15), 0.25), 0.5),  # only a longer run needs more against overfitting
-        "hold_stride": 4,
-        "hold_statistics": True,
-    }
-
-
-def stored_recipe(stored: Mapping[str, Any]) -> Recipe:
-    """A run's recipe, with any hyperparameter that was added since at its default."""
-    given = Hyperparameters(**{key: stored[key] for key in Hyperparameters.model_fields if key in stored})
-    images = stored["steps_per_epoch"] * stored["batch"] * stored["accumulate"]
-    if len(stored["imgsz_schedule"]) != given.epochs or images < 1:
-        raise ValueError("the schedule does not fit the epochs")
-    defaults = fit_recipe(given, images, imgsz=stored["imgsz_schedule"][-1], stride=1, world=1)
-    return Recipe.model_validate(dict(defaults) | dict(stored))
-
-
-def _fit_batch(given: Hyperparameters, images: int, world: int, max_batch: int, clip_frames: int) -> tuple[int, int]:
-    """The images a batch, and the batches a step."""
-    samples = images * given.epochs
-    unit = world * clip_frames
-    # A short run needs many small steps; a long one does better with fewer, steadier ones.
-    near_root = 2 ** round(math.log2(samples / 100) / 2)
-    ideal = min(max(near_root, 4, 2 * clip_frames), 64, images)
-    batch = given.batch or math.ceil(min(ideal, max_batch * world) / unit) * unit
-    if batch % unit:
-        shared = f"is shared by {world} processes" if batch % world else f"is cut into clips of {clip_frames} frames"
-        raise UserError(f"--batch {batch} {shared}. Use {math.ceil(batch / unit) * unit}.")
-    accumulate = max(ideal // batch, 1) if samples > 200_000 else 1
-    return batch, given.accumulate or accumulate
-
-
-def _side(progress: float, first_share: float, imgsz: int, stride: int) -> int:
-    """Three sizes at most, so that a compiled network meets few shapes."""
-    if progress < 0.35:
-        share = first_share
-    elif progress < 0.65:
-        share = (first_share + 1) / 2
-    else:
-        share = 1.0
-    cells = max(round(share * imgsz / stride), 4)
-    return min(cells * stride, imgsz)
+def imgsz_schedule(epochs: int, imgsz: int, stride: int, first_fraction: float) -> list[int]:
+    """The input's side in each epoch. There are three sizes at most, so that a compiled network meets few shapes."""
+    if epochs <= 2:
+        return [imgsz] * epochs
+    sides = []
+    for epoch in range(epochs):
+        progress = epoch / epochs
+        fraction = first_fraction if progress < 0.35 else (first_fraction + 1) / 2 if progress < 0.65 else 1.0
+        cells = max(round(fraction * imgsz / stride), 4)
+        sides.append(min(cells * stride, imgsz))
+    return sides

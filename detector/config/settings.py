@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, PrivateAttr
 
 from detector.config.card import CardFlags
 from detector.config.data_source import DataSource, MissingLabels
+from detector.config.plan import Choice
 from detector.config.recipe import Fraction, Hyperparameters
 from detector.config.schema import S, Schema, parse
 from detector.config.yaml_files import read_yaml
@@ -59,6 +60,9 @@ def _budget(value: object) -> object:
 
 DEMOS = "demo", "demo-context", "demo-context-near", "demo-video"  # generated data, each with a config of its name
 
+USUAL_IMGSZ = 640
+NOT_STORED = "config", "resume", "out", "dry_run"  # these concern one command, and are no part of its run
+
 Location = str | Path
 Side = Annotated[int, Field(gt=0, le=limits.IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
@@ -80,6 +84,16 @@ _SIZE = "one side, or a height and a width (default: the size stored with the we
 
 class Settings(Schema):
     plugin: Locations = Field(default=(), description="Python files that register your own attention, blocks or losses")
+    _from_config: frozenset[str] = PrivateAttr(default=frozenset())
+
+    def stated(self, name: str) -> Choice | None:
+        """A setting as a flag or a config gave it. Null leaves it to the run, as no value does."""
+        value = getattr(self, name) if name in self.model_fields_set else None
+        if value is None:
+            return None
+        if name in self._from_config:
+            return Choice(value, "config", "The config sets it.")
+        return Choice(value, "flag", "It was given.")
 
 
 class DataFlags(Schema):
@@ -149,6 +163,7 @@ class TrainSettings(ModelSettings, RunSettings):
 
     seed: int = Field(default=0, ge=0, lt=2**32, description="fixes the first weights and every batch")
     out: Location | None = Field(default=None, description="the run's folder (default: runs/train, runs/train2, ...)")
+    dry_run: bool = Field(default=False, description="print the plan and the expected time, and write nothing")
     resume: bool = Field(default=False, description="continue the run in --out")
     val_every: NonNegativeInt | None = Field(default=None, description="epochs between validations; 0 for never")
     patience: NonNegativeInt = Field(default=0, description="stop after this many epochs with no better mAP; 0: never")
@@ -170,7 +185,7 @@ class ManyRunsSettings(RunSettings):
 class AblateSettings(ManyRunsSettings):
     """Say whether attention helps on your data, with error bars."""
 
-    study: Location = Field(description="a study YAML or a shipped name")
+    study: Location | dict[str, Any] = Field(description="a study YAML or a shipped name")
     out: Location = Field(description="the study's folder; finished runs in it are reused")
     seeds: int = Field(
         default=5, gt=0, le=limits.SEEDS, description="runs of each variant; a factorial study takes fewer"
@@ -178,6 +193,11 @@ class AblateSettings(ManyRunsSettings):
     model: Location | None = Field(default=None, description="the model that the variants change (default: pretrained)")
     split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
     folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
+
+    @property
+    def study_name(self) -> str:
+        """In messages. Python may give the study itself, as a dict."""
+        return "study" if isinstance(self.study, dict) else str(self.study)
 
 
 class SearchSettings(ManyRunsSettings):
@@ -194,7 +214,10 @@ class SearchSettings(ManyRunsSettings):
         default=None, description="epochs of a screening run (default: a third of --epochs, but 6 at least)"
     )
     seed: int = Field(default=0, ge=0, le=10**6, description="fixes the design, and the seeds of all runs")
-    out: Location = Field(default="runs/search", description="the search's folder; finished runs in it are reused")
+    out: Location = Field(
+        default="runs/search",
+        description="the search's folder; finished runs in it are reused (default: runs/search, runs/search2, ...)",
+    )
 
 
 class CompareSettings(DataFlags, PredictorSettings):
@@ -283,8 +306,16 @@ def resolve(schema: type[S], given: Mapping[str, Any]) -> S:
         required_keys = [key for key, field in schema.model_fields.items() if field.is_required()]
         required = {key: given[key] for key in required_keys if key in given}
         parse(schema, stored | required, str(path))
-    settings = parse(schema, stored | dict(given), "Settings")
+    settings = laid_over(schema, stored, given, "Settings")
     _check_max_det(getattr(settings, "max_det", None))
+    return settings
+
+
+def laid_over(schema: type[S], config: Mapping[str, Any], flags: Mapping[str, Any], where: str) -> S:
+    """Flags win over the config, and the settings remember which came from where."""
+    settings = parse(schema, {**config, **flags}, where)
+    if isinstance(settings, Settings):
+        settings._from_config = frozenset(config.keys() - flags.keys())
     return settings
 
 

@@ -1,4 +1,4 @@
-"""What a run stores of its data, so that on resuming it can tell a user's edit from a change in how files are read."""
+"""What a run stores of its data, so that it can refuse to resume on other data."""
 
 import hashlib
 from collections.abc import Iterable
@@ -32,22 +32,13 @@ class DataRecord(Schema):
     unlabelled: str | None = None  # the fingerprint of those images
     videos: str | None = None  # the fingerprint of the frames' order, where the model depends on it
     held_out: str | None = None  # the validation images, where the data has no such split
-    # What it was read from, and by which release. A run may lack these.
+    # What it was read from, and by which release.
     files: dict[str, Files] = {}
     release: str | None = None
 
     @property
-    def reading(self) -> tuple[str, str | None, str | None]:
+    def fingerprints(self) -> tuple[str, str | None, str | None]:
         return self.fingerprint, self.unlabelled, self.videos
-
-    def was_edited(self, now: "DataRecord") -> bool:
-        """Where the readings differ, whether the files are known to be the cause."""
-        if self.release == now.release:
-            return True
-        # Another release may find more files, or fewer. That as many have other bytes is no matter of reading.
-        shared_kinds = self.files.keys() & now.files.keys()
-        pairs = [(self.files[kind], now.files[kind]) for kind in shared_kinds]
-        return any(before.count == after.count and before != after for before, after in pairs)
 
 
 def record_data(dataset: Dataset, unlabelled: Images | None, ordered: bool) -> DataRecord:

@@ -25,6 +25,7 @@ _WEIGHTS_SUFFIXES = ".pt", ".pth", ".safetensors", ".onnx"
 class NamedModel(NamedTuple):
     spec: ModelSpec
     scale: str | None  # the one that its name or its file asks for, if any
+    family: str | None = None  # of the pretrained weights that it trains from, unless --weights names others
 
 
 class _HeadEntry(HeadOptions):
@@ -34,6 +35,7 @@ class _HeadEntry(HeadOptions):
 class _File(Schema):
     base: str | None = None
     scale: str | None = None
+    weights: str | None = None
     activation: Activation | None = None
     scales: dict[str, Entry | None] | None = None
     backbone: Entry | None = None
@@ -67,7 +69,8 @@ def read_model(name: str | Path, near: Path = Path(), children: tuple[Path, ...]
     base = NamedModel(spec=ModelSpec(), scale=None)
     if file.base:
         base = read_model(file.base, path.parent, (*children, path.resolve()))
-    return NamedModel(spec=_lay_over(base.spec, file, path), scale=scale or file.scale or base.scale)
+    family = file.weights if "weights" in file.model_fields_set else base.family
+    return NamedModel(spec=_lay_over(base.spec, file, path), scale=scale or file.scale or base.scale, family=family)
 
 
 def _read_ultralytics(values: dict[Any, Any], scale: str | None, path: Path) -> NamedModel:
@@ -112,6 +115,8 @@ def dump_model(model: NamedModel) -> str:
     spec = model.spec
     head = {"from": spec.head} | spec.head_options.model_dump(exclude_defaults=True)
     lines = [_line("scale", model.scale)] if model.scale else []
+    if model.family:
+        lines.append(_line("weights", model.family))
     if spec.activation != "silu":
         lines.append(_line("activation", spec.activation))
     if spec.backbone:

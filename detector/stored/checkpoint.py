@@ -33,6 +33,7 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
     source: Path | None = None
     foreign: bool = False  # whether another project trained it, so that its card says how that project runs it
+    title: str | None = None  # of the model, if the file is one that such a project released
     unknown_layers: tuple[str, ...] = ()  # of a foreign file. The architecture has stand-ins for them, and no tensors.
 
     @property

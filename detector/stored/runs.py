@@ -1,42 +1,29 @@
-"""A run's folder: what it holds, and whether a command may continue it."""
+"""A run's folder: read and write the files that it holds."""
 
-import hashlib
 import json
 import logging
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt
-from pydantic_core import to_jsonable_python
+from pydantic import ConfigDict, Field
 from torch import Tensor
 
-from detector.config.card import ModelCard
-from detector.config.recipe import Recipe, stored_recipe
-from detector.config.schema import Schema, flag_of, parse
-from detector.config.settings import DEMOS, TrainSettings, as_list
-from detector.config.yaml_files import dump_yaml
-from detector.data.resume import DataRecord
-from detector.errors import UserError, brief
-from detector.model.spec import Architecture
+from detector.config.schema import Schema, parse
+from detector.data.splitting.lineage import UNKNOWN
+from detector.errors import UserError
 from detector.runtime.files import json_text, read_json
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, OutputKind
 from detector.stored.checkpoint import Checkpoint, read_tensors, save_checkpoint, write_tensors
 from detector.stored.migrations.models import RESUME
 from detector.stored.migrations.runs import RUN, completed
+from detector.stored.run_record import RunRecord, stored_settings
 from detector.stored.versions import Header
 
 log = logging.getLogger(__name__)
-
-# These change where a run lies or how fast it goes, and never its result.
-FREE = frozenset({"workers", "cache", "out", "resume", "config", "plugin", "export", "logger"})
-# These name files, so they are compared by what the files hold.
-BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale", "teacher", "unlabelled"})
 
 _RECORD = "run.json"
 _LAST = "last.safetensors"
@@ -45,55 +32,6 @@ _PROGRESS = "resume.safetensors"
 _METRICS = "metrics.jsonl"
 
 Metrics = dict[str, Any]
-
-
-def plain_settings(settings: TrainSettings) -> dict[str, Any]:
-    """As JSON values, with paths that hold from any working folder."""
-    values = json.loads(json.dumps(dict(settings), default=str))
-    for key in ("data", "weights", "model", "teacher", "unlabelled"):
-        if values[key] in (None, "none", "dinov2", *DEMOS):
-            continue
-        path = os.path.expanduser(values[key])
-        if os.path.exists(path):  # a name that is no file is a shipped one
-            values[key] = os.path.abspath(path)
-    values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
-    return {key: value for key, value in values.items() if key not in ("config", "resume", "out")}
-
-
-def _stored_settings(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run's settings, with any that was added since at its default."""
-    if not {"data", "device", "seed"} <= stored.keys():
-        raise ValueError("settings are missing")
-    TrainSettings(**stored)
-    return plain_settings(TrainSettings()) | stored
-
-
-class RunRecord(Schema):
-    """What `run.json` holds: all that fixes the run's result."""
-
-    settings: Annotated[dict[str, Any], BeforeValidator(_stored_settings)]  # with the fitted values filled in
-    architecture: Architecture
-    recipe: Recipe
-    card: ModelCard  # which its weights store
-    data: DataRecord
-    weights: str | None = None  # the digest of the file that it started from
-    teacher: str | None = None  # the same of the teacher, or its name
-    kept_classes: list[int] = []  # which the starting weights know, and the data has no boxes of
-    processes: PositiveInt
-
-    def digest(self) -> str:
-        """Of all that decides the result, but for the seed, the device and the code."""
-        deciding = self.settings.keys() - FREE - BY_CONTENT - {"seed", "device"}
-        content = self.model_dump(mode="json", exclude={"card": {"trained_on"}})
-        content["settings"] = {key: self.settings[key] for key in sorted(deciding)}
-        content["data"] = self.data.reading
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-    def value_of(self, setting: str) -> Any:
-        """What the run uses, be it given, inherited or fitted."""
-        used = dict(self.card.preprocess) | dict(self.card.postprocess) | dict(self.recipe)
-        given = self.settings[setting]
-        return to_jsonable_python(used.get(setting)) if given is None else given
 
 
 @dataclass(frozen=True)
@@ -132,7 +70,7 @@ class RunFolder:
     @cached_property
     def outputs(self) -> OutputFolder:
         """First used once the folder is held, when no other run can be adding to its manifest."""
-        return OutputFolder(self.path)
+        return OutputFolder(self.path, OutputKind.RUN)
 
     def holds_run(self) -> bool:
         return self._record.exists() or self.holds_results()
@@ -151,7 +89,7 @@ class RunFolder:
         if not self._record.exists():
             return None
         with self._reporting_damage():
-            return _stored_settings(self._read_header()["settings"])
+            return stored_settings(self._read_header()["settings"])
 
     def read_record(self, data: str | Path | None = None) -> RunRecord | None:
         """A migration may have to open the run's data. `data` is where that now lies, if it has moved."""
@@ -159,7 +97,6 @@ class RunFolder:
             return None
         header = self._read_header()
         with self._reporting_damage():
-            header["recipe"] = stored_recipe(header["recipe"])
             data = data or header["settings"]["data"]
         header = completed(header, self._saved_weights(), data)
         with self._reporting_damage():
@@ -210,7 +147,7 @@ class RunFolder:
         self.outputs.write(_RECORD, json_text(RUN.stamp(record.model_dump(mode="json"))))
 
     def write_config(self, record: RunRecord) -> None:
-        self.write_beside("config.yaml", dump_yaml(record.settings))
+        self.write_beside("config.yaml", record.config_yaml())
 
     def write_weights(self, checkpoint: Checkpoint, is_best: bool) -> None:
         with self.outputs.replacing(_LAST) as partial:
@@ -235,34 +172,12 @@ class RunFolder:
             log.info(f"{self.path / name} is kept, as this run did not write it as it is. The run's is {path.name}.")
         return path
 
-    def refuse_change(self, what: str) -> UserError:
-        return UserError(
-            f"{self.path} cannot resume: {what}. Resume with --out alone, or start anew in another folder."
-        )
-
-    def check_settings(self, record: RunRecord, given: TrainSettings) -> None:
-        asked = plain_settings(given)
-        device_kinds = {_device_kind(asked["device"]), _device_kind(record.settings["device"])} - {"auto"}
-        if len(device_kinds) < 2:  # another GPU of the machine is no change
-            asked["device"] = None
-        changes = []
-        for key in sorted(given.model_fields_set - FREE - BY_CONTENT):
-            used = record.value_of(key)
-            if asked[key] is not None and asked[key] != used:
-                changes.append(f"{flag_of(key)} was {brief(used)} and is now {brief(asked[key])}")
-        if changes:
-            raise self.refuse_change("; ".join(changes))
-
-
-def _device_kind(device: str | int) -> str:
-    return re.sub(r"^(cuda:)?\d+$", "cuda", str(device))
-
 
 def trained_on(checkpoint: Checkpoint) -> str:
     """What weights remember of their training images. Where they state nothing, their run's record may."""
-    if checkpoint.card.trained_on or checkpoint.source is None or checkpoint.source.name not in (_LAST, _BEST):
+    if checkpoint.card.trained_on or checkpoint.source is None or checkpoint.foreign:
         return checkpoint.card.trained_on
     with suppress(UserError):  # its data may be gone
-        if record := RunFolder(checkpoint.source.parent).read_record():
-            return record.card.trained_on
-    return ""
+        if checkpoint.source.name in (_LAST, _BEST) and (record := RunFolder(checkpoint.source.parent).read_record()):
+            return record.card.trained_on or UNKNOWN
+    return UNKNOWN

@@ -13,7 +13,7 @@ from detector.data.sampling.clips import ClipSampler
 from detector.data.sampling.loader import Batch, Request, Samples, load_batches
 from detector.runtime.cores import usable_cores
 from detector.training.distributed import World, local_processes
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from detector.errors import missing_extra
 from detector.media.images import read_image
 from detector.runtime.files import write
-from detector.runtime.outputs import OutputFolder
+from detector.runtime.outputs import OutputFolder, OutputKind
 from detector.stored.runs import Metrics
 
 log = logging.getLogger(__name__)
@@ -169,7 +169,7 @@ class Loggers:
 
     def log_pictures(self, folder: Path) -> None:
         """Only the run's own. The folder may hold a user's pictures too."""
-        outputs = OutputFolder(folder)
+        outputs = OutputFolder(folder, OutputKind.RUN)
         pictures = [path for path in sorted([*folder.glob("*.png"), *folder.glob("*.jpg")]) if outputs.holds(path.name)]
         for name, logger in list(self.open.items()):
             with self.guarding(name):

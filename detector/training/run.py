@@ -1,35 +1,41 @@
 """One run from start to end: hold its folder, train it, and turn what may cut it short into advice."""
 
+import errno
 import logging
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
+from detector.config.plan import Choice, Plan
 from detector.config.settings import TrainSettings
 from detector.data.records import Dataset
 from detector.errors import RunError, UserError
 from detector.evaluation.scores import Scores
+from detector.runtime.console import holding_back_information
+from detector.runtime.display import Displayed
 from detector.runtime.files import claim_folder, sole_writer
 from detector.runtime.hardware import choose_device, tuning_kernels
 from detector.runtime.memory import is_out_of_memory
+from detector.runtime.outputs import OutputKind, open_out
 from detector.stored.runs import RunFolder
 from detector.training.distributed import World, join_world
+from detector.training.duration import estimate_seconds
 from detector.training.loggers import open_loggers, require_loggers
 from detector.training.plots import plot_curves
-from detector.training.prepare import Setup, prepare
+from detector.training.prepare import prepare
 from detector.training.resuming import prepare_resumed
+from detector.training.setup import Setup
 from detector.training.trainer import Trainer, best_row
-from detector.weights.loading import settle_start
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trained:
+class Trained(Displayed):
     """A finished run: its folder, its weights files and their scores."""
 
     out: Path
@@ -39,6 +45,20 @@ class Trained:
     best_epoch: int
     scores: Scores | None = None  # of `best`; None without validation
     onnx: Path | None = None
+    started_from: str = ""  # its first weights, in words
+    plan: dict[str, Choice] = field(default_factory=dict)  # by setting
+    example: Path | None = None  # an image of its data, to try the weights on
+    failures: list[str] = field(default_factory=list)  # of what follows the training
+
+
+@dataclass(frozen=True)
+class Planned(Displayed):
+    """A run that `--dry-run` has planned and not started."""
+
+    plan: dict[str, Choice]  # by setting
+    started_from: str
+    images: int  # that it trains on, or their tiles
+    minutes: float  # that its training and validation are expected to take on this machine
 
 
 Conclude = Callable[[Trained, Setup, torch.device], Trained]
@@ -47,41 +67,68 @@ Conclude = Callable[[Trained, Setup, torch.device], Trained]
 def train(
     settings: TrainSettings,
     dataset: Dataset | None = None,
-    in_study: bool = False,
+    plan: Plan | None = None,
     check: Callable[[Setup], None] | None = None,
     conclude: Conclude | None = None,
 ) -> Trained:
-    """`dataset` is `settings.data`, for a caller that has opened it already.
+    """`dataset` is `settings.data`, for a caller that has opened it already. A study gives the run's `plan`.
 
     `check` may refuse the run before anything is written. `conclude` adds to its results: one process calls it after
     the last epoch, while the folder is still held and the loggers are open.
     """
     require_loggers(settings.logger)
     named = _named_folder(settings)
-    stored = named.read_settings() if named and settings.resume else None
-    if stored and stored["plugin"] and not settings.plugin:
-        # A run's folder may come from someone else, so it names the files and never runs them by itself.
-        log.info(f"This run was started with --plugin {' '.join(stored['plugin'])}.")
-    device = choose_device(stored["device"] if stored and settings.device == "auto" else settings.device)
+    device = _device(settings, named)
 
     with join_world(device, settings.device) as world, ExitStack() as held:
         # A new folder is made only once the settings and the data have passed.
         is_held = world.on_main(lambda: _hold_if_there(named, settings.resume, held))
-        if stored is None:
-            settings.require_data()
-            settings = world.on_main(lambda: settle_start(settings))  # once, as a download may fail on one rank only
-        if named and settings.resume:
-            setup = prepare_resumed(settings, named, world, dataset)
-        else:
-            setup = prepare(settings, world, dataset)
+        with holding_back_information() if plan else nullcontext():  # the study has said it all
+            setup = _prepare(settings, named, world, dataset, plan)
         if check:
             check(setup)
-        if len(set(world.gather((len(setup.progress.history), setup.record.data.reading)))) > 1:
+        if len(set(world.gather((len(setup.progress.history), setup.record.data.fingerprints)))) > 1:
             raise UserError("The processes see different data or checkpoints. Put --data and --out on shared storage.")
         folder = world.on_main(lambda: _begin(setup, named, is_held, held))
         again = f"`detector train --resume --out {shlex.quote(str(folder.path))}`"
-        with _advising(setup, world, "the same command" if in_study else again):
+        with _advising(setup, world, "the same command" if plan else again):
             return _run(setup, folder, world, conclude)
+
+
+def dry_run(settings: TrainSettings) -> Planned:
+    """Make every check and choice of `train`, and write nothing."""
+    require_loggers(settings.logger)
+    named = _named_folder(settings)
+    if named:
+        _refuse_overwriting(named, settings.resume)
+    with join_world(_device(settings, named), settings.device) as world:
+        with holding_back_information():  # the plan says it all
+            setup = _prepare(settings, named, world)
+        with torch.random.fork_rng(devices=[]):
+            seconds = estimate_seconds(setup, world.device)
+    record = setup.record
+    return Planned(plan=record.plan, started_from=record.started_from, images=len(setup.training), minutes=seconds / 60)
+
+
+def _device(settings: TrainSettings, named: RunFolder | None) -> torch.device:
+    """A resumed run keeps its device, unless another is given."""
+    stored = named.read_settings() if named and settings.resume else None
+    if stored and stored["plugin"] and not settings.plugin:
+        # A run's folder may come from someone else, so it names the files and never runs them by itself.
+        log.info(f"This run was started with --plugin {' '.join(stored['plugin'])}.")
+    return choose_device(stored["device"] if stored and settings.device == "auto" else settings.device)
+
+
+def _prepare(
+    settings: TrainSettings,
+    named: RunFolder | None,
+    world: World,
+    dataset: Dataset | None = None,
+    plan: Plan | None = None,
+) -> Setup:
+    if named and settings.resume:
+        return prepare_resumed(settings, named, world, dataset, plan)
+    return prepare(settings, world, dataset, plan)
 
 
 def _named_folder(settings: TrainSettings) -> RunFolder | None:
@@ -89,10 +136,7 @@ def _named_folder(settings: TrainSettings) -> RunFolder | None:
         if settings.resume:
             raise UserError("--resume needs --out, the folder of the run to continue.")
         return None
-    path = Path(settings.out).expanduser()
-    if path.exists() and not path.is_dir():
-        raise UserError(f"--out {path} is a file. Name a folder.")
-    return RunFolder(path)
+    return RunFolder(open_out(settings.out, kind=OutputKind.RUN).path)
 
 
 def _hold_if_there(folder: RunFolder | None, resume: bool, held: ExitStack) -> bool:
@@ -104,6 +148,10 @@ def _hold_if_there(folder: RunFolder | None, resume: bool, held: ExitStack) -> b
 
 def _hold(folder: RunFolder, resume: bool, held: ExitStack) -> None:
     held.enter_context(sole_writer(folder.path))
+    _refuse_overwriting(folder, resume)
+
+
+def _refuse_overwriting(folder: RunFolder, resume: bool) -> None:
     if folder.holds_results() and not resume:
         raise UserError(f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out.")
 
@@ -155,9 +203,7 @@ def _advising(setup: Setup, world: World, again: str) -> Iterator[None]:
         log.warning(f"Stopped. Continue with {again}.")
         raise
     except OSError as error:
-        raise RunError(
-            f"{error}. The last good checkpoint is kept. Fix that, such as by freeing space. Continue with {again}."
-        ) from None
+        raise RunError(f"{error}. The last good checkpoint is kept. {_remedy(error)} Continue with {again}.") from None
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -167,11 +213,27 @@ def _advising(setup: Setup, world: World, again: str) -> Iterator[None]:
         ) from None
 
 
+def _remedy(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space."
+    if isinstance(error, PermissionError):
+        return "Close any program that holds that file, and check its permissions."
+    return "Fix that."
+
+
 def _finish(trainer: Trainer, conclude: Conclude | None) -> Trained:
     folder = trainer.folder
     history = trainer.history
+    setup = trainer.setup
     folder.write_beside("curves.png", plot_curves(history))
     trained = Trained(
-        out=folder.path, last=folder.last, best=folder.best, epochs=len(history), best_epoch=best_row(history)["epoch"]
+        out=folder.path,
+        last=folder.last,
+        best=folder.best,
+        epochs=len(history),
+        best_epoch=best_row(history)["epoch"],
+        started_from=setup.record.started_from,
+        plan=setup.record.plan,
+        example=Path(setup.dataset.splits["val"].images.files[0]),
     )
-    return conclude(trained, trainer.setup, trainer.world.device) if conclude else trained
+    return conclude(trained, setup, trainer.world.device) if conclude else trained

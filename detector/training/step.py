@@ -16,8 +16,8 @@ from detector.runtime.hardware import autocast, fast_dtype, memory_format, netwo
 from detector.training.clip_schedule import ClipSchedule
 from detector.training.distributed import World
 from detector.training.ema import EMA
+from detector.training.freezing import freeze_statistics
 from detector.training.guards import BufferSnapshot, LossScaler, RunningStatistics
-from detector.training.holding import hold_statistics
 from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
 
@@ -48,7 +48,7 @@ class Step:
         outputs = self.model.parameters_of(Output)
         self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, outputs, self.dtype)
         if recipe.hold_statistics:
-            hold_statistics(self.model, loaded=lr_scales)
+            freeze_statistics(self.model, loaded=lr_scales)
         self.statistics = RunningStatistics(self.model, recipe.bn_momentum, self.device)
         self.ema = EMA(self.model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
         self.clip_schedule = ClipSchedule(objective, recipe, lr_scales)

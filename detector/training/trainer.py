@@ -26,7 +26,7 @@ from detector.training.batches import stream_batches
 from detector.training.distributed import World
 from detector.training.loggers import Loggers
 from detector.training.plots import draw_batch
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 from detector.training.step import Step
 
 log = logging.getLogger(__name__)

@@ -19,8 +19,8 @@ from detector.runtime.certificates import tls_context
 from detector.runtime.console import progress_bar
 from detector.runtime.files import file_digest, remove_abandoned, replacing
 from detector.runtime.offline import is_offline
-from detector.weights.families import FAMILIES
-from detector.weights.families.release import Release
+from detector.weights.families import family_releasing
+from detector.weights.families.family import Family
 
 log = logging.getLogger(__name__)
 
@@ -52,17 +52,17 @@ class _Interrupted(_Unusable):
 def locate_weights(given: str | Path) -> Path:
     """The file as given if it exists. Otherwise, for a released name, the one in the cache, which is never checked."""
     path = Path(given).expanduser()
-    releases = [family.release for family in FAMILIES.values() if str(given) in family.release.files]
-    if os.path.lexists(path) or not releases:
+    family = family_releasing(given)
+    if os.path.lexists(path) or family is None:
         return path
-    cached = user_cache_path("detector") / releases[0].cache_folder / path.name
+    cached = user_cache_path("detector") / family.cache_folder / path.name
     if not os.path.exists(cached):
-        _download(releases[0], cached)
+        _download(family, cached)
     return cached
 
 
-def _download(release: Release, target: Path) -> None:
-    folder_url = os.environ.get("DETECTOR_WEIGHTS_URL") or release.url
+def _download(family: Family, target: Path) -> None:
+    folder_url = os.environ.get("DETECTOR_WEIGHTS_URL") or family.url
     url = f"{folder_url.rstrip('/')}/{target.name}"
     if is_offline():
         raise DownloadError("DETECTOR_OFFLINE is set", url, target)
@@ -70,9 +70,9 @@ def _download(release: Release, target: Path) -> None:
         with replacing(target) as partial:
             remove_abandoned(target.parent)
             with partial.open("wb") as file:
-                log.info(f"Downloading {url} to {target}. Its licence is {release.licence}.")
+                log.info(f"Downloading {url} to {target}. Its licence is {family.licence}.")
                 _fetch(url, file)
-            _check(partial, release.files[target.name])
+            _check(partial, family.files[target.name].sha256)
     except _Unusable as error:
         raise DownloadError(str(error), url, target) from None
     except OSError as error:

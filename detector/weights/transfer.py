@@ -1,4 +1,4 @@
-"""Start from trained weights: load what fits by name, say what did not, and freeze nodes."""
+"""Reuse pretrained weights: load what fits by name, say what did not, and freeze nodes."""
 
 import logging
 import re
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 POOR_MATCH = 0.7  # of `Transfer.fit`
 
+_ATTENTION_ON = "attention on "
 _SLOT_PREFIX = re.compile(r"nodes\.[^.]+\.attention\.\d+\.")
 _TOWER_TENSOR = re.compile(r"head\.(?P<branch>\w+)\.(?P<tower>\w+)\.(?P<level>\d+)\.(?P<rest>.*)")
 _CLASS_OUTPUT = re.compile(r"head\.\w+\.classes\.\d+\.\d+\.(weight|bias)")
@@ -33,8 +34,8 @@ class Transfer:
     loaded: list[str]
     new: list[str]
     left_out: list[str]
-    share: float  # of the model's values that were loaded
-    fit: float  # the same share, not counting added attention and the classes' rows, which are new by design
+    fraction: float  # of the model's values that were loaded
+    fit: float  # the same fraction, not counting added attention and the class weights, which are new by design
     kept_classes: list[str]
     dropped_classes: list[str]  # that the weights know, and the model does not have
 
@@ -74,12 +75,12 @@ def _has_same_head_type(new: Architecture, stored: Architecture) -> bool:
     return new.spec.head_options.type == stored.spec.head_options.type
 
 
-def inherited_widths(new: Architecture, start: Checkpoint) -> dict[str, int]:
+def inherited_widths(new: Architecture, checkpoint: Checkpoint) -> dict[str, int]:
     """A tower's width follows the classes and the finest level. Were it to change with them, it would start afresh."""
-    if new.scale != start.architecture.scale or not _has_same_head_type(new, start.architecture):
+    if new.scale != checkpoint.architecture.scale or not _has_same_head_type(new, checkpoint.architecture):
         return {}
     widths = {}
-    for name, tensor in start.tensors.items():
+    for name, tensor in checkpoint.tensors.items():
         if output := _FIRST_LEVEL_OUTPUT.fullmatch(name):
             widths["box_channels" if output["tower"] == "boxes" else "class_channels"] = tensor.shape[1]
     return widths
@@ -130,20 +131,20 @@ class _Origins:
         return name
 
 
-def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) -> Transfer:
-    """Copy into `model` every stored tensor that fits, and the rows of the classes that the weights know."""
+def transfer(model: Detector, classes: Sequence[Category], checkpoint: Checkpoint) -> Transfer:
+    """Copy into `model` every stored tensor that fits, and the class weights of the classes that it knows."""
     tensors = model.state_dict()
-    origins = _Origins(model, start.architecture)
+    origins = _Origins(model, checkpoint.architecture)
     class_outputs = model.parameters_of(ClassOutput)
-    rows = match_rows(classes, start.classes)
+    rows = match_rows(classes, checkpoint.classes)
     loaded: dict[str, int] = {}  # with each one's count of values
     used = set()
     kept_classes = []
     for name, tensor in tensors.items():
         origin = origins.of(name)
-        if origin is None or origin not in start.tensors:
+        if origin is None or origin not in checkpoint.tensors:
             continue
-        source = start.tensors[origin]
+        source = checkpoint.tensors[origin]
         if name not in class_outputs and source.shape == tensor.shape:
             tensor.copy_(source)
             used.add(origin)
@@ -159,54 +160,63 @@ def transfer(model: Detector, classes: Sequence[Category], start: Checkpoint) ->
     return Transfer(
         loaded=list(loaded),
         new=[name for name in tensors if name not in loaded],
-        left_out=[name for name in start.tensors if name not in used],
-        share=sum(loaded.values()) / sum(tensor.numel() for tensor in tensors.values()),
+        left_out=[name for name in checkpoint.tensors if name not in used],
+        fraction=sum(loaded.values()) / sum(tensor.numel() for tensor in tensors.values()),
         fit=sum(loaded.get(name, 0) for name in expected) / sum(tensors[name].numel() for name in expected),
         kept_classes=kept_classes,
-        dropped_classes=[category.name for row, category in enumerate(start.classes) if row not in matched_rows],
+        dropped_classes=[category.name for row, category in enumerate(checkpoint.classes) if row not in matched_rows],
     )
 
 
-def report(done: Transfer, start: Checkpoint, classes: Sequence[Category]) -> None:
-    left_out = [places] if (places := _places(done.left_out)) else []
+def report(done: Transfer, checkpoint: Checkpoint, classes: Sequence[Category], title: str) -> None:
+    """`title` names the weights."""
+    new = _places(done.new)
+    if new_classes := len(classes) - len(done.kept_classes):
+        new.append(f"{new_classes:,} of the {len(classes):,} classes" if len(classes) > 1 else "the class")
+    left_out = _places(done.left_out)
     if done.dropped_classes:
         noun = "class" if len(done.dropped_classes) == 1 else "classes"
-        left_out.append(f"the {noun} {some(done.dropped_classes, 8)}, which the new weights will not detect")
-    log.info(
-        f"Loaded {len(done.loaded)} tensors from {start.source}, {done.share:.1%} of the model. "
-        f"New: {_places(done.new) or 'nothing'}. Left out: {'; '.join(left_out) or 'nothing'}. "
-        f"{len(done.kept_classes)} of {len(classes)} classes keep their rows."
-    )
-    if start.unknown_layers:
+        names = some(done.dropped_classes, 3 if checkpoint.title else 8)
+        left_out.append(f"the {noun} {names}, which the new weights will not detect")
+    sentences = [f"Loaded {title}."]
+    if new:
+        sentences.append(f"New: {'; '.join(new)}.")
+    if left_out:
+        sentences.append(f"Left out: {'; '.join(left_out)}.")
+    log.info(" ".join(sentences))
+    if checkpoint.unknown_layers:
         log.warning(
-            f"{start.source} has layers that are unknown here, and their weights are left out: "
-            f"{some(start.unknown_layers, 8)}. Plain layers of the same shape take their places, unless --model says "
-            "otherwise."
+            f"{checkpoint.source} has layers that are unknown here, and their weights are left out: "
+            f"{some(checkpoint.unknown_layers, 8)}. Plain layers of the same shape take their places, "
+            "unless --model says otherwise."
         )
     if done.fit < POOR_MATCH:
         log.warning(
-            f"{start.source} is a poor match: it fills only {done.share:.0%} of the model, and the rest starts from "
-            f"scratch. Its scale is {start.architecture.scale}; leave out --model and --scale to use its own network."
+            f"{checkpoint.source} is a poor match: it fills only {done.fraction:.0%} of the model, and the rest "
+            f"starts from scratch. Its scale is {checkpoint.architecture.scale}; leave out --model and --scale to use "
+            "its own network."
         )
 
 
-def _places(names: Iterable[str]) -> str:
-    """The parts of a network that these tensors lie in. The classes' rows are reported by class."""
-    places = [_place(name) for name in names if not _CLASS_OUTPUT.fullmatch(name)]
-    return some(list(dict.fromkeys(places)), 8)
+def _places(names: Iterable[str]) -> list[str]:
+    """The layers and the attention that these tensors lie in. Class weights are reported by class."""
+    places = list(dict.fromkeys(_place(name) for name in names if not _CLASS_OUTPUT.fullmatch(name)))
+    attention = [place.removeprefix(_ATTENTION_ON) for place in places if place.startswith(_ATTENTION_ON)]
+    layers = [place for place in places if not place.startswith(_ATTENTION_ON)]
+    return [f"{opening}{some(group, 8)}" for opening, group in (("", layers), (_ATTENTION_ON, attention)) if group]
 
 
 def _place(name: str) -> str:
     parts = name.split(".")
     if parts[0] == "nodes":
-        return parts[1] if parts[2] == "block" else f"attention on {parts[1]}"
+        return parts[1] if parts[2] == "block" else f"{_ATTENTION_ON}{parts[1]}"
     if parts[0] == "backbone":
         return "backbone"
     return f"the head's {parts[2]}"
 
 
 def freeze(model: Detector, names: Sequence[str]) -> None:
-    """Hold nodes fixed, with their attention. `backbone` stands for every node up to p5."""
+    """Freeze nodes, with their attention. `backbone` stands for every node up to p5."""
     nodes = model.named_nodes
     frozen = _named_nodes(list(nodes), names)
     for name in frozen:

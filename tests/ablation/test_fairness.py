@@ -11,6 +11,7 @@ import pytest
 import detector
 from detector.ablation.changes import find_changes
 from detector.ablation.plan import fitted_settings
+from detector.config.plan import Choice
 from detector.data.dataset import open_split
 from detector.data.splitting.lineage import remember
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
@@ -94,7 +95,7 @@ def default_start(monkeypatch, data):
         raise Stopped(planned)
 
     def call(available, **settings):
-        monkeypatch.setattr("detector.ablation.plan.default_model", lambda *_, **__: available)
+        monkeypatch.setattr("detector.ablation.plan.default_model", lambda *_: Choice(available, "default", ""))
         with pytest.raises(Stopped) as stopped:
             detector.ablate(**{"study": "study.yaml", "data": data, "out": "out"} | settings)
         return stopped.value.args[0]

@@ -8,7 +8,8 @@ from detector.model.builder import build
 from detector.model.layers import Site
 from detector.model.memory import Clips, Stills, Stream
 from detector.model.spec import Scale
-from detector.weights.loading import choose_architecture, open_weights
+from detector.weights.architecture import choose_architecture
+from detector.weights.loading import open_weights
 from detector.weights.transfer import transfer
 from tests.support import MINI, liven, network, save
 

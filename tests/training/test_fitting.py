@@ -14,7 +14,7 @@ import detector
 from detector.config.card import NEW_RUN_OPTIONS, ModelCard
 from detector.config.recipe import Augmentation
 from detector.config.settings import TrainSettings
-from detector.data.advice import LEFT_RIGHT, QUARTER_TURN, UP_DOWN, opposite_classes, training_warnings
+from detector.data.advice import training_warnings
 from detector.data.dataset import open_dataset
 from detector.data.demo import generate
 from detector.data.splitting.lineage import seen
@@ -90,33 +90,6 @@ def test_a_pixel_range_that_would_flatten_the_images_is_not_inherited(stated):
     )
 
 
-def test_mirrored_classes_are_not_flipped(caplog):
-    caplog.set_level("INFO", "detector")
-    write_set(("turn_left", "turn_right"))
-    assert prepared().record.recipe.flip == 0 and "the run uses --flip 0" in caplog.text
-    assert prepared(flip=0.3).record.recipe.flip == 0.3
-    write_set(("thumbs_up", "thumbs_down"))
-    assert prepared().record.recipe.flip == 0.5 and "Leave --flipud out" not in caplog.text
-    assert prepared(flipud=0.5).record.recipe.flipud == 0.5 and "Leave --flipud out" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        ("arrowUp arrowDown", (0, 1, 1)),
-        ("crack_horizontal crack_vertical", (0, 0, 1)),
-        ("clockwise counterclockwise", (1, 1, 0)),
-        ("← → stop", (1, 0, 1)),
-        ("a b c d", (0, 0, 0)),
-        ("a b c d e f g h i j k", (1, 0, 0)),
-        ("cup laptop", (0, 0, 0)),
-    ],
-)
-def test_which_moves_change_classes(names, expected):
-    counts = [len(opposite_classes(names.split(), opposites)) for opposites in (LEFT_RIGHT, UP_DOWN, QUARTER_TURN)]
-    assert tuple(counts) == expected
-
-
 @pytest.mark.parametrize(
     ("boxes", "given", "expected"),
     [(50, {}, (300, 500)), (200, {}, (300, 2000)), (576, {}, (900, 4000)), (576, {"max_det": 100}, (100, 1000))],
@@ -168,7 +141,7 @@ def test_a_head_with_one_branch_needs_nms(cli):
 def test_a_class_with_no_training_boxes_is_named():
     write_set(("common", "rare"))
     edit_json(Path("set/train", ANNOTATIONS), lambda coco: coco["annotations"].pop())
-    (problem,) = training_warnings(open_dataset("set"), 64, flip=0.5)
+    (problem,) = training_warnings(open_dataset("set"), 64)
     assert (problem.kind, problem.examples) == ("untrained_class", ["rare"])
 
 

@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from detector.config.recipe import fit_recipe
-from detector.config.settings import Hardware, TrainSettings
+from detector.config.settings import Hardware
 from detector.data.sampling.loader import Batch
 from detector.loss import criterion
 from detector.loss.iou import BOX_LOSSES, ciou_loss
@@ -19,14 +18,14 @@ from detector.training.muon import orthogonalise
 from detector.training.objective import Objective
 from detector.training.optimizer import Optimizer
 from detector.training.step import Step
-from tests.support import MINI, TINY, network
+from tests.support import MINI, TINY, network, recipe_for
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
 
 
 def make(device="cpu", attention=None, amp=True, compile=False, model=MINI, **given):
-    recipe = fit_recipe(TrainSettings(epochs=10, **given), 100, 64, 32, 1)
+    recipe = recipe_for(100, 64, epochs=10, **given)
     return Step(
         Objective(network(model, attention), recipe),
         recipe,
@@ -60,7 +59,7 @@ def test_the_optimiser_agrees_with_torchs_muon_and_adam():
         torch.nn.Parameter(p.detach().clone().flatten(1) if p.ndim == 4 else p.detach().clone())
         for p in ours.parameters()
     ]
-    recipe = fit_recipe(TrainSettings(epochs=10, batch=16, lr=0.01), 100, 64, 32, 1)
+    recipe = recipe_for(100, 64, epochs=10, batch=16, lr=0.01)
     optimizer = Optimizer(dict(ours.named_parameters()), recipe, {}, (), torch.float32)
     references = [
         torch.optim.Muon(theirs[0::2], recipe.lr, recipe.weight_decay, recipe.momentum),
@@ -235,8 +234,7 @@ def test_cuda_gives_the_cpus_losses(compiled):
 @pytest.mark.parametrize(("images", "epochs"), [(1, 1), (200, 30), (5000, 100), (118_000, 100), (118_000, 600)])
 @pytest.mark.parametrize("world", [1, 3])
 def test_the_recipe_fits_the_run(images, epochs, world):
-    settings = TrainSettings(epochs=epochs)
-    recipe = fit_recipe(settings, images, 640, 32, world)
+    recipe = recipe_for(images, 640, world, epochs=epochs)
     assert (
         0
         < recipe.lr_factor(recipe.steps - 1)
@@ -257,7 +255,7 @@ def test_the_recipe_fits_the_run(images, epochs, world):
 
 
 def test_the_recipe_of_a_short_run():
-    recipe = fit_recipe(TrainSettings(epochs=15), 448, 320, 32, 1)
+    recipe = recipe_for(448, 320, epochs=15)
     fitted = recipe.batch, recipe.steps, recipe.lr, recipe.adam_lr, recipe.weight_decay
     assert fitted == pytest.approx((8, 840, 0.015 * (400 / 840) ** 0.25, 0.01 * (400 / 840) ** 0.25, 0.1))
 

@@ -12,8 +12,8 @@ from detector.config import recipe
 from detector.config.settings import TrainSettings
 from detector.data import resume
 from detector.data.splitting.hold_out import open_for_training
-from detector.data.splitting.lineage import seen
-from detector.stored import runs
+from detector.data.splitting.lineage import UNKNOWN, seen
+from detector.stored import run_record, runs
 from detector.stored.checkpoint import load_checkpoint
 from detector.stored.migrations.runs import RUN
 from detector.stored.runs import RunFolder, trained_on
@@ -42,6 +42,7 @@ def test_the_recipe_of_format_1():
         "imgsz_schedule": [40, 40, 40, 40, 40, 48, 48, 48, 64, 64, 64, 64], "clip_share": 0.35, "clip_frames": 1,
         "lr": 0.03, "adam_lr": 0.009, "loaded_lr": 0.1, "warmup": 0.05, "cooldown": 0.6, "weight_decay": 0.1,
         "momentum": 0.9, "muon_iterations": 3, "adam_betas": [0.9, 0.99], "clip": 10, "bn_momentum": 0.1,
+        "hold_stride": 0, "hold_statistics": false,
         "ema_steps": 1, "box_gain": 7.5, "box_loss": "ciou", "class_gain": 0.5, "l1_gain": 1.5, "dfl_gain": 1.5,
         "one2one_weight": 0.5, "teacher_gain": 40, "tal_alpha": 0.5, "tal_beta": 6, "tal_topk": 10, "one2one_topk": 7,
         "mosaic": 1, "mosaic_off": null, "mosaic_epochs": 9, "zoom": 0.5, "shift": 0.1, "hue": 0.015,
@@ -61,7 +62,8 @@ def test_the_record_of_format_2():
     stored = json.loads((STORED / "2/run/run.json").read_text())
     stored["settings"] |= {"tile": 128, "max_det": 1000}
     header = RUN.upgrade(stored | {"teaching": "dinov2/abc", "videos": "def"}, "run.json")
-    assert header == {key: stored[key] for key in ("settings", "architecture", "recipe", "weights", "processes")} | {
+    assert header == {key: stored[key] for key in ("settings", "architecture", "weights", "processes")} | {
+        "recipe": stored["recipe"] | {"hold_stride": 0, "hold_statistics": False},
         "card": {
             "classes": [],
             "imgsz": [64, 64],
@@ -134,12 +136,12 @@ def test_a_released_run_has_the_hold_out_that_it_had(version, videos, fingerprin
     edit_json(Path("run/run.json"), lambda record: record.update(data=fingerprint))
     setup = resumed(data="set")
     assert stems(setup.dataset.splits["val"]) == held_out
-    assert ("continues on today's reading" in caplog.text) == (fingerprint == "read differently")
+    assert ("reads differently" in caplog.text) == (fingerprint == "read differently")
 
     RunFolder(Path("run")).claim_files(setup.progress.history)
     RunFolder(Path("run")).write_record(setup.record)
     caplog.clear()
-    assert stems(resumed(data="set").dataset.splits["val"]) == held_out and "today's reading" not in caplog.text
+    assert stems(resumed(data="set").dataset.splits["val"]) == held_out and "reads differently" not in caplog.text
 
 
 def test_released_weights_learn_their_training_images_from_their_run():
@@ -148,7 +150,7 @@ def test_released_weights_learn_their_training_images_from_their_run():
     lineage = trained_on(load_checkpoint(Path("run/last.safetensors")))
     assert [seen(split.images, [lineage]).mean() for split in dataset.splits.values()] == [1, 0]
     shutil.rmtree("data")
-    assert trained_on(load_checkpoint(Path("run/last.safetensors"))) == ""
+    assert trained_on(load_checkpoint(Path("run/last.safetensors"))) == UNKNOWN
 
 
 def test_other_classes_are_answered_with_the_command_that_fine_tunes(cli):
@@ -165,7 +167,7 @@ def test_a_later_release_tells_an_edit_from_another_reading(data, monkeypatch, c
     with pytest.raises(detector.UserError, match="other images or labels"):
         resumed()
     monkeypatch.setattr(resume, "__version__", "99.0")
-    assert resumed() and "continues on today's reading" in caplog.text
+    assert resumed() and "reads differently" in caplog.text
 
     labels = data / "train" / ANNOTATIONS
     original = labels.read_bytes()
@@ -182,11 +184,12 @@ def test_a_new_hyperparameter_leaves_stored_runs_whole(monkeypatch):
     copy_released(2)
     RunFolder(Path("run")).claim_files([])
     RunFolder(Path("run")).write_record(RunFolder(Path("run")).read_record())
-    for module, name in ((recipe, "Recipe"), (recipe, "Hyperparameters"), (runs, "TrainSettings")):
-        monkeypatch.setattr(module, name, create_model(name, __base__=getattr(module, name), blur=(float, 0.25)))
-    # As if these, which are fitted or belong to the card, had been added since as well.
-    edit_json(Path("run/run.json"), lambda record: record["recipe"].pop("bn_momentum"))
+    later_recipe = create_model("Recipe", __base__=recipe.Recipe, blur=(float, 0.25))
+    later_settings = create_model("TrainSettings", __base__=TrainSettings, blur=(float, 0.25))
+    monkeypatch.setattr(run_record, "TrainSettings", later_settings)
+    monkeypatch.setattr(runs, "RunRecord", create_model("Record", __base__=runs.RunRecord, recipe=(later_recipe, ...)))
+    # As if this option of the card had been added since as well.
     edit_json(Path("run/run.json"), lambda record: record["card"]["postprocess"].pop("agnostic"))
     record = RunFolder(Path("run")).read_record()
-    assert (record.recipe.blur, record.settings["blur"], record.recipe.bn_momentum) == (0.25, 0.25, 0.1)
+    assert (record.recipe.blur, record.settings["blur"]) == (0.25, 0.25)
     assert record.card.postprocess.agnostic is False

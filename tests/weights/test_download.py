@@ -15,11 +15,11 @@ from detector.api import settle
 from detector.config.settings import TrainSettings
 from detector.model.spec import read_model, read_spec
 from detector.stored.checkpoint import load_checkpoint
+from detector.training.planning.model import choose_model
 from detector.training.prepare import prepare
 from detector.weights import download
 from detector.weights.download import locate_weights
 from detector.weights.families import yolox
-from detector.weights.loading import settle_start
 from tests.support import MINI, flags
 from tests.weights.plain_yolox import plain_yolox
 
@@ -50,8 +50,8 @@ def server(monkeypatch):
 
     def publish(content):
         served.content = content
-        for name in yolox.RELEASE.files:
-            monkeypatch.setitem(yolox.RELEASE.files, name, hashlib.sha256(content).hexdigest())
+        for name, file in yolox.FAMILY.files.items():
+            monkeypatch.setitem(yolox.FAMILY.files, name, file._replace(sha256=hashlib.sha256(content).hexdigest()))
 
     with HTTPServer(("127.0.0.1", 0), Release) as served:
         vars(served).update(asked=[], status=200, sent=None, publish=publish)
@@ -70,9 +70,8 @@ def cached_files():
 
 
 def settled(**given):
-    settings = settle_start(settle(TrainSettings, {"data": "data"} | given))
-    assert settle_start(settings) == settings
-    return settings.model, settings.weights
+    plan = choose_model(settle(TrainSettings, {"data": "data"} | given))
+    return plan["model"].value, plan["weights"].value
 
 
 @pytest.mark.parametrize(
@@ -145,13 +144,15 @@ def test_without_the_weights_a_bare_train_says_why_and_trains_from_scratch(
         monkeypatch.setattr(download, "TIMEOUT", 0.05)
         silent_port.listen()
     # Narrower layers keep this quick.
-    monkeypatch.setattr("detector.weights.loading.read_model", lambda name: read_model({"default": MINI}[name]))
+    monkeypatch.setattr("detector.weights.architecture.read_model", lambda name: read_model({"default": MINI}[name]))
 
     result = cli("train", *flags(data=few, out="run", **ONE_STEP))
     (warning,) = [line for line in result.err.splitlines() if "COCO" in line]
     assert fault in warning and "from scratch" in warning and str(NANO) in warning
     assert result.status == 0 and Path("run/last.safetensors").exists()
-    assert json.loads(Path("run/run.json").read_text())["settings"]["model"] == "default"
+    record = json.loads(Path("run/run.json").read_text())
+    assert record["settings"]["model"] == "default"
+    assert record["started_from"].startswith("random weights (yolox_nano.pth was not downloaded")
     assert not list(NANO.parent.glob("*"))
 
 
@@ -172,12 +173,16 @@ def test_a_file_in_the_cache_is_used_as_it_is_even_offline(server, monkeypatch):
         ({"model": "pretrained", "scale": "m"}, ("pretrained", "yolox_m.pth")),
         ({"model": "mine.yaml"}, ("mine.yaml", "yolox_nano.pth")),
         ({"model": "pretrained", "weights": "mine.pth", "scale": "s"}, ("pretrained", "mine.pth")),
-        ({"model": "pretrained", "weights": "yolox_nano.pth", "scale": "s"}, ("pretrained", "yolox_s.pth")),
+        ({"config": "nano.yaml", "scale": "s"}, ("pretrained", "yolox_s.pth")),
+        ({"config": "nano.yaml", "weights": "yolox_s.pth"}, ("pretrained", "yolox_s.pth")),
+        ({"model": "without.yaml"}, ("without.yaml", None)),
         ({"model": "best.pt"}, (None, "best.pt")),
     ],
 )
 def test_the_start_follows_the_flags(server, given, start):
     Path("mine.yaml").write_text("base: pretrained\nattention: {p4: cbam}")
+    Path("without.yaml").write_text("base: mine.yaml\nweights: null")
+    Path("nano.yaml").write_text("model: pretrained\nweights: yolox_nano.pth\nscale: n")
     assert settled(**given) == start
 
 
@@ -203,8 +208,17 @@ def test_the_demos_and_a_scale_without_weights_download_nothing(server):
     assert not server.asked
 
 
-def test_the_default_start_keeps_the_default_size(server):
-    assert settle_start(TrainSettings(data="data")).imgsz == 640
+@pytest.mark.parametrize("given", [{}, {"weights": "yolox_nano.pth"}])
+def test_yolox_is_fine_tuned_at_one_size_with_our_attention_or_without(server, few, given):
+    torch.save({"model": plain_yolox()[0]}, buffer := io.BytesIO())
+    server.publish(buffer.getvalue())
+    assert prepare(TrainSettings(data=few, **given)).card.imgsz == (640, 640)
+
+
+def test_a_released_file_and_another_scale_are_refused_by_both_names(server, cli, few):
+    contradiction = flags(data=few, model="pretrained", weights="yolox_s.pth", scale="n")
+    assert cli("train", *contradiction).refused("--weights yolox_s.pth", "--scale is n")
+    assert not server.asked
 
 
 def test_a_start_that_was_asked_for_is_never_swapped_for_another(server, cli, few):

@@ -209,7 +209,7 @@ def test_dropped_classes_are_named(learnt, caplog):
     caplog.set_level("INFO", "detector")
     start = load_checkpoint(learnt.weights)
     classes = [Category(1, "square")]
-    report(transfer(network(classes=1), classes, start), start, classes)
+    report(transfer(network(classes=1), classes, start), start, classes, "the weights")
     assert "Left out: the classes circle, triangle, which the new weights will not detect." in caplog.text
 
 

@@ -25,7 +25,7 @@ from detector.model.spec import change_attention
 from detector.model.summary import total_flops
 from detector.runtime.timing import Timing, time_in_turn
 from detector.stored.studies import StudyFolder
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 
 log = logging.getLogger(__name__)
 

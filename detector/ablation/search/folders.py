@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from detector.config.settings import SearchSettings
-from detector.stored.runs import FREE
+from detector.stored.run_record import FREE
 from detector.stored.studies import StudyFolder
 
 _WHERE_IT_RUNS = {"device", "executor", "slurm", "runs_per_device"}

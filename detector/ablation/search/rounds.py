@@ -18,13 +18,13 @@ from detector.ablation.study import Study, Variant
 from detector.ablation.user_parts import ProgramParts
 from detector.ablation.worker import WorkerSetup
 from detector.config.settings import AblateSettings, ManyRunsSettings, SearchSettings
-from detector.config.yaml_files import dump_yaml
 from detector.model import summary
-from detector.model.spec import NamedModel, dump_model
+from detector.model.spec import NamedModel, dump_model, read_model
 from detector.runtime.console import holding_back_information
 from detector.stored.studies import StudyFolder
-from detector.training.prepare import Setup
-from detector.weights.loading import choose_start, settle_start
+from detector.training.planning.model import choose_model
+from detector.training.setup import Setup
+from detector.weights.architecture import open_model
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +71,13 @@ class Rounds:
         named_model = None if search.model is None else str(search.model)
         study = Study(variants={NO_ATTENTION: Variant(model=named_model)}, factors=[])
         study, self.default_model = with_default_model(study, self.settings, self.folder.read_state().default_model)
-        (start,) = variant_settings(study, self.settings).values()
-        start = settle_start(start)
-        self.model = None if start.model is None else str(start.model)
-        self.settings = self.settings.model_copy(update=start.model_dump(include={"weights", "imgsz", "scale"}))
-        self.given_attention = list(choose_start(start).architecture.spec.attention)
-        self.trained_on = lineage([start])
+        (asked,) = variant_settings(study, self.settings).values()
+        chosen = {name: choice.value for name, choice in choose_model(asked).items()}
+        network = asked.model_copy(update=chosen)
+        self.model = None if network.model is None else str(network.model)
+        self.settings = self.settings.model_copy(update={"weights": network.weights, "scale": network.scale})
+        self.given_attention = list(open_model(network).architecture.spec.attention)
+        self.trained_on = lineage([network])
         self.data = open_study_data(self.settings, self.trained_on)
         self.screening_data = self.data.within_train(self.trained_on)
         self.baseline: Setup = self._plan(self._study([[]]), self.settings, self.data)[NO_ATTENTION].setup
@@ -122,9 +123,7 @@ class Rounds:
         return planned
 
     def model_yaml(self, setup: Setup) -> str:
-        """A model that builds on `pretrained` by name gets its COCO weights in later runs too."""
+        """It names the family of the searched model's weights, so that later runs get those too."""
         architecture = setup.record.architecture
-        if self.model not in ("pretrained", "pretrained-nms-free"):
-            return dump_model(NamedModel(spec=architecture.spec, scale=architecture.scale))
-        attention = dict.fromkeys(self.given_attention) | architecture.spec.attention
-        return dump_yaml({"base": self.model, "scale": architecture.scale, "attention": attention})
+        family = read_model(self.model).family if self.model else None
+        return dump_model(NamedModel(spec=architecture.spec, scale=architecture.scale, family=family))

@@ -5,7 +5,7 @@ import torch
 
 from detector.ablation.duration import first_batch
 from detector.training.capacity import saved_values
-from detector.training.prepare import Setup
+from detector.training.setup import Setup
 
 MOST_RUNS = 4  # as many as the last rounds of a screening have
 WORTH_A_PROCESS = 4e9  # values that a run computes. With fewer, starting its process takes the time that is saved.

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from detector.config.card import ModelCard
+from detector.config.data_source import DataSource
 from detector.data.dataset import open_dataset
 from detector.data.records import Dataset, Images
 from detector.data.splitting.hold_out import name_hold_out, training_splits
@@ -69,7 +70,7 @@ def _1_to_2(header: Header) -> Header:
 def _2_to_3(header: Header) -> Header:
     """The record gained the card, and gathered all that concerns the data under `data`."""
     settings = header["settings"]
-    recipe = header["recipe"]
+    recipe = {"hold_stride": 0, "hold_statistics": False} | header["recipe"]
     teacher, _, unlabelled = (header.get("teaching") or "").partition("/")
     side = recipe["imgsz_schedule"][-1]
     card = {
@@ -100,7 +101,7 @@ def completed(header: Header, weights: Sequence[Path], data: str | Path) -> Head
         return header
     header = dict(header)
     kept_videos = header.pop(_WHOLE_VIDEOS)
-    dataset = open_dataset(data, choose=lambda names: training_splits(names, data))
+    dataset = open_dataset(DataSource(data, allow_incomplete=True), choose=lambda names: training_splits(names, data))
     if weights:
         card = load_checkpoint(weights[0]).card
     else:

@@ -10,7 +10,8 @@ from detector.data.formats.split_names import split_name
 from detector.errors import UserError
 from detector.model.spec import Architecture
 from detector.stored.checkpoint import load_checkpoint
-from detector.stored.runs import RunFolder, plain_settings
+from detector.stored.run_record import plain_settings
+from detector.stored.runs import RunFolder
 from detector.stored.studies import StudyFolder
 from detector.stored.versions import Header
 

@@ -29,6 +29,7 @@ from detector.model.user_blocks import is_plugin
 from detector.ops.categories import Category, class_name
 from detector.runtime import limits
 from detector.stored.checkpoint import Checkpoint
+from detector.weights.families.family import Family, ReleasedFile
 from detector.weights.families.ultralytics_layers import (
     Match,
     changed_network,
@@ -96,7 +97,6 @@ def read_ultralytics(stored: Any, path: Path) -> Checkpoint:
         card=ModelCard(classes=classes, imgsz=(imgsz, imgsz), postprocess=postprocess),
         tensors=tensors,
         source=path,
-        foreign=True,
         unknown_layers=tuple(text for _, text in sorted((unknown | mismatched).items())),
     )
 
@@ -224,3 +224,19 @@ def _match(
         for name, tensor in match.tensors.items():
             tensors[name] = tensor if name.endswith("num_batches_tracked") else tensor.float()
     return tensors, unknown
+
+
+FAMILY = Family(
+    name="Ultralytics",
+    suffixes=(".pt",),
+    recognises=is_ultralytics,
+    read=read_ultralytics,
+    url="https://github.com/ultralytics/assets/releases/download/v8.4.0",
+    files={
+        f"yolo{version}{scale}.pt": ReleasedFile(f"YOLO{version}{scale}", scale)
+        for version in ("26", "12", "11", "v8")
+        for scale in "nsmlx"
+    },
+    licence="AGPL-3.0, which Ultralytics applies to fine-tunes too",
+    cache_folder="ultralytics",
+)

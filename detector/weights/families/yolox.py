@@ -17,20 +17,19 @@ from detector.model.layers import Conv, Scale
 from detector.model.spec import read_spec
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint
-from detector.weights.families.release import Release
+from detector.weights.families.family import Family, ReleasedFile
 
-RELEASE = Release(
-    url="https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0",
-    files={
-        "yolox_nano.pth": "cd28f55fbbc1829f99d9ac9b38a16d259a22889739c8728ea877610201feff7b",
-        "yolox_tiny.pth": "9de513de589ac98bb92d3bca53b5af7b9acfa9b0bacb831f7999d0f7afaee8f0",
-        "yolox_s.pth": "f55ded7181e1b0c13285c56e7790b8f0e8f8db590fe4edb37f0b7f345c913a30",
-        "yolox_m.pth": "60076992b32da82951c90cfa7bd6ab70eba9eda243e08b940a396f60ac2d19b6",
-        "yolox_l.pth": "1e6b7fa6240375370b2a8a8eab9066b3cdd43fd1d0bfa8d2027fd3a51def2917",
-    },
-    licence="Apache 2.0",
-)
-FILE_BY_SCALE = dict(zip("ntsml", RELEASE.files, strict=True))
+_FILES = {
+    "yolox_nano.pth": ReleasedFile(
+        "YOLOX-Nano", "n", "cd28f55fbbc1829f99d9ac9b38a16d259a22889739c8728ea877610201feff7b"
+    ),
+    "yolox_tiny.pth": ReleasedFile(
+        "YOLOX-Tiny", "t", "9de513de589ac98bb92d3bca53b5af7b9acfa9b0bacb831f7999d0f7afaee8f0"
+    ),
+    "yolox_s.pth": ReleasedFile("YOLOX-S", "s", "f55ded7181e1b0c13285c56e7790b8f0e8f8db590fe4edb37f0b7f345c913a30"),
+    "yolox_m.pth": ReleasedFile("YOLOX-M", "m", "60076992b32da82951c90cfa7bd6ab70eba9eda243e08b940a396f60ac2d19b6"),
+    "yolox_l.pth": ReleasedFile("YOLOX-L", "l", "1e6b7fa6240375370b2a8a8eab9066b3cdd43fd1d0bfa8d2027fd3a51def2917"),
+}
 
 _COCO_NAMES = """person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant,
 stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, backpack, umbrella,
@@ -118,7 +117,7 @@ def read_yolox(stored: Any, path: Path) -> Checkpoint:
     side = 416 if architecture.scale in ("n", "t") else 640
     postprocess = Postprocess(nms=True, iou=0.65, multi_label=False)
     card = ModelCard(classes=classes, imgsz=(side, side), postprocess=postprocess)
-    return Checkpoint(architecture=architecture, card=card, tensors=tensors, source=path, foreign=True)
+    return Checkpoint(architecture=architecture, card=card, tensors=tensors, source=path)
 
 
 def _state_dict(stored: Any) -> dict[str, Tensor]:
@@ -223,3 +222,17 @@ def _normalise_kernels(tensors: dict[str, Tensor], model: Detector) -> None:
             "norm.weight": tensors[f"{name}.norm.weight"] * gain,
         }
         tensors.update({f"{name}.{key}": tensor.float() for key, tensor in scaled.items()})
+
+
+FAMILY = Family(
+    name="YOLOX",
+    suffixes=(".pth", ".pth.tar"),
+    recognises=is_yolox,
+    read=read_yolox,
+    url="https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0",
+    files=_FILES,
+    licence="Apache 2.0",
+    model="pretrained",
+    nms_free_model="pretrained-nms-free",
+    imgsz=640,
+)

@@ -1,8 +1,7 @@
-"""What a fine-tuning run keeps of its start: the first layers, and BatchNorm's statistics."""
+"""What a fine-tuning run freezes: the first layers, and BatchNorm's statistics."""
 
 from collections.abc import Container
 
-from detector.config.settings import TrainSettings
 from detector.model.detector import Detector
 from detector.model.layers import Conv
 
@@ -21,17 +20,10 @@ def intact_nodes(model: Detector, loaded: Container[str], max_stride: float = fl
     return intact
 
 
-def hold_statistics(model: Detector, loaded: Container[str]) -> None:
-    """A few images a batch give noisier statistics than the start has. The head's follow its new classes."""
+def freeze_statistics(model: Detector, loaded: Container[str]) -> None:
+    """A few images a batch give noisier statistics than the weights have. The head's follow its new classes."""
     for name in intact_nodes(model, loaded):
         for path, layer in model.named_nodes[name].named_modules(prefix=f"nodes.{name}"):
             if isinstance(layer, Conv) and f"{path}.norm.weight" in loaded:
                 layer.holds_statistics = True
                 layer.norm.eval()
-
-
-def without_holding(settings: TrainSettings) -> TrainSettings:
-    """For a network whose layers differ from its start's, so that the rest can adapt to them. A flag still wins."""
-    nothing_held = {"hold_stride": 0, "hold_statistics": False}
-    unset = {name: value for name, value in nothing_held.items() if getattr(settings, name) is None}
-    return settings.model_copy(update=unset)

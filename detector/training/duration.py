@@ -1,0 +1,76 @@
+"""Estimate how long a run will take, from a few real steps on a copy of its model."""
+
+import copy
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from detector.config.settings import Hardware
+from detector.data.sampling.loader import make_batch
+from detector.evaluation.detections import detect_split
+from detector.inference.pipeline import Pipeline
+from detector.inference.torch_engine import TorchEngine
+from detector.stored.checkpoint import Checkpoint
+from detector.training.batches import make_sampler, requests
+from detector.training.distributed import World
+from detector.training.objective import Objective
+from detector.training.setup import Setup
+from detector.training.step import Step
+
+_TRIALS = 3
+_VALIDATION_IMAGES = 8
+
+
+def estimate_seconds(setup: Setup, device: torch.device) -> float:
+    """Of the epochs that are left, and of their validations."""
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        return _training_seconds(setup, device) + _validation_seconds(setup, device)
+
+
+def _training_seconds(setup: Setup, device: torch.device) -> float:
+    recipe = setup.record.recipe
+    objective = Objective(copy.deepcopy(setup.model), recipe, setup.record.kept_classes)
+    step = Step(objective, recipe, setup.progress.lr_scales, World(device), Hardware(amp=setup.settings.amp))
+    sampler = make_sampler(setup)
+    request = next(requests(recipe, 0))
+    batch = make_batch(sampler, request)
+
+    def take_step() -> None:
+        step([make_batch(sampler, request) if device.type == "cpu" else batch], 0)  # a GPU has loader workers
+        int(step.streak)  # waits for the device
+
+    seconds_a_pixel = _shortest(take_step) / np.prod(batch.size)
+    # Without mosaic, a batch keeps its images' shape.
+    sizes = setup.training.images.sizes
+    filled = float(np.mean(sizes.min(1) / sizes.max(1))) if recipe.rect else 1.0
+    mosaic_epochs = recipe.mosaic_epochs if recipe.mosaic else 0
+    epochs_left = range(len(setup.progress.history), recipe.epochs)
+    pixels = sum(recipe.imgsz_schedule[epoch] ** 2 * (1 if epoch < mosaic_epochs else filled) for epoch in epochs_left)
+    return float(seconds_a_pixel * pixels * recipe.steps_per_epoch * recipe.accumulate)
+
+
+def _validation_seconds(setup: Setup, device: torch.device) -> float:
+    every = setup.settings.val_every
+    if not every:
+        return 0.0
+    split = setup.dataset.splits["val"]
+    sample = split.subset(np.arange(len(split)) < _VALIDATION_IMAGES)
+    model = copy.deepcopy(setup.model).eval()
+    checkpoint = Checkpoint(architecture=model.architecture, card=setup.card, tensors=model.state_dict())
+    pipeline = Pipeline(TorchEngine(checkpoint, device, model))
+    seconds_an_image = _shortest(lambda: detect_split(pipeline, sample, setup.dataset.classes)) / len(sample)
+    epochs_left = setup.record.recipe.epochs - len(setup.progress.history)
+    validations = -(-epochs_left // every) + 1  # the last scores the run
+    return seconds_an_image * len(split) * validations
+
+
+def _shortest(work: Callable[[], object]) -> float:
+    """The first call also sets its kernels up, and other programs may slow any call."""
+    seconds = []
+    for _ in range(_TRIALS):
+        started = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
