@@ -26,14 +26,15 @@ print(json.dumps(results))
 
 
 def names(project):
-    dependencies = tomllib.loads((ROOT / project).read_text())["project"]["dependencies"]
+    dependencies = tomllib.loads((ROOT / project).read_text())["tool"]["detector"]["dependencies"]
     return {re.match(r"[\w-]+", line)[0].removesuffix("-headless").lower() for line in dependencies}
 
 
 def test_the_light_install_lacks_exactly_what_its_messages_know_of():
     left_out = names("pyproject.toml") - names("light/pyproject.toml")
     assert {name.replace("-", "_") for name in left_out} == FULL_ONLY | SCORING_EXTRA
-    assert names("light/pyproject.toml") < names("pyproject.toml") and all(map(metadata.version, left_out))
+    assert names("light/pyproject.toml") < names("pyproject.toml")
+    assert all(map(metadata.version, left_out))
 
 
 def test_it_predicts_and_scores_and_says_in_one_line_what_needs_more(learnt):
@@ -51,10 +52,14 @@ def test_it_predicts_and_scores_and_says_in_one_line_what_needs_more(learnt):
     done = subprocess.run([sys.executable, "-c", SCRIPT, given], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     predicted, scored, *refused = json.loads(done.stdout)
-    assert predicted[0] == 0 and all(json.loads(line)["detections"] for line in predicted[1].splitlines()), predicted
-    assert json.loads(scored[1])["ap"] > 0.8 and json.loads(scored[1])["leak_share"] is None
+    assert predicted[0] == 0, predicted
+    assert all(json.loads(line)["detections"] for line in predicted[1].splitlines()), predicted
+    assert json.loads(scored[1])["ap"] > 0.8
+    assert json.loads(scored[1])["leak_share"] is None
     for status, _, errors in refused:
-        assert status == 2 and errors.count("\n") == 1 and "pip install" in errors, errors
+        assert status == 2, errors
+        assert errors.count("\n") == 1
+        assert "pip install" in errors, errors
 
 
 def test_a_demo_names_the_full_install_where_no_configs_are_shipped(cli, monkeypatch, tmp_path):

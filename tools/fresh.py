@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
-PACKAGE_FILES = ["detector", "configs", "pyproject.toml", "README.md"]
+PACKAGE_FILES = ["detector", "configs", "pyproject.toml", "setup.py", "README.md"]
 MIN_AP = 0.3  # a network that has not learnt scores near 0
 FRAMES = 8
 
@@ -102,15 +102,15 @@ def run_job(environment: Path, folder: Path) -> str:
 
 
 def main() -> None:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the environments; any that it holds are used again")
     parser.add_argument("--newest-python", required=True, help="a version, which uv finds or fetches, or a path")
     args = parser.parse_args()
     folder = args.folder.absolute()
 
-    lowest_versions = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
-    install(folder / "lowest", project["requires-python"].removeprefix(">="), lowest_versions)
+    lowest_versions = [requirement.replace(">=", "==") for requirement in declared["tool"]["detector"]["dependencies"]]
+    install(folder / "lowest", declared["project"]["requires-python"].removeprefix(">="), lowest_versions)
     install(folder / "newest", args.newest_python, ["--upgrade"])
     for name in ("lowest", "newest"):
         job_folder = Path(tempfile.mkdtemp(prefix=f"job-{name}-", dir=folder))

@@ -63,6 +63,8 @@ def open_session(
     threads: int | None = None,
     profile: Path | None = None,
 ) -> Any:
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # it was set too late if the program imported ONNX Runtime first
+        onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or _usual_threads()
     options.log_severity_level = 4  # failures arrive as exceptions

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 from detector.config.card import PixelRange
 from detector.errors import UserError, brief
-from detector.media.images import Picture, flatten, read_picture, to_rgb
+from detector.media.images import Picture, read_picture, to_rgb
+from detector.media.transparency import flatten
 from detector.preprocess.pixel_range import from_unit_floats, is_unit_floats, to_8_bit_rgb
 
 _BYTES = bytes | bytearray | memoryview

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from detector.config.card import PixelRange
-from detector.media.images import flatten
+from detector.media.transparency import flatten
 from detector.preprocess.pixel_range import to_8_bit_rgb
 
 _MAX_PIXEL_ASPECT = 8  # anamorphic lenses reach 2, so a value past this is a damaged header
