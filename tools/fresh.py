@@ -65,9 +65,10 @@ def install(environment: Path, python: str, requirements: list[str]) -> None:
 def run_job(environment: Path, folder: Path) -> str:
     """Check, train, score, export and predict. Return a summary."""
     python = environment / "bin" / "python"
+    command = environment / "bin" / "detector"
 
     def detector(*arguments: object) -> Any:
-        return json.loads(run(environment / "bin" / "detector", *arguments, "--json", cwd=folder))
+        return json.loads(run(command, *arguments, "--json", cwd=folder))
 
     run(python, "-c", MAKE_INPUTS, cwd=folder)
     shutil.copy(ROOT / "tests" / "tiny.yaml", folder)
@@ -80,17 +81,7 @@ def run_job(environment: Path, folder: Path) -> str:
     for kind, file in {"weights": weights, "onnx": "run/best.onnx"}.items():
         aps[kind] = detector("val", "--weights", file, "--data", "data")["ap"]
         sources = "data/valid/0001.png", "clip.mp4"
-        run(
-            environment / "bin" / "detector",
-            "predict",
-            "--weights",
-            file,
-            "--source",
-            *sources,
-            "--out",
-            kind,
-            cwd=folder,
-        )
+        run(command, "predict", "--weights", file, "--source", *sources, "--out", kind, cwd=folder)
         lines = (folder / kind / "predictions.jsonl").read_text().splitlines()
         with_objects = sum(bool(json.loads(line)["detections"]) for line in lines)
         if len(lines) != 1 + FRAMES or with_objects < FRAMES // 2 or not list((folder / kind).rglob("*.mp4")):

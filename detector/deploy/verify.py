@@ -15,7 +15,7 @@ from detector.deploy.onnx_graph import BOXES, CANDIDATES, KEPT, LOGITS, inner_na
 from detector.deploy.verify_postprocessing import is_raw_output, is_selection, is_voted
 from detector.errors import RunError
 from detector.inference.onnx_engine import OUTPUT, OnnxHeader, as_input, make_feed, open_session
-from detector.inference.onnx_network import cut_tail, free_size
+from detector.inference.onnx_network import cut_postprocessing, free_size
 from detector.model.detector import Detector
 from detector.model.memory import Stream
 from detector.ops.anchors import make_anchors
@@ -94,7 +94,7 @@ def reshapes(graph: onnx.ModelProto, model: Detector, header: OnnxHeader) -> boo
     half_height = max(height // 2 // model.stride, 1) * model.stride
     network = copy.deepcopy(graph)
     try:
-        cut_tail(network, model.levels)
+        cut_postprocessing(network, model.levels)
         free_size(network, header.imgsz)
         session = open_session(network.SerializeToString())
         for size in ((height, width), (half_height, width), (height, model.stride)):

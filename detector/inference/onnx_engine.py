@@ -106,14 +106,14 @@ def _first_state(axes: list[int | str], images: np.ndarray) -> np.ndarray:
 
 
 class _Network(NamedTuple):
-    """A file without its tail."""
+    """A file without its post-processing subgraph."""
 
     session: Any
     levels: list[int]
 
 
 class OnnxEngine:
-    """The file's own tail runs where it does what is asked. Otherwise NumPy post-processes the network's maps."""
+    """The file's post-processing runs where it does what is asked. Otherwise NumPy works on the network's maps."""
 
     runtime = "ONNX Runtime"
 
@@ -140,7 +140,7 @@ class OnnxEngine:
             if flags.get("rect"):
                 raise UserError(f"--rect: {path} takes only one shape. Export it again with --dynamic.")
             self.card = self.card.with_options(rect=False)
-        if not self._tail_serves(self.card.postprocess, None):
+        if not self._file_suffices(self.card.postprocess, None):
             self._require_network()
 
     def __call__(
@@ -154,14 +154,14 @@ class OnnxEngine:
         postprocess = self.card.postprocess
         if max_det is not None and (self._header.raw or self._network):
             postprocess = postprocess.model_copy(update={"max_det": max_det})
-        run = self._run_file if self._tail_serves(postprocess, labels) else self._run_network
+        run = self._run_file if self._file_suffices(postprocess, labels) else self._run_network
         rows = []
         for batch in np.split(images, len(images)) if self.fixed else [images]:
             batch_rows, next_state = run(batch, state, postprocess, conf, labels)
             rows += batch_rows
         return np.stack(rows), next_state
 
-    def _tail_serves(self, postprocess: Postprocess, labels: Sequence[int] | None) -> bool:
+    def _file_suffices(self, postprocess: Postprocess, labels: Sequence[int] | None) -> bool:
         if self._reshaped:
             return False
         if self._header.raw:
@@ -203,13 +203,13 @@ class OnnxEngine:
         """Opened when it is first needed. None if the network's last tensors have lost their names."""
         import onnx  # slow to import
 
-        from detector.inference.onnx_network import cut_tail, find_levels, free_size
+        from detector.inference.onnx_network import cut_postprocessing, find_levels, free_size
 
         model = onnx.load_from_string(self._content)
         levels = find_levels(model)
         if not levels:
             return None
-        cut_tail(model, levels)
+        cut_postprocessing(model, levels)
         if self._reshaped:
             free_size(model, self.card.imgsz)
         session = _open_on(model.SerializeToString(), self._path, self._device, self._threads)

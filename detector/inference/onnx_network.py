@@ -1,6 +1,6 @@
-"""The network inside one of our ONNX files, without the tail that decodes it.
+"""The network inside one of our ONNX files, without its post-processing subgraph.
 
-With the tail cut off, NumPy can post-process as a command's flags say. A static file's network can also be let take
+NumPy can then post-process as a command's flags say. The network of a static file can also be made to take
 other shapes, so that it spends nothing on grey padding. Tracing with free shapes takes three times as long and makes a
 larger graph, and in most networks only a few Reshape nodes hold the input's size. So these are rewritten as the file is
 opened, and `export` records whether that is exact.
@@ -30,7 +30,7 @@ def find_levels(model: onnx.ModelProto) -> list[int]:
     return levels if names.issuperset(map_names(levels)) else []
 
 
-def cut_tail(model: onnx.ModelProto, levels: Sequence[int]) -> None:
+def cut_postprocessing(model: onnx.ModelProto, levels: Sequence[int]) -> None:
     """Make the outputs `map_names`, and then any next states."""
     graph = model.graph
     outputs = [onnx.ValueInfoProto(name=name) for name in map_names(levels)] + list(graph.output[1:])
@@ -44,7 +44,7 @@ def cut_tail(model: onnx.ModelProto, levels: Sequence[int]) -> None:
 
 
 def free_size(model: onnx.ModelProto, size: tuple[int, int]) -> None:
-    """Free the height and the width of a network that was traced at `size`, once its tail is cut."""
+    """Free the height and the width of a network that was traced at `size`, after `cut_postprocessing`."""
     graph = model.graph
     image = graph.input[0]
     image_type = image.type.tensor_type

@@ -60,11 +60,17 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{_PARTIAL}{secrets.token_hex(8)}{path.suffix}")
+    with reporting_as(path), _claimed(partial, timeout=10):  # only a clean-up that is passing by can be in the way
+        yield partial
+        flush_to_disk(partial)
+        rename(partial, path)
+
+
+@contextmanager
+def reporting_as(path: Path) -> Iterator[None]:
+    """Let an error in writing a temporary file name the file that the user asked for."""
     try:
-        with _claimed(partial, timeout=10):  # only a clean-up that is passing by can be in the way
-            yield partial
-            flush_to_disk(partial)
-            rename(partial, path)
+        yield
     except OSError as error:
         if error.filename and _PARTIAL not in str(error.filename):  # it concerns another file, and names it
             raise

@@ -94,6 +94,7 @@ def test_python_has_the_same_check_and_keyword(tls, clip):
         with pytest.raises(detector.UserError, match="certificate"):
             list(model.stream(f"{url}/clip.ts"))
         assert logins == []
+        assert len(list(model.stream(f"{url}/clip.ts", insecure=True))) == len(FRAMES)
 
 
 @pytest.mark.parametrize("link", ["redirect", "segment", "key"])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detector.media.frames import Source
-from detector.runtime.files import discard, flush_to_disk, rename, write_content
+from detector.runtime.files import discard, flush_to_disk, rename, reporting_as, write_content
 from detector.runtime.outputs import OutputFolder
 
 
@@ -39,13 +39,9 @@ class Staging:
         if not yields_to_user:
             self.folder.check(name)
         partial = self._stage(name, source, yields_to_user)
-        try:
+        with reporting_as(self.folder.path / name):
             yield partial
             flush_to_disk(partial)
-        except OSError as error:
-            if error.filename and Path(error.filename).name != partial.name:  # it concerns another file
-                raise
-            raise OSError(error.errno, error.strerror or str(error), str(self.folder.path / name)) from error
 
     def write(
         self, name: str, content: str | bytes, source: Source | None = None, yields_to_user: bool = False
