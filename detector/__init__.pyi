@@ -18,6 +18,7 @@ from .api import (
     validate as validate,
 )
 from .commands.check import Checked as Checked, ClassCount as ClassCount, SplitCount as SplitCount
+from .config.plan import Choice as Choice
 from .data.records import Problem as Problem
 from .deploy.export import Exported as Exported
 from .deploy.verify import Difference as Difference
@@ -33,6 +34,6 @@ from .model.attention.base import Attention as Attention, Explanation as Explana
 from .model.summary import Cost as Cost, NodeSummary as NodeSummary, Summary as Summary
 from .model.user_blocks import register_block as register_block
 from .ops.categories import Category as Category
-from .training.run import Trained as Trained
+from .training.run import Planned as Planned, Trained as Trained
 
 __version__: str

@@ -25,6 +25,7 @@ from detector.config.settings import (
     TrainSettings,
     ValSettings,
     as_list,
+    description_of,
     resolve,
 )
 from detector.runtime import offline
@@ -81,7 +82,7 @@ def _keyword(name: str, field: FieldInfo) -> inspect.Parameter:
 def _describe(call: Any, schema: type[Schema], *first: inspect.Parameter) -> None:
     """Show a function's settings as its keywords in `help`."""
     fields = schema.model_fields
-    arguments = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
+    arguments = "".join(f"\n    {name}: {description_of(field)}" for name, field in fields.items())
     call.__doc__ = f"{call.__doc__}\n\nArgs:{arguments}"
     keywords = [_keyword(name, field) for name, field in fields.items()]
     call.__signature__ = inspect.Signature([*first, *keywords], return_annotation=call.__annotations__["return"])
@@ -107,10 +108,10 @@ def _keywords_of(schema: Callable[P, S]) -> Callable[[Callable[[S], R]], Callabl
 @_keywords_of(TrainSettings)
 @_one_at_a_time()
 def train(settings: TrainSettings) -> "Trained":
-    """Train a detector, score it and export it."""
+    """Train a detector, score it and export it. With `dry_run=True` it trains nothing, and returns a `Planned`."""
     from detector.commands import train as work
 
-    return work.train(settings)
+    return cast("Trained", work.train(settings))
 
 
 @_keywords_of(ValSettings)

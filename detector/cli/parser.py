@@ -11,7 +11,7 @@ from detector import __version__
 from detector.cli.commands import COMMANDS
 from detector.config.recipe import Augmentation, Losses, Optimization, Schedule
 from detector.config.schema import flag_of, setting_of
-from detector.config.settings import Hardware
+from detector.config.settings import Hardware, description_of
 from detector.errors import UserError
 
 _TOPICS = (Schedule, Optimization, Losses, Augmentation, Hardware)
@@ -60,7 +60,7 @@ def make_parser(all_flags: bool) -> argparse.ArgumentParser:
             group = subparser.add_argument_group(title)
             for key in keys:
                 field = command.settings.model_fields[key]
-                text = describe(field).replace("%", "%%") if all_flags or title == _MAIN else argparse.SUPPRESS
+                text = description_of(field).replace("%", "%%") if all_flags or title == _MAIN else argparse.SUPPRESS
                 group.add_argument(flag_of(key), default=argparse.SUPPRESS, help=text, **_how_to_read(field))
         output = subparser.add_argument_group("output and help")
         output.add_argument("--json", action="store_true", help="print only JSON on standard output")
@@ -73,23 +73,12 @@ def _by_topic(settings: type[BaseModel], main_flags: str) -> dict[str, list[str]
     """The main flags, then the rest of the command's own, then the recipe's."""
     topics = [topic for topic in _TOPICS if issubclass(settings, topic)]
     titles = {key: topic.__name__.lower() for topic in topics for key in topic.model_fields}
-    main = [key for key in map(setting_of, main_flags.split()) if key in settings.model_fields]
+    main = [setting_of(flag) for flag in main_flags.split()]
     groups = {_MAIN: main, "more flags": []}
     for key in settings.model_fields:
         if key not in main:
             groups.setdefault(titles.get(key, "more flags"), []).append(key)
     return groups
-
-
-def describe(field: FieldInfo) -> str:
-    """A field whose default is None, or empty, says in its own description what happens without it."""
-    if field.is_required():
-        return f"{field.description} (required)"
-    if field.default in (None, (), {}):
-        return str(field.description)
-    values = field.default if isinstance(field.default, tuple) else [field.default]
-    typed = " ".join(str(value).lower() for value in values)
-    return f"{field.description} (default: {typed})"
 
 
 def _how_to_read(field: FieldInfo) -> dict[str, Any]:

@@ -4,11 +4,15 @@ import os
 import shlex
 import subprocess
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from detector.config.plan import shown
+from detector.config.schema import flag_of
+from detector.config.settings import TrainSettings
 from detector.errors import some
 from detector.runtime.console import conf_text
-from detector.runtime.display import Table, View, shows
+from detector.runtime.display import Table, View, duration_text, shows
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
@@ -20,8 +24,10 @@ if TYPE_CHECKING:
     from detector.evaluation.scores import ClassScores, Scores
     from detector.inference.results import Prediction
     from detector.model.summary import Cost, NodeSummary, Summary
-    from detector.training.run import Trained
+    from detector.training.run import Planned, Trained
 
+_ALWAYS_PLANNED = "epochs", "imgsz", "flip"
+_SOURCES = "data", "flag", "config", "weights", "default"  # the least expected first
 _SHOWN_CANDIDATES = 5
 _AP_COLUMNS = {"mAP50-95": "ap", "mAP50": "ap50"}
 _THRESHOLD_COLUMNS = {"precision": "precision", "recall": "recall", "F1": "f1"}
@@ -46,7 +52,7 @@ def _scored_images(images: int | None, left_out: int, leak_share: float | None) 
     return view
 
 
-def _named_points(figures: dict[str, float | None]) -> str:
+def _named_points(figures: Mapping[str, float | None]) -> str:
     """Those that could be measured."""
     return ", ".join(f"{name} {_points(value)}" for name, value in figures.items() if _points(value) != "-")
 
@@ -126,7 +132,7 @@ def _command(*arguments: object) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def _labelled(lines: dict[str, object]) -> View:
+def _labelled(lines: Mapping[str, object]) -> View:
     """Lines whose values start in one column. Those with no value are left out."""
     width = max(map(len, lines)) + 1
     return [f"{label + ':':<{width}} {value}" for label, value in lines.items() if value]
@@ -141,7 +147,14 @@ def _weakest(result: "Scores") -> str | None:
 
 
 def _next_command(result: "Trained") -> str:
-    return _command("val", "--weights", result.best)
+    if result.example is None:
+        return _command("val", "--weights", result.best)
+    if result.onnx:
+        return _command("predict", "--weights", result.onnx, "--source", result.example)
+    plugins = result.plan["plugin"].value  # an ONNX file needs none
+    return _command(
+        "predict", "--weights", result.best, "--source", result.example, *(["--plugin", *plugins] if plugins else [])
+    )
 
 
 @shows("Trained")
@@ -156,11 +169,37 @@ def trained(result: "Trained") -> View:
         view += _scored_images(scored.images, scored.left_out, scored.leak_share)
         lines["Score"] = f"{_points(scored.ap)} mAP50-95 on {scored.images:,} validation images"
         lines["Weakest class"] = _weakest(scored)
+    lines["Started from"] = result.started_from
     lines["Weights"] = f"{result.best} (epoch {result.best_epoch} of {result.epochs})"
-    lines["ONNX"] = result.onnx
+    lines["ONNX"] = "none, as the export failed" if result.failures else result.onnx
     lines["Its mistakes"] = result.out / "errors.html" if scored else None
     lines["Next"] = _next_command(result)
     return view + _labelled(lines)
+
+
+@shows("Planned")
+def planned(result: "Planned") -> View:
+    from detector.training.planning.default_rules import PLAIN
+
+    def rank(name: str) -> tuple[bool, int]:
+        return name not in _ALWAYS_PLANNED, _SOURCES.index(result.plan[name].source)
+
+    rows = []
+    for name in sorted(result.plan, key=rank):
+        choice = result.plan[name]
+        has_reason = choice.reason != PLAIN or name in _ALWAYS_PLANNED
+        if has_reason and name in TrainSettings.model_fields:
+            rows.append((flag_of(name), shown(choice.value), choice.source, choice.reason))
+    lines = {
+        "Starts from": result.started_from,
+        "Trains on": f"{result.images:,} images",
+        "Expected time": f"about {duration_text(60 * result.minutes)}, without the export",
+    }
+    return [
+        Table(["setting", "value", "source", "reason"], rows, is_text=True),
+        *_labelled(lines),
+        "The other settings have their defaults, which --json lists. To train, leave out --dry-run.",
+    ]
 
 
 def prediction(result: "Prediction") -> str:

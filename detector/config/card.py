@@ -5,11 +5,12 @@ Weights and ONNX files store the card as the same JSON. A field that has a descr
 state it, so a new field needs no migration.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
 
+from detector.config.plan import shown
 from detector.config.schema import Schema
 from detector.errors import UserError
 from detector.ops.categories import Category
@@ -46,23 +47,31 @@ def _large_enough(tile: int) -> int:
 class Preprocess(Schema):
     """How an image becomes the network's input."""
 
-    rect: bool = Field(default=False, description="keep the images' shape, and pad only to the stride")
-    reduce_jpeg: bool = Field(default=False, description="decode large JPEGs at a reduced size")
+    rect: bool = Field(
+        default=False, description="keep each image's shape and pad it only to the stride, not to a square"
+    )
+    reduce_jpeg: bool = Field(default=False, description="decode large JPEGs at a reduced size, which is faster")
     tile: Annotated[int, AfterValidator(_large_enough)] = Field(
-        default=0, ge=0, le=limits.IMAGE_SIDE, description="work on overlapping tiles of this many pixels; 0 for none"
+        default=0,
+        ge=0,
+        le=limits.IMAGE_SIDE,
+        description="cut images into overlapping tiles of this many pixels, for small objects; 0 for no tiles",
     )
     pixel_range: Annotated[PixelRange, BeforeValidator(_unlisted), AfterValidator(_rising)] = Field(
-        default=None, description="black and white in images of more than 8 bits, or `image` for each one's own"
+        default=None,
+        description="for images of over 8 bits: the two values that become black and white, or `image` to stretch each",
     )
 
 
 class Postprocess(Schema):
     """How the network's scores become detections."""
 
-    nms: bool = Field(default=False, description="use the one2many branch and NMS, and not the NMS-free branch")
-    iou: float = Field(default=0.7, gt=0, le=1, description="the IoU above which NMS removes the weaker box")
-    agnostic: bool = Field(default=False, description="let NMS remove a weaker box of any class")
-    max_det: PositiveInt = Field(default=USUAL_MAX_DET, description="most detections an image")
+    nms: bool = Field(default=False, description="predict with NMS; false uses the head's NMS-free branch")
+    iou: float = Field(default=0.7, gt=0, le=1, description="the IoU above which NMS removes the weaker of two boxes")
+    agnostic: bool = Field(
+        default=False, description="class-agnostic NMS, which also removes overlapping boxes of other classes"
+    )
+    max_det: PositiveInt = Field(default=USUAL_MAX_DET, description="maximum detections in an image")
     multi_label: bool = True  # whether NMS sees every class of an anchor, or only its best
     voters: NonNegativeInt = 0  # the best candidates, which vote on the boxes that NMS keeps
 
@@ -71,7 +80,7 @@ Score = Annotated[float, Field(ge=0, le=1)]
 
 
 class Thresholds(Schema):
-    """The lowest scores that `predict` keeps. They are fitted on validation images."""
+    """The lowest scores that `predict` keeps. They are chosen on validation images."""
 
     overall: Score = USUAL_CONF
     by_class: dict[str, Score] = {}  # by name, for the classes that had enough boxes
@@ -122,23 +131,31 @@ class ModelCard(Schema):
         return card
 
 
-# What a run stores where no flag, no starting weights and nothing in its data says otherwise.
+# What a run stores where no flag, no pretrained weights and nothing in its data says otherwise.
 NEW_RUN_OPTIONS = {"rect": True, "reduce_jpeg": True, "nms": True, "iou": 0.6, "voters": USUAL_VOTERS}
 OPTIONS = dict(Preprocess()) | dict(Postprocess()) | NEW_RUN_OPTIONS
 
 
-def _flags_of(*parts: type[Schema]) -> type[Schema]:
+def _default_of_new_run(name: str) -> str:
+    may_follow_data = name in ("tile", "pixel_range", "max_det")
+    others = "the pretrained weights store or the data needs" if may_follow_data else "the pretrained weights store"
+    return f"{shown(OPTIONS[name])}, or what {others}"
+
+
+def _flags(default_of: Callable[[str], str]) -> type[Schema]:
+    """Each is None unless it is given. `default_of` says what then happens, for the help."""
     flags: dict[str, Any] = {}
-    for part in parts:
+    for part in (Preprocess, Postprocess):
         for name, field in part.model_fields.items():
             if field.description:
                 checked: Any = field.rebuild_annotation()
-                description = f"{field.description} (default: the weights' own)"
+                description = f"{field.description} (default: {default_of(name)})"
                 flags[name] = checked | None, Field(default=None, description=description)
     return create_model("CardFlags", __base__=Schema, **flags)
 
 
-CardFlags: Any = _flags_of(Preprocess, Postprocess)  # each is None unless it was given
+CardFlags: Any = _flags(lambda _: "what the weights store")
+NewRunCardFlags: Any = _flags(_default_of_new_run)
 
 
 def given_flags(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:

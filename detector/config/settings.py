@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, PrivateAttr
+from pydantic.fields import FieldInfo
 
-from detector.config.card import CardFlags
+from detector.config.card import CardFlags, NewRunCardFlags
 from detector.config.data_source import DataSource, MissingLabels
-from detector.config.plan import Choice
+from detector.config.plan import Choice, shown
 from detector.config.recipe import Fraction, Hyperparameters
 from detector.config.schema import S, Schema, parse
 from detector.config.yaml_files import read_yaml
@@ -73,17 +74,21 @@ Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeV
 AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], _pairs("NODE=TYPE, such as p4=window", "a node")]
 Options = Annotated[Mapping[str, Any] | Sequence[str], _pairs("KEY=VALUE, such as partition=gpu", "an option")]
 
-_DATA = "a data set's folder, a data YAML, one annotation file, or demo, demo-context or demo-video"
-_DEVICE = "auto, cpu, mps, cuda, or a GPU's number"
-_MODEL = "a model YAML, ours or Ultralytics', a shipped name or a weights file (default for training: pretrained)"
-_SCALE = "n, s, m, l or x, and t for yolox and pretrained (default: the weights' own, or n)"
-_START = "our .safetensors, an Ultralytics .pt, a YOLOX .pth, a released name such as yolox_s.pth, or none"
+_DATA = "a data set's folder, a data YAML, one annotation file, or `demo` for generated shapes"
+_DEVICE = "where to run: auto, cpu, mps, cuda, or a GPU's number"
+_MODEL = "the network: our or Ultralytics' YAML, a shipped name, or a weights file"
+_SCALE = "model size: n, s, m, l or x, or t for YOLOX (default: n, or the weights' own)"
+_PRETRAINED = "pretrained weights: our .safetensors, an Ultralytics .pt, a YOLOX .pth, or `none` to train from scratch"
+_USUAL_WEIGHTS = "YOLOX's COCO weights, but none for a demo or a --model that names none"
 _RUNNABLE = "our .safetensors or .onnx, an Ultralytics .pt or a YOLOX .pth"
-_SIZE = "one side, or a height and a width (default: the size stored with the weights)"
+_PREDICTIONS = "a COCO results list, or the predictions.jsonl of `predict`"
+_SIZE = "input size in pixels: one side, or a height and a width (default: what the weights store)"
 
 
 class Settings(Schema):
-    plugin: Locations = Field(default=(), description="Python files that register your own attention, blocks or losses")
+    plugin: Locations = Field(
+        default=(), description="Python files that register your own attention, blocks or box losses"
+    )
     _from_config: frozenset[str] = PrivateAttr(default=frozenset())
 
     def stated(self, name: str) -> Choice | None:
@@ -100,7 +105,9 @@ class DataFlags(Schema):
     """How `--data` is read."""
 
     missing_labels: MissingLabels | None = Field(
-        default=None, description="images with no label file are `background`, or ones to `skip`"
+        default=None,
+        description="what an image with no label file is: `background`, or one to `skip` "
+        "(default: background, but a split is refused if most of its images have none)",
     )
 
     def data_source(self, location: Location) -> DataSource:
@@ -110,47 +117,81 @@ class DataFlags(Schema):
 class LoadSettings(CardFlags, Settings):
     imgsz: Size = Field(default=None, description=_SIZE)
     device: str | int = Field(default="auto", description=_DEVICE)
-    threads: int | None = Field(default=None, gt=0, le=limits.THREADS, description="CPU threads (default: one a core)")
+    threads: int | None = Field(
+        default=None,
+        gt=0,
+        le=limits.THREADS,
+        description="CPU threads to run the model on (default: one for each core)",
+    )
 
 
 class PredictorSettings(LoadSettings):
-    batch: PositiveInt = Field(default=8, description="images a batch")
+    batch: PositiveInt = Field(default=8, description="images in a batch")
 
 
 class ModelSettings(Settings):
-    model: Location | None = Field(default=None, description=_MODEL)
+    model: Location | None = Field(
+        default=None,
+        description=f"{_MODEL} (default: that of --weights, or else `pretrained`, which is YOLOX with attention)",
+    )
     scale: str | None = Field(default=None, description=_SCALE)
-    attention: AttentionChanges = Field(default={}, description="changes such as p4=window, p3=none or p5=c2psa+cbam")
-    weights: Location | None = Field(default=None, description=_START)
+    attention: AttentionChanges = Field(
+        default={}, description="change the attention on the model's nodes, such as p4=window, p3=none or p5=c2psa+cbam"
+    )
+    weights: Location | None = Field(default=None, description=f"{_PRETRAINED} (default: {_USUAL_WEIGHTS})")
 
 
 class InfoSettings(ModelSettings):
     """Show a model's nodes, attention and cost."""
 
-    imgsz: Size = Field(default=None, description="one side, or a height and a width (default: the weights', or 640)")
-    latency: bool = Field(default=True, description="time each part in ONNX Runtime, which takes some seconds")
+    model: Location | None = Field(default=None, description=f"{_MODEL} (default: that of --weights, or `default`)")
+    weights: Location | None = Field(
+        default=None, description="our .safetensors, an Ultralytics .pt or a YOLOX .pth to describe"
+    )
+    imgsz: Size = Field(
+        default=None,
+        description="input size in pixels: one side, or a height and a width (default: the weights' own, or 640)",
+    )
+    latency: bool = Field(default=True, description="time each node in ONNX Runtime, which takes some seconds")
 
 
 class Hardware(Schema):
     device: str | int = Field(default="auto", description=_DEVICE)
-    amp: bool = Field(default=True, description="mixed precision, where the hardware has it natively")
+    amp: bool = Field(default=True, description="train in mixed precision, where the hardware supports it")
     compile: bool = Field(default=False, description="compile the network with torch.compile")
-    channels_last: bool | None = Field(default=None, description="the layout of the maps (default: by platform)")
-    workers: NonNegativeInt | None = Field(default=None, description="loader workers (default: 0 on CPU, up to 16)")
+    channels_last: bool | None = Field(
+        default=None,
+        description="use the channels-last memory format "
+        "(default: on, but off where a platform is slow or wrong with it)",
+    )
+    workers: NonNegativeInt | None = Field(
+        default=None,
+        description="data loader processes (default: 0 on a CPU, and one for each spare core, up to 16, on a GPU)",
+    )
     cache: float | None = Field(
-        default=None, ge=0, description="GiB for decoded images (default: 2, or what tiles need)"
+        default=None, ge=0, description="GiB of memory for decoded images (default: 2, or up to 8 with tiles)"
     )
 
 
-class RunSettings(CardFlags, Hardware, Hyperparameters, DataFlags, Settings):
+class RunSettings(NewRunCardFlags, Hardware, Hyperparameters, DataFlags, Settings):
     """What `train` and `ablate` share."""
 
-    data: Location | None = Field(default=None, description=_DATA)
-    config: Location | None = Field(default=None, description="a YAML file of these settings; flags win over it")
-    imgsz: Side | None = Field(default=None, description="side of the square input (default: the weights', or 640)")
-    teacher: Location | None = Field(default=None, description="`dinov2`, or a trained detector's weights, to distil")
-    unlabelled: Location | None = Field(default=None, description="a folder of more images, for the teacher alone")
-    freeze: Names = Field(default=(), description="nodes to hold fixed, or `backbone` for all up to p5")
+    data: Location | None = Field(default=None, description=f"{_DATA} (required)")
+    config: Location | None = Field(
+        default=None, description="a YAML file of these settings, or a shipped name; flags override it"
+    )
+    imgsz: Side | None = Field(
+        default=None,
+        description="input size in pixels, of an image's longer side "
+        "(default: 640, or the size of your own --weights, or more for tiny objects)",
+    )
+    teacher: Location | None = Field(
+        default=None, description="a model to distil from: `dinov2`, or a trained detector's weights"
+    )
+    unlabelled: Location | None = Field(
+        default=None, description="a folder of unlabelled images, for --teacher to teach on as well"
+    )
+    freeze: Names = Field(default=(), description="nodes to freeze, or `backbone` for all up to p5")
 
     def require_data(self) -> DataSource:
         if self.data is None:
@@ -161,23 +202,33 @@ class RunSettings(CardFlags, Hardware, Hyperparameters, DataFlags, Settings):
 class TrainSettings(ModelSettings, RunSettings):
     """Train a detector, score it and export it."""
 
-    seed: int = Field(default=0, ge=0, lt=2**32, description="fixes the first weights and every batch")
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="random seed, which fixes the initial weights and every batch"
+    )
     out: Location | None = Field(default=None, description="the run's folder (default: runs/train, runs/train2, ...)")
     dry_run: bool = Field(default=False, description="print the plan and the expected time, and write nothing")
-    resume: bool = Field(default=False, description="continue the run in --out")
-    val_every: NonNegativeInt | None = Field(default=None, description="epochs between validations; 0 for never")
-    patience: NonNegativeInt = Field(default=0, description="stop after this many epochs with no better mAP; 0: never")
-    logger: Loggers = Field(default=(), description="any of tensorboard, mlflow and wandb")
-    export: bool | None = Field(default=None, description="end with best.onnx (default: yes, unless --val-every 0)")
+    resume: bool = Field(default=False, description="continue the stopped run in --out")
+    val_every: NonNegativeInt | None = Field(
+        default=None, description="epochs between validations; 0 for no validation (default: a tenth of --epochs)"
+    )
+    patience: NonNegativeInt = Field(
+        default=0, description="stop early after this many epochs with no better mAP; 0 for never"
+    )
+    logger: Loggers = Field(default=(), description="also log to any of tensorboard, mlflow and wandb")
+    export: bool | None = Field(
+        default=None, description="export best.onnx at the end (default: true, unless --val-every is 0)"
+    )
 
 
 class ManyRunsSettings(RunSettings):
     """What `ablate` and `search` share."""
 
-    executor: Literal["local", "slurm"] = Field(default="local", description="where to train: local or slurm")
-    slurm: Options = Field(default={}, description="options of sbatch, such as partition=gpu time=600")
+    executor: Literal["local", "slurm"] = Field(default="local", description="where the runs train: local or slurm")
+    slurm: Options = Field(
+        default={}, description="options for sbatch under --executor slurm, such as partition=gpu time=600"
+    )
     scale: str | None = Field(default=None, description=_SCALE)
-    weights: Location | None = Field(default=None, description="weights that every run starts from, or none")
+    weights: Location | None = Field(default=None, description=f"{_PRETRAINED} (default: {_USUAL_WEIGHTS})")
     device: str | int = Field(default="auto", description=f"{_DEVICE}; a list such as 0,1 trains side by side")
     runs_per_device: int = Field(default=1, gt=0, le=64, description="runs that train at once on each device")
 
@@ -185,14 +236,24 @@ class ManyRunsSettings(RunSettings):
 class AblateSettings(ManyRunsSettings):
     """Say whether attention helps on your data, with error bars."""
 
-    study: Location | dict[str, Any] = Field(description="a study YAML or a shipped name")
-    out: Location = Field(description="the study's folder; finished runs in it are reused")
-    seeds: int = Field(
-        default=5, gt=0, le=limits.SEEDS, description="runs of each variant; a factorial study takes fewer"
+    study: Location | dict[str, Any] = Field(
+        description="the variants to compare: a study YAML, or a shipped name such as placement or kinds"
     )
-    model: Location | None = Field(default=None, description="the model that the variants change (default: pretrained)")
+    out: Location = Field(description="the study's folder, whose finished runs are reused")
+    seeds: int = Field(
+        default=5,
+        gt=0,
+        le=limits.SEEDS,
+        description="runs of each variant (default: 5, but a factorial study takes about 20 runs in all)",
+    )
+    model: Location | None = Field(
+        default=None,
+        description="the network that the variants change (default: the study's own, or else as in `train`)",
+    )
     split: str | None = Field(default=None, description="the split to score, such as test (default: val)")
-    folds: int | None = Field(default=None, ge=2, le=100, description="cross-validate, on train and val together")
+    folds: int | None = Field(
+        default=None, ge=2, le=100, description="cross-validate with this many folds of train and val together"
+    )
 
     @property
     def study_name(self) -> str:
@@ -203,20 +264,38 @@ class AblateSettings(ManyRunsSettings):
 class SearchSettings(ManyRunsSettings):
     """Find where attention should go on your data, within a latency budget."""
 
-    budget: Budget = Field(description="the latency allowed: 1.15 times that with no attention, or a time such as 20ms")
-    model: Location | None = Field(default=None, description="the network to add attention to (default: pretrained)")
-    kinds: Names | None = Field(default=None, description="the kinds of attention to try (default: all, and plugins')")
+    budget: Budget = Field(
+        description="the latency allowed: a ratio to that with no attention, such as 1.15, or a time such as 20ms"
+    )
+    model: Location | None = Field(default=None, description="the network to add attention to (default: as in `train`)")
+    kinds: Names | None = Field(
+        default=None, description="the kinds of attention to try (default: all but temporal, a2 and ultralytics_cbam)"
+    )
     nodes: Names | None = Field(
-        default=None, description="where to try them (default: p3 to p5, and the head's inputs)"
+        default=None,
+        description="the nodes to try attention on "
+        "(default: the head's inputs, and the backbone's outputs at the same strides)",
     )
-    runs: int = Field(default=36, ge=8, le=limits.SEARCH_RUNS, description="the most runs to train")
+    runs_per_device: int = Field(
+        default=1,
+        gt=0,
+        le=64,
+        description="runs that train at once on each device (default: 1 on a GPU, and up to 4 on a CPU)",
+    )
+    runs: int = Field(default=36, ge=8, le=limits.SEARCH_RUNS, description="the largest number of runs to train")
     screen_epochs: PositiveInt | None = Field(
-        default=None, description="epochs of a screening run (default: a third of --epochs, but 6 at least)"
+        default=None,
+        description="epochs of each screening run (default: a third of --epochs, but at least 6 where --epochs allows)",
     )
-    seed: int = Field(default=0, ge=0, le=10**6, description="fixes the design, and the seeds of all runs")
+    seed: int = Field(
+        default=0,
+        ge=0,
+        le=10**6,
+        description="random seed, which fixes the candidates' combinations and the seeds of all runs",
+    )
     out: Location = Field(
         default="runs/search",
-        description="the search's folder; finished runs in it are reused (default: runs/search, runs/search2, ...)",
+        description="the search's folder, whose finished runs are reused (default: runs/search, runs/search2, ...)",
     )
 
 
@@ -224,39 +303,61 @@ class CompareSettings(DataFlags, PredictorSettings):
     """Say whether models differ on your data, with error bars."""
 
     data: Location = Field(description=_DATA)
-    weights: Locations = Field(default=(), description=f"models, the first of which is the baseline: {_RUNNABLE}")
+    weights: Locations = Field(default=(), description=f"the models, of which the first is the baseline: {_RUNNABLE}")
     predictions: Locations = Field(
-        default=(), description="COCO results lists or our JSON lines; they follow --weights"
+        default=(), description=f"saved detections to compare, after any --weights: {_PREDICTIONS}"
     )
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
-    out: Location | None = Field(default=None, description="where to write (default: runs/compare, runs/compare2, ...)")
+    out: Location | None = Field(
+        default=None, description="the report's folder (default: runs/compare, runs/compare2, ...)"
+    )
 
 
 class ValSettings(DataFlags, PredictorSettings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
-    data: Location | None = Field(default=None, description=f"{_DATA} (default: that of the weights' run)")
-    weights: Location | None = Field(default=None, description=_RUNNABLE)
-    predictions: Location | None = Field(default=None, description="a COCO results list or our JSON lines, to score")
+    data: Location | None = Field(
+        default=None, description=f"{_DATA} (default: the data of the run that wrote --weights)"
+    )
+    weights: Location | None = Field(default=None, description=f"the model to score: {_RUNNABLE}")
+    predictions: Location | None = Field(
+        default=None, description=f"saved detections to score in place of --weights: {_PREDICTIONS}"
+    )
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
-    conf: Fraction | None = Field(default=None, description="where to take precision and recall (default: the best F1)")
-    save_predictions: Location | None = Field(default=None, description="write a COCO results list here")
-    out: Location | None = Field(default=None, description="a folder for the scores, plots and errors.html")
+    conf: Fraction | None = Field(
+        default=None,
+        description="the confidence threshold for precision, recall and F1 (default: the one with the best F1)",
+    )
+    save_predictions: Location | None = Field(
+        default=None, description="a file to write the detections to, as a COCO results list"
+    )
+    out: Location | None = Field(default=None, description="a folder to write the scores, plots and errors.html to")
 
 
 class PredictSettings(PredictorSettings):
     """Detect objects in images, video, a camera's frames or a stream."""
 
-    weights: Location = Field(description=_RUNNABLE)
+    weights: Location = Field(description=f"the model to run: {_RUNNABLE}")
     source: Locations = Field(description="images, videos, folders, patterns, a camera's number or a stream's URL")
-    conf: Fraction | None = Field(default=None, description="lowest score to keep (default: the weights' thresholds)")
-    classes: Names | None = Field(default=None, description="the names of the only classes to keep")
-    out: Location | None = Field(default=None, description="where to write (default: runs/predict, runs/predict2, ...)")
-    format: Literal["jsonl", "coco", "yolo"] = Field(default="jsonl", description="coco and yolo also write a data set")
-    draw: bool = Field(default=True, description="write annotated images and video")
-    attention_maps: bool = Field(default=False, description="also draw what each attention block looks at")
-    detection: NonNegativeInt = Field(default=0, description="the detection that the maps explain, best first")
-    point: tuple[float, float] | None = Field(default=None, description="x and y for the maps to explain instead")
+    conf: Fraction | None = Field(
+        default=None,
+        description="confidence threshold: the lowest score to keep (default: each class's, as the weights store it)",
+    )
+    classes: Names | None = Field(default=None, description="keep only the classes with these names")
+    out: Location | None = Field(
+        default=None, description="the results' folder (default: runs/predict, runs/predict2, ...)"
+    )
+    format: Literal["jsonl", "coco", "yolo"] = Field(
+        default="jsonl", description="jsonl writes predictions.jsonl; coco and yolo also write labels in that format"
+    )
+    draw: bool = Field(default=True, description="write the images and video with their boxes drawn")
+    attention_maps: bool = Field(default=False, description="also draw where each attention layer looks")
+    detection: NonNegativeInt = Field(
+        default=0, description="the detection that --attention-maps explains, counted from the highest score"
+    )
+    point: tuple[float, float] | None = Field(
+        default=None, description="the x and y of a pixel for --attention-maps to explain, in place of a detection"
+    )
     insecure: bool = Field(
         default=False,
         description="accept any certificate from an https or rtsps source, such as a camera's self-signed one",
@@ -266,21 +367,33 @@ class PredictSettings(PredictorSettings):
 class ExportSettings(CardFlags, DataFlags, Settings):
     """Write an ONNX file, and check it against the model."""
 
-    weights: Location = Field(description="our .safetensors, an Ultralytics .pt or a YOLOX .pth")
+    weights: Location = Field(description="the model to export: our .safetensors, an Ultralytics .pt or a YOLOX .pth")
     out: Location | None = Field(default=None, description="the .onnx file to write (default: beside the weights)")
     imgsz: Size = Field(default=None, description=_SIZE)
-    dynamic: bool = Field(default=False, description="leave batch, height and width free")
-    precision: Literal["fp32", "fp16", "int8"] = Field(default="fp32", description="fp32, fp16 or int8")
-    data: Location | None = Field(default=None, description="data to calibrate int8 on, and to score before and after")
-    raw: bool = Field(default=False, description="leave the top-k out, for runtimes that lack it")
-    uint8: bool = Field(default=False, description="take uint8 [batch, height, width, 3], and scale it in the graph")
-    symmetric: bool = Field(default=False, description="int8 with signed, symmetric activations, as TensorRT wants")
+    dynamic: bool = Field(default=False, description="let the file take any batch size, height and width")
+    precision: Literal["fp32", "fp16", "int8"] = Field(
+        default="fp32", description="the file's precision: fp32, fp16, or int8, which needs --data"
+    )
+    data: Location | None = Field(
+        default=None, description="labelled data to score the file on, choose its thresholds on, and calibrate int8 on"
+    )
+    raw: bool = Field(
+        default=False, description="output every anchor, with no top-k or NMS, for runtimes that lack them"
+    )
+    uint8: bool = Field(
+        default=False, description="take uint8 input of [batch, height, width, 3], and scale it inside the file"
+    )
+    symmetric: bool = Field(
+        default=False, description="give an int8 file signed, symmetric activations, as TensorRT requires"
+    )
 
 
 class ConvertSettings(Settings):
     """Write an Ultralytics YAML, or the network of a weights file, as our YAML."""
 
-    model: Location = Field(description="an Ultralytics YAML or .pt, or a name such as yolo11n.yaml")
+    model: Location = Field(
+        description="the network to convert: an Ultralytics YAML or .pt, or a name such as yolo11n.yaml"
+    )
     out: Location = Field(description="the YAML file to write")
 
 
@@ -288,9 +401,20 @@ class CheckSettings(DataFlags):
     """Show what a data set holds, and what is wrong with it."""
 
     data: Location = Field(description=_DATA)
-    imgsz: Side = Field(default=640, description="the input size to judge the boxes by")
-    labels_only: bool = Field(default=False, description="check the annotations alone")
-    out: Location | None = Field(default=None, description="where to draw samples (default: runs/check, ...)")
+    imgsz: Side = Field(default=640, description="the input size at which to count boxes that are too small")
+    labels_only: bool = Field(default=False, description="check only the labels, and decode no image")
+    out: Location | None = Field(
+        default=None, description="a folder for sample images with their boxes (default: runs/check, runs/check2, ...)"
+    )
+
+
+def description_of(field: FieldInfo) -> str:
+    """For help. A description states its own default where that is a rule, and no plain value."""
+    if field.is_required():
+        return f"{field.description} (required)"
+    if field.default in (None, (), {}) or "(default: " in str(field.description):
+        return str(field.description)
+    return f"{field.description} (default: {shown(field.default)})"
 
 
 def resolve(schema: type[S], given: Mapping[str, Any]) -> S:
@@ -320,11 +444,11 @@ def laid_over(schema: type[S], config: Mapping[str, Any], flags: Mapping[str, An
 
 
 def _check_max_det(max_det: int | None) -> None:
-    """The limit is on what is asked for now. A stored file opens with whatever cap it has."""
+    """The limit is on what is asked for now. A stored file opens with whatever maximum it has."""
     if max_det is not None and max_det > limits.MAX_DET:
         raise UserError(
             f"--max-det {max_det} is past the limit of {limits.MAX_DET:,}. For more objects than that in one image, "
-            "use --tile, as the cap holds for each tile."
+            "use --tile, as the maximum applies to each tile."
         )
 
 

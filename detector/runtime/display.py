@@ -15,6 +15,7 @@ from detector.runtime.console import printable
 class Table(NamedTuple):
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
+    is_text: bool = False  # or else all but the first column hold figures, which align to the right
 
 
 View = list[Table | str]
@@ -55,6 +56,13 @@ def print_view(view: View, console: Console) -> None:
             console.print(printable(part), soft_wrap=True)  # a path or a command stays on one line
 
 
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
 def _text(cell: object) -> str:
     return f"{cell:,}" if isinstance(cell, int) else printable(str(cell))
 
@@ -62,7 +70,8 @@ def _text(cell: object) -> str:
 def _as_rich(table: Table) -> rich.table.Table:
     laid_out = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for number, header in enumerate(table.headers):
-        laid_out.add_column(Text(_text(header)), justify="right" if number else "left", overflow="fold")
+        has_figures = number > 0 and not table.is_text
+        laid_out.add_column(Text(_text(header)), justify="right" if has_figures else "left", overflow="fold")
     for row in table.rows:
         laid_out.add_row(*(Text(_text(cell)) for cell in row))
     return laid_out
