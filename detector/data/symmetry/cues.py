@@ -8,6 +8,7 @@ from detector.data.symmetry.crops import SIDE, Crops
 
 UNIT = 1024  # Cues are whole numbers of 1 / UNIT, so that their distances are exact in any BLAS.
 NOISE = 4  # grey levels a pixel. A crop with less contrast than this is not stretched to look like a pattern.
+HANDED = 0.02  # a product of moments that is clearly not 0
 
 
 class Transform(Enum):
@@ -43,6 +44,7 @@ def describe(crops: Crops) -> dict[str, np.ndarray]:
     """By cue, [boxes, features]."""
     cues = {
         "surroundings": _pattern(crops.surroundings),
+        "handedness": _handedness(crops),
         "colour": _pooled(crops.objects, 1) / 255,
         "size": np.log(crops.sides),
         "position": crops.centres,
@@ -70,6 +72,27 @@ def _pattern(pictures: np.ndarray) -> np.ndarray:
     strengths = np.stack([np.abs(slope).sum(3) for slope in slopes], axis=3)
     edges = _pooled(strengths - strengths.mean(3, keepdims=True), 4)
     return np.hstack([_normalised(shades), _normalised(edges)]) / 2**0.5
+
+
+def _handedness(crops: Crops) -> np.ndarray:
+    """Of an object that may lie at any angle, as a part on a belt does.
+
+    These are the products of complex moments that no rotation changes (Flusser, 2000). A mirror negates their
+    imaginary parts.
+    """
+    values = crops.objects.astype(np.float64)
+    background = np.median(values[:, [0, 0, -1, -1], [0, -1, 0, -1]], axis=1)
+    mass = ((values - background[:, None, None]) ** 2).sum(3) + 1
+    mass /= mass.sum((1, 2), keepdims=True)
+    widths, heights = crops.sides.T[..., None, None]
+    points = widths * np.arange(SIDE) + 1j * heights * np.arange(SIDE)[:, None]
+    points -= (mass * points).sum((1, 2), keepdims=True)
+    points /= np.sqrt((mass * abs(points) ** 2).sum((1, 2), keepdims=True))
+    c20, c21, c30, c31, c40, c41 = (
+        (mass * points**p * points.conj() ** q).sum((1, 2)) for p, q in ((2, 0), (2, 1), (3, 0), (3, 1), (4, 0), (4, 1))
+    )
+    products = c21**2 * c20.conj(), c30 * (c21 * c20).conj(), c31 * c20.conj(), c40 * c20.conj() ** 2, c41 * c30.conj()
+    return np.tanh(np.column_stack(products).imag / HANDED)
 
 
 def _pooled(pictures: np.ndarray, cells: int) -> np.ndarray:

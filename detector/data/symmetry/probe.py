@@ -26,12 +26,15 @@ SWAPPED = 0.5  # of each class of a pair, the net fraction of boxes that must go
 TOLERATED = 0.15  # the accuracy that a transform may cost the best cue for a pair
 FALSE_ALARMS = 1e-3  # the chance of a swap by luck, over all pairs of classes
 ONE_WAY = 0.85  # of a class's boxes, the fraction that must look less like it
-FARTHER = 1.3, 0.1  # that is, their squared distance grows by this factor, and then by this much
-FEWEST_ONE_WAY = 7  # boxes
+# How much less: their squared distance grows by a factor and then a margin, in at least so many boxes. The plainer the
+# change, the fewer boxes it takes.
+FARTHER = (1.1, 0.1, 7), (3, 0.3, 3)
 # Boxes that all sit a little to one side would make any object look one-way. So its crop may shift to fit, and a box
 # so small that one pixel is more than that shift is no evidence.
 SHIFTS = (0, 0), (-2, 0), (2, 0), (0, -2), (0, 2)
 FEWEST_PIXELS = 8
+SAME_PLACE = 0.15  # of the image's sides
+SAME_VIEW = 0.3  # the squared distance between surroundings
 
 
 @dataclass(frozen=True)
@@ -115,14 +118,14 @@ class _Sample:
 
     def _to_classes(self, queries: np.ndarray, known: np.ndarray) -> np.ndarray:
         distances = np.empty((len(queries), len(self.classes)))
-        lengths = (queries**2).sum(1, keepdims=True)
+        all_squared = _squared(queries, known)
         for label, members in enumerate(self.members):
-            squared = lengths + (known[members] ** 2).sum(1) - 2 * queries @ known[members].T
+            squared = all_squared[:, members]
             is_excluded = self.same_scene[members].T
             squared[is_excluded] = np.inf
             ranks = (NEAR * (~is_excluded).sum(1)).astype(int)
             distances[:, label] = np.sort(squared)[np.arange(len(queries)), ranks]
-        return distances / UNIT**2
+        return distances
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         """The weighted sum of the rows of each class."""
@@ -157,17 +160,36 @@ class _Sample:
 
     def one_way(self, crops: Crops) -> np.ndarray:
         """[classes]: whether its transformed `crops` look unlike it."""
-        factor, margin = FARTHER
+        before = self._own(self.before["look"])
         after = np.min([self._own(self._to_classes(look(crops, shift), self.cues["look"])) for shift in SHIFTS], axis=0)
-        is_farther = after > factor * self._own(self.before["look"]) + margin
-        farther = self._by_class(is_farther & (crops.pixels[:, None] >= FEWEST_PIXELS))
-        return ((farther >= ONE_WAY * self.evidence) & (farther >= FEWEST_ONE_WAY))[:, 0]
+        novelty = self._novelty()
+        is_large = crops.pixels[:, None] >= FEWEST_PIXELS
+        is_one_way = np.zeros(len(self.classes), bool)
+        for factor, margin, fewest in FARTHER:
+            is_farther = is_large & (after > factor * before + margin)
+            needed = np.maximum(ONE_WAY * self._by_class(novelty), fewest)
+            is_one_way |= (self._by_class(is_farther * novelty) >= needed)[:, 0]
+        return is_one_way
+
+    def _novelty(self) -> np.ndarray:
+        """[boxes, 1]: one over the number of times that each object was sampled. A parked car is in every frame."""
+        repeats = np.ones(len(self.labels))
+        for members in self.members:
+            places, surroundings = (self.cues[cue][members] for cue in ("position", "surroundings"))
+            is_repeat = (_squared(places, places) < SAME_PLACE**2) & (_squared(surroundings, surroundings) < SAME_VIEW)
+            repeats[members] += (is_repeat & ~self.same_scene[np.ix_(members, members)]).sum(1)
+        return 1 / repeats[:, None]
 
     def partners(self, after: Distances) -> np.ndarray:
         """The class that each is most like after the transform, by all the cues, each in units of its usual spread."""
         scaled = [self._by_class(after[cue]) / self.evidence for cue in after]
         spreads = [np.diag(self._by_class(self.before[cue]) / self.evidence)[:, None] for cue in after]
-        return sum(distance / (spread + 1e-3) for distance, spread in zip(scaled, spreads, strict=True)).argmin(1)
+        return (np.array(scaled) / (np.array(spreads) + 1e-3)).sum(0).argmin(1)
+
+
+def _squared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The squared distance from each row of one to each row of the other."""
+    return ((first**2).sum(1, keepdims=True) + (second**2).sum(1) - 2 * first @ second.T) / UNIT**2
 
 
 def _luck(wins: np.ndarray, losses: np.ndarray) -> np.ndarray:
