@@ -118,9 +118,6 @@ def trace_postprocessing(
     return slimmed(translated)
 
 
-trace_tail = trace_postprocessing
-
-
 def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
     if dynamic:
         return torch.zeros(_EXAMPLE_BATCH, 3, _EXAMPLE_ROWS * stride, _EXAMPLE_COLUMNS * stride)

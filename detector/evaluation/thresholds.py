@@ -1,5 +1,6 @@
 """Precision, recall and F1 against the score threshold, at IoU 0.5, and the thresholds that a model ships with."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from detector.runtime.console import conf_text
 RECALLS = 0.5, 0.8, 0.9, 0.95, 0.99  # that a threshold is looked up for
 MIN_CLASS_BOXES = 30  # with fewer, a class's best threshold is too noisy to improve on the overall one
 PRIOR_BOXES = 100  # A class with this many goes half the way from the overall threshold to its own best one.
-KEPT_F1 = 0.9  # of its best F1, which a class must keep under a threshold that is higher than its own best one
+MAX_F1_LOSS = 0.1  # the fraction of its best F1 that a class may lose to a threshold that is too high
 MIN_F1 = 0.1  # under this the model cannot find a class, and a lower threshold would only add false alarms
 
 
@@ -113,5 +114,7 @@ def _class_threshold(curve: Curve, overall: float) -> float:
     own = curve.best_threshold
     trust = curve.objects / (curve.objects + PRIOR_BOXES) if curve.objects >= MIN_CLASS_BOXES else 0
     blended = overall + trust * (own - overall)
-    hides_objects = blended > own and curve.at(blended)["f1"] < KEPT_F1 * best_f1
+    loss = best_f1 - curve.at(blended)["f1"]
+    noise = 0.5 / math.sqrt(curve.objects)  # the largest standard error of a proportion
+    hides_objects = blended > own and loss > max(MAX_F1_LOSS * best_f1, noise)
     return own if hides_objects else blended

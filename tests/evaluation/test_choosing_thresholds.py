@@ -56,7 +56,7 @@ def test_a_class_with_no_boxes_changes_no_threshold_or_f1_and_keeps_its_own(seed
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_hard_class_keeps_nearly_its_best_f1_however_few_its_boxes(seed):
+def test_a_hard_class_keeps_most_of_its_best_f1_whether_it_is_common_or_rare(seed):
     random = np.random.default_rng(seed)
     split, _ = make_world(seed, [20, 60, 300][seed % 3])
     hard = seed // 4
@@ -71,14 +71,25 @@ def test_a_hard_class_keeps_nearly_its_best_f1_however_few_its_boxes(seed):
         hits = (right.scores[is_hard] >= conf).sum()
         return 2 * hits / (hits + (wrong.scores >= conf).sum() + is_hard.sum())
 
-    assert f1(threshold) >= 0.9 * max(map(f1, right.scores[is_hard]))
+    assert f1(threshold) >= 0.7 * max(map(f1, right.scores[is_hard]))
 
 
-def test_one_lucky_guess_does_not_let_a_flood_of_false_alarms_through():
-    split, _ = make_world(0, 30)
+def test_a_class_that_the_model_cannot_find_lets_no_flood_of_false_alarms_through():
+    split, _ = make_world(0, 300)
     right = exact(split, np.where(split.objects.labels == 2, 0.002, 0.9))
-    flood = on_background(2, np.linspace(0.003, 0.1, 1000))
+    flood = on_background(2, np.linspace(0.003, 0.1, 3000))
     thresholds = chosen(split, join([right, flood]))
+    assert thresholds.of(CLASSES)[2] == thresholds.overall
+
+
+def test_a_single_box_among_false_alarms_is_too_little_to_lower_a_threshold():
+    split, _ = make_world(0, 30)
+    labels = split.objects.labels
+    is_kept = labels != 2
+    is_kept[labels.argmax()] = True
+    split = replace(split, objects=split.objects.take(is_kept))
+    right = exact(split, np.where(split.objects.labels == 2, 0.01, 0.9))
+    thresholds = chosen(split, join([right, on_background(2, np.linspace(0.02, 0.1, 8))]))
     assert thresholds.of(CLASSES)[2] == thresholds.overall
 
 
