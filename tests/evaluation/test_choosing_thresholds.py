@@ -107,23 +107,21 @@ def weights(learnt):
     return "w.safetensors"
 
 
-def labelling(learnt, names, list_others=True):
-    """The validation images of `learnt`, with the boxes of only these classes."""
+def labelling(learnt, labelled, unlisted=None):
+    """The validation images of `learnt`, with the boxes of only some classes."""
 
     def keep(coco):
-        categories = [category for category in coco["categories"] if category["name"] in names]
-        ids = [category["id"] for category in categories]
+        ids = [category["id"] for category in coco["categories"] if category["name"] in labelled]
         coco["annotations"] = [box for box in coco["annotations"] if box["category_id"] in ids]
-        coco["categories"] = coco["categories"] if list_others else categories
+        coco["categories"] = [category for category in coco["categories"] if category["name"] != unlisted]
 
     shutil.copytree(learnt.data / "valid", "new/valid")
     edit_json(Path("new/valid", ANNOTATIONS), keep)
     return "new"
 
 
-@pytest.mark.parametrize("list_others", [True, False])
-def test_export_keeps_the_thresholds_of_classes_that_the_data_does_not_label(learnt, weights, list_others):
-    exported = detector.export(weights=weights, data=labelling(learnt, ["triangle"], list_others))
+def test_export_keeps_the_thresholds_of_classes_that_the_data_does_not_label_or_list(learnt, weights):
+    exported = detector.export(weights=weights, data=labelling(learnt, ["triangle"], unlisted="circle"))
     thresholds = detector.load(exported.file).thresholds
     assert thresholds == {"circle": 0.11, "square": 0.22, "triangle": exported.conf}
     assert exported.conf != 0.11
