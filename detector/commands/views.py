@@ -45,7 +45,7 @@ def _scored_images(images: int | None, left_out: int, leak_share: float | None) 
     if left_out:
         view.append(
             f"Scored on the {images:,} images that the weights have not seen. The other {left_out:,} were trained on, "
-            "or are near copies of images that were."
+            "or are copies of images that were."
         )
     if leak_share:
         view.append(describe_leak(leak_share))
@@ -147,14 +147,11 @@ def _weakest(result: "Scores") -> str | None:
 
 
 def _next_command(result: "Trained") -> str:
-    if result.example is None:
-        return _command("val", "--weights", result.best)
-    if result.onnx:
+    if result.onnx and result.example:
         return _command("predict", "--weights", result.onnx, "--source", result.example)
-    plugins = result.plan["plugin"].value  # an ONNX file needs none
-    return _command(
-        "predict", "--weights", result.best, "--source", result.example, *(["--plugin", *plugins] if plugins else [])
-    )
+    plugins = result.plan["plugin"].value if "plugin" in result.plan else ()
+    model = ["--weights", result.best, *(f"--plugin={plugin}" for plugin in plugins)]
+    return _command("predict", *model, "--source", result.example) if result.example else _command("val", *model)
 
 
 @shows("Trained")
@@ -188,7 +185,8 @@ def planned(result: "Planned") -> View:
     for name in sorted(result.plan, key=rank):
         choice = result.plan[name]
         has_reason = choice.reason != PLAIN or name in _ALWAYS_PLANNED
-        if has_reason and name in TrainSettings.model_fields:
+        is_shown = name in TrainSettings.model_fields and name != "data"  # its path would squeeze the reasons
+        if has_reason and is_shown:
             rows.append((flag_of(name), shown(choice.value), choice.source, choice.reason))
     lines = {
         "Starts from": result.started_from,
@@ -211,34 +209,36 @@ def prediction(result: "Prediction") -> str:
 
 @shows("Exported")
 def exported(result: "Exported") -> View:
+    height, width = result.imgsz
+    cells = {
+        "precision": result.precision,
+        "input": f"{height}x{width}",
+        "MB": f"{result.bytes / 1e6:.1f}",
+        "ms an image": f"{result.latency_ms:.1f}",
+    }
     shapes = ", ".join(str(list(shape)) for shape in result.checked_shapes)
-    view: View = [
-        f"Wrote {result.file}: {result.precision}, {result.bytes / 1e6:.1f} MB, {result.latency_ms:.1f} ms an image.",
+    lines: View = [
         f"Checked against the model at {shapes}: boxes differ by {result.error.box:.2g} strides (limit "
-        f"{result.tolerance.box:g}) and logits by {result.error.logit:.2g} (limit {result.tolerance.logit:g}).",
+        f"{result.tolerance.box:g}) and logits by {result.error.logit:.2g} (limit {result.tolerance.logit:g})."
     ]
     if result.ap_before is not None and result.ap_after is not None:
-        view.append(
-            f"mAP50-95 is {100 * result.ap_before:.2f} in PyTorch and {100 * result.ap_after:.2f} in this file, for a "
-            f"client that pads to the whole input."
-        )
+        cells |= {"mAP50-95": f"{100 * result.ap_after:.2f}", "in PyTorch": f"{100 * result.ap_before:.2f}"}
         by_class = [f"{conf_text(conf)} for {name}" for name, conf in result.class_conf.items()]
-        exceptions = f", but {some(by_class, 8)}" if by_class else ""
-        view.append(f"The file stores a threshold of {conf_text(result.conf or 0)}{exceptions}.")
-        view += _scored_images(result.images, result.left_out, result.leak_share)
+        exceptions = f" These classes have their own: {some(by_class, 8)}." if by_class else ""
+        lines.append("The mAP is that of a client that pads each image to the whole input.")
+        lines.append(f"The file stores a threshold of {conf_text(result.conf or 0)}.{exceptions}")
+        lines += _scored_images(result.images, result.left_out, result.leak_share)
     if result.faster_imgsz:
-        height, width = result.faster_imgsz
-        fraction = height * width / (result.imgsz[0] * result.imgsz[1])
-        view.append(
-            f"These images are far from square. --imgsz {height} {width} holds them in {fraction:.0%} of the pixels."
-        )
-    return view
+        rows, columns = result.faster_imgsz
+        fraction = rows * columns / (height * width)
+        lines.append(f"These images are far from square. --imgsz {rows} {columns} needs {fraction:.0%} of the pixels.")
+    return [Table(list(cells), [list(cells.values())]), *lines, f"Wrote {result.file}"]
 
 
 @shows("Summary")
 def summary(result: "Summary") -> View:
     def cost(part: "Cost | NodeSummary") -> tuple[object, ...]:
-        return part.parameters, f"{part.gflops:.3f}", _milliseconds(part.latency_ms, ".2f")
+        return part.parameters, f"{part.gflops:.3f}", "-" if part.latency_ms is None else f"{part.latency_ms:.2f}"
 
     rows: list[tuple[object, ...]] = []
     for node in result.nodes:
@@ -251,16 +251,12 @@ def summary(result: "Summary") -> View:
     rows.append(("head", *[""] * 6, *cost(result.head)))
     height, width = result.imgsz
     timed = "" if result.latency_ms is None else f", and {result.latency_ms:.1f} ms in ONNX Runtime on this CPU"
-    headers = ["node", "type", "stride", "channels", "attention", "tokens", "pairs", "parameters", "GFLOPs", "ms"]
+    headers = ["node", "type", "stride", "channels", "attention", "tokens", "pairs", "params", "GFLOPs", "ms"]
     return [
         Table(headers, rows),
         f"{result.parameters:,} parameters in training and {result.deployed_parameters:,} deployed; "
         f"{result.gflops:.2f} GFLOPs at {height}x{width} px{timed}.",
     ]
-
-
-def _milliseconds(latency: float | None, form: str) -> str:
-    return "-" if latency is None else format(latency, form)
 
 
 @shows("Checked")
@@ -307,8 +303,10 @@ def searched(result: "Searched") -> View:
 def compared(result: "Comparison") -> View:
     from detector.evaluation.comparison_page import HEADERS, method, table_rows
 
+    runtimes = {model.runtime for model in result.models} - {None}
+    shown_columns = len(HEADERS) if len(runtimes) > 1 else HEADERS.index("runtime")  # a terminal has little room
     return [
-        Table(HEADERS, table_rows(result)),
+        Table(HEADERS[:shown_columns], [row[:shown_columns] for row in table_rows(result)]),
         *_scored_images(result.images, result.left_out, None),
         *method(result),
         f"Report: {result.page}",

@@ -73,6 +73,14 @@ def test_the_next_command_runs_as_it_is_printed(cli, few):
     assert cli(*shlex.split(line)).status == 0
 
 
+def test_a_failed_export_is_named_and_the_next_command_takes_the_weights_and_their_plugin(trained):
+    plan = {"plugin": detector.Choice(["my parts.py"], "flag", "")}
+    text = printed(replace(trained, onnx=None, failures=["It differs."], example=Path("a.jpg"), plan=plan))
+    words = shlex.split(text.partition("Next:")[2])
+    assert "the export failed" in text
+    assert words == ["detector", "predict", "--weights", str(trained.best), "--plugin=my parts.py", "--source", "a.jpg"]
+
+
 @pytest.mark.parametrize("name", RESULTS)
 def test_every_result_shows_in_a_notebook(name):
     assert issubclass(getattr(detector, name), Displayed)
