@@ -4,11 +4,11 @@ BIN := .venv/bin
 # pip is spared compiling every file, so Python must cache those that it imports: torch loads half as fast if not.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint fresh gpu
+.PHONY: install demo test quick lint fresh gpu
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,peer,timm,supervision,tensorboard,mlflow,wandb,slurm]"
 	touch $@
@@ -28,6 +28,13 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+# Part of the tests, for under two minutes on two cores. One small run is trained, scored, exported and used.
+QUICK := data inference loss runtime test_install.py test_light.py test_stored.py test_surface.py \
+	ablation/test_statistics.py cli/test_flags.py evaluation/test_scores.py model/test_builder.py \
+	training/test_plan.py training/test_step.py
+quick: install
+	DETECTOR_OFFLINE=1 DETECTOR_DATA=none $(BIN)/pytest -q --numprocesses 2 --dist worksteal $(addprefix tests/,$(QUICK))
 
 # Offline, once the packages are installed. With DEVICE=cpu, the CPU stands in.
 DEVICE ?= cuda
