@@ -44,9 +44,9 @@ def method(result: Comparison) -> list[str]:
         )
     unit = "videos or sets of copies" if result.groups < result.images else "images"
     lines.append(
-        f"The intervals come from resampling {result.groups:,} {unit}, and all hold together 95% of the time. They "
-        "leave out the noise between seeds, so they compare these weights, and not the recipes that made them. "
-        "`detector ablate` compares recipes."
+        f"The intervals come from resampling {result.groups:,} {unit}, and 95% of the time they all cover the true "
+        "difference. They leave out the noise between seeds, so they compare these weights, and not the recipes that "
+        "made them. `detector ablate` compares recipes."
     )
     if len({model.runtime for model in result.models} - {None}) > 1:
         lines.append("The models were timed in different runtimes. Export them all to compare their speed.")

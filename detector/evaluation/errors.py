@@ -34,7 +34,7 @@ class ImageCounts(NamedTuple):
 
 
 def judge(split: Split, detections: Detections, matches: Matches) -> Verdicts:
-    """A weaker detection never changes a stronger one's verdict, so these hold at any threshold."""
+    """A weaker detection never changes a stronger one's verdict, so these apply at any threshold."""
     hits = matches.hits
     kinds = np.select([hits, ~matches.counts], [HIT, IGNORED], BACKGROUND)
     targets = matches.objects.copy()

@@ -9,7 +9,7 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class Estimate:
-    """A difference in a score. The intervals of one study all hold together 95% of the time."""
+    """A difference in a score. 95% of the time, all the intervals of one study cover the truth."""
 
     delta: float | None = None
     interval: tuple[float, float] | None = None  # over seeds, on these validation images

@@ -1,4 +1,4 @@
-"""The twelve COCO figures, through faster-coco-eval. Tests hold them equal to pycocotools'."""
+"""The twelve COCO figures, through faster-coco-eval. Tests compare them with pycocotools'."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -91,7 +91,7 @@ def score(split: Split, classes: Sequence[Category], detections: Detections, max
 
 
 def evaluate(split: Split, classes: int, detections: Detections, max_det: int | None = None) -> Tables:
-    """The evaluator keeps a record for each image and class, so it gets one class, and only the images that hold it."""
+    """The evaluator keeps a record for each image and class, so it gets one class, and only the images that have it."""
     max_det = max_det or scoring_max_det(split)
     limits = [min(limit, max_det) for limit in (1, 10, COCO_MAX_DET, max_det)]
     tables = Tables(

@@ -45,8 +45,8 @@ def score_weights(
     """
     settings = ValSettings(data=split.source, weights=weights, **given)
     pipeline = open_pipeline(weights, settings)
-    share = leak_share(split.images, training, [pipeline.engine.card.trained_on])
-    scored = ScoredSplit(split, list(classes), leak_share=share)
+    leaked = leak_share(split.images, training, [pipeline.engine.card.trained_on])
+    scored = ScoredSplit(split, list(classes), leak_share=leaked)
     detections = detect_scored(pipeline, scored, settings)
     assessment = assess(scored, detections, settings, pipeline.engine.card)
     if settings.out:

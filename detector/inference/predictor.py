@@ -62,7 +62,7 @@ class Predictor:
         """The `torch.nn.Module` that runs, with BatchNorm folded. It gives each level's distances, then its logits."""
         model = getattr(self._pipeline.engine, "model", None)
         if model is None:
-            raise UserError("An ONNX file holds no torch.nn.Module. Load the .safetensors weights.")
+            raise UserError("An ONNX file has no torch.nn.Module. Load the .safetensors weights.")
         return model
 
     def predict(

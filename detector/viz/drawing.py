@@ -42,8 +42,8 @@ def draw_boxes(
         tag = _tag(caption, colour(label), scale, weight=max(thickness // 2, 1))
         tag = tag[: canvas.shape[0], : canvas.shape[1]]
         places = _caption_places(box, tag.shape[:2], canvas.shape[:2])
-        overlaps = (places[:, None, :2] < taken[:, 2:]) & (places[:, None, 2:] > taken[:, :2])
-        free_places = places[~overlaps.all(axis=2).any(axis=1)]
+        overlaps = np.all((places[:, None, :2] < taken[:, 2:]) & (places[:, None, 2:] > taken[:, :2]), axis=2)
+        free_places = places[~np.any(overlaps, axis=1)]
         if len(free_places):
             left, top, right, bottom = free_places[0]
             canvas[top:bottom, left:right] = tag
