@@ -9,16 +9,18 @@ python benchmarks/groups.py speed DATA [--counts 25000 100000]
 import argparse
 import io
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from detector.data.dataset import open_dataset
-from detector.data.records import Dataset, Images, texts
+from detector.data.records import LAYOUT_BOXES, LAYOUT_SIDE, Dataset, Images, texts
 from detector.data.splitting import appearance
 from detector.data.splitting.folds import make_folds
 from detector.data.splitting.groups import find_groups
@@ -33,10 +35,12 @@ def all_images(dataset: Dataset) -> Images:
     return reduce(Images.joined, (split.images for split in dataset.splits.values()))
 
 
-def anonymous(appearances: np.ndarray) -> Images:
+def anonymous(appearances: np.ndarray, layouts: np.ndarray | None = None) -> Images:
     count = len(appearances)
     images = Images.listed(list(range(count)), [f"{random.bytes(8).hex()}.jpg" for _ in range(count)], [(1, 1)] * count)
-    return replace(images, appearances=appearances, digests=random.integers(1, 2**64, count, np.uint64))
+    digests = random.integers(1, 2**64, count, np.uint64)
+    images = replace(images, appearances=appearances, digests=digests, pixel_digests=digests)
+    return images if layouts is None else replace(images, layouts=layouts)
 
 
 def stills(dataset: Dataset, args: argparse.Namespace) -> None:
@@ -66,45 +70,91 @@ def clips(dataset: Dataset, args: argparse.Namespace) -> None:
             print(f"  {title}: {len(part.splits['val'])} frames, and {len(train & val)} clips on both sides")
 
 
-def cropped(image: Image.Image, share: float) -> Image.Image:
-    left, top = random.uniform(0, share, 2) * image.size
-    return image.crop((left, top, left + (1 - share) * image.width, top + (1 - share) * image.height))
+class Labelled(NamedTuple):
+    """A picture, and a mask of the same size for each of its boxes, so that one change moves both."""
+
+    picture: Image.Image
+    masks: list[Image.Image]
+
+    @classmethod
+    def of(cls, images: Images, row: int) -> "Labelled":
+        picture = Image.fromarray(images.read(row, 320))
+        boxes = images.layouts[row][images.layouts[row].any(axis=1)] / LAYOUT_SIDE * np.tile(picture.size, 2)
+        masks = [Image.new("1", picture.size) for _ in boxes]
+        for mask, box in zip(masks, boxes.round().astype(int).tolist(), strict=True):
+            mask.paste(1, box)
+        return cls(picture, masks)
+
+    def moved(self, move: Callable[[Image.Image], Image.Image]) -> "Labelled":
+        return Labelled(move(self.picture), [move(mask) for mask in self.masks])
+
+    def layout(self) -> np.ndarray:
+        boxes = [np.divide(box, mask.size * 2) for mask in self.masks if (box := mask.getbbox())]
+        layout = np.zeros((LAYOUT_BOXES, 4), np.uint8)
+        layout[: len(boxes)] = (np.reshape(boxes, (-1, 4)) * LAYOUT_SIDE).round()
+        return layout
 
 
-def noisy(image: Image.Image) -> Image.Image:
-    pixels = np.array(image) + random.normal(0, 10, (image.height, image.width, 3))
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+def turned(image: Labelled, turn: int) -> Labelled:
+    return image.moved(lambda part: part.transpose(turn))
 
 
-CHANGES = {
-    "flip or quarter turn": lambda image: image.transpose(int(random.integers(7))),
-    "rotation to 15 degrees": lambda image: image.rotate(random.uniform(-15, 15), Image.Resampling.BILINEAR),
+def rotated(image: Labelled, most: float, resampling: Image.Resampling = Image.Resampling.NEAREST) -> Labelled:
+    degrees = random.uniform(-most, most)
+    return image.moved(lambda part: part.rotate(degrees, resampling))
+
+
+def cropped(image: Labelled, fraction: float) -> Labelled:
+    corner = random.uniform(0, fraction, 2) * image.picture.size
+    far_corner = corner + (1 - fraction) * np.array(image.picture.size)
+    return image.moved(lambda part: part.crop((*corner, *far_corner)))
+
+
+def brightened(image: Labelled) -> Labelled:
+    return image._replace(picture=ImageEnhance.Brightness(image.picture).enhance(random.choice([0.7, 1.3])))
+
+
+def blurred(image: Labelled) -> Labelled:
+    return image._replace(picture=image.picture.filter(ImageFilter.GaussianBlur(image.picture.width / 200)))
+
+
+def noisy(image: Labelled) -> Labelled:
+    pixels = np.array(image.picture)
+    pixels = pixels + random.normal(0, 10, pixels.shape)
+    return image._replace(picture=Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+
+
+CHANGES: dict[str, Callable[[Labelled], Labelled]] = {
+    "flip or quarter turn": lambda image: turned(image, int(random.integers(7))),
+    "rotation to 15 degrees": lambda image: rotated(image, 15, Image.Resampling.BILINEAR),
     "crop by 10%": lambda image: cropped(image, 0.1),
     "crop by 20%": lambda image: cropped(image, 0.2),
-    "brightness by 30%": lambda image: ImageEnhance.Brightness(image).enhance(random.choice([0.7, 1.3])),
-    "blur": lambda image: image.filter(ImageFilter.GaussianBlur(image.width / 200)),
+    "brightness by 30%": brightened,
+    "blur": blurred,
     "noise": noisy,
-    "stretch": lambda image: image.resize((200, 200)),
-    "flip, crop and rotation": lambda image: cropped(image.transpose(0), 0.1).rotate(random.uniform(-10, 10)),
+    "stretch": lambda image: image.moved(lambda part: part.resize((200, 200))),
+    "flip, crop and rotation": lambda image: rotated(cropped(turned(image, 0), 0.1), 10),
 }
 
 
 def copies(dataset: Dataset, args: argparse.Namespace) -> None:
     images = all_images(dataset)
     rows = random.permutation(len(images.files))[:50]
-    originals = anonymous(images.appearances[rows])
-    pictures = [Image.fromarray(images.read(row, 320)) for row in rows]
-    print(f"Of {len(rows)} copies, those found beside their original, and by what weights remember of it alone:")
+    originals = anonymous(images.appearances[rows], images.layouts[rows])
+    labelled = [Labelled.of(images, row) for row in rows]
+    print(f"Of {len(rows)} copies: grouped with their original, confirmed beside it, and confirmed by weights alone.")
     for name, change in CHANGES.items():
+        changed = [change(image) for image in labelled]
         appearances = []
-        for picture in pictures:
-            change(picture).save(file := io.BytesIO(), "JPEG", quality=75)
+        for image in changed:
+            image.picture.save(file := io.BytesIO(), "JPEG", quality=75)
             copy = Image.open(file)
             copy.thumbnail((128, 128))
             appearances.append(appearance.describe(np.asarray(copy)))
-        altered = anonymous(np.array(appearances))
-        first, second = find_groups(originals.joined(altered)).groups.reshape(2, -1)
-        print(f"  {name}: {(first == second).sum()}, {seen(altered, [remember('', originals)]).sum()}")
+        altered = anonymous(np.array(appearances), np.array([image.layout() for image in changed]))
+        grouping = find_groups(originals.joined(altered))
+        grouped, confirmed = (np.equal(*numbers.reshape(2, -1)).sum() for numbers in (grouping.groups, grouping.copies))
+        print(f"  {name}: {grouped}, {confirmed}, {seen(altered, [remember('', originals)]).sum()}")
 
 
 def speed(dataset: Dataset, args: argparse.Namespace) -> None:

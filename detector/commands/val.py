@@ -4,8 +4,8 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-from detector.config.data_source import Data
-from detector.config.settings import DEMOS, Location, ValSettings
+from detector.config.data_source import Data, DataSource
+from detector.config.settings import DEMOS, ValSettings
 from detector.data.dataset import with_located_images
 from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
 from detector.errors import UserError
@@ -16,7 +16,7 @@ from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, r
 from detector.inference.predictor import open_pipeline
 from detector.runtime import install
 from detector.runtime.files import existing, read_json
-from detector.runtime.outputs import OutputFolder, open_out, require_folder, write_together
+from detector.runtime.outputs import OutputFolder, OutputKind, open_out, open_out_file, write_together
 
 log = logging.getLogger(__name__)
 
@@ -26,50 +26,51 @@ def validate(settings: ValSettings) -> Scores:
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
     if settings.out and not install.has("matplotlib"):
         raise install.needs_scoring_extra("Plotting for --out")
-    data = settings.data_source(settings.data or _data_of_run(settings.weights))
-    folder = open_out(settings.out, SCORE_FILES) if settings.out else None
+    data = settings.data_source(settings.data) if settings.data else _data_of_run(settings)
+    folder = open_out(settings.out, SCORE_FILES, OutputKind.SCORES) if settings.out else None
     results_path = _results_path(settings)
 
+    card = None
     if settings.weights is None:
         scored, detections = _read_predictions(settings, data)
     else:
         pipeline = open_pipeline(settings.weights, settings)
-        scored = open_for_scoring(data, settings.split, remembered(settings.weights, pipeline.engine.card))
+        card = pipeline.engine.card
+        scored = open_for_scoring(data, settings.split, remembered(settings.weights, card))
         detections = detect_scored(pipeline, scored, settings)
-    assessment = assess(scored, detections, settings)
+    assessment = assess(scored, detections, settings, card)
 
     with ExitStack() as pending:  # the results list takes its name last, so a failure leaves the earlier one
         if results_path:
-            partial = pending.enter_context(OutputFolder(results_path.parent).replacing(results_path.name))
+            results_folder = OutputFolder(results_path.parent, OutputKind.RESULTS_LIST)
+            partial = pending.enter_context(results_folder.replacing(results_path.name))
             write_results(partial, detections, scored.split, scored.classes)
         if folder:
             write_together(folder, score_files(scored, detections, assessment))
     return assessment.scores
 
 
-def _data_of_run(weights: Location | None) -> str:
-    record = Path(str(weights)).expanduser().parent / "run.json"
-    if weights is None or not record.is_file():
+def _data_of_run(settings: ValSettings) -> DataSource:
+    """The run's data, read as the run read it."""
+    record = Path(str(settings.weights)).expanduser().parent / "run.json"
+    if settings.weights is None or not record.is_file():
         raise UserError("--data is required, unless --weights lie in the folder of their run.")
     try:
-        data = str(read_json(record, "The run's record")["settings"]["data"])  # every format has it there
+        stored = read_json(record, "The run's record")["settings"]  # every format has them there
+        data = str(stored["data"])
     except (KeyError, TypeError):
         raise UserError(f"{record} names no data. Give --data.") from None
     if data not in DEMOS and not Path(data).exists():
         raise UserError(f"This run was trained on {data}, which is no longer there. Give --data.")
     log.info(f"The run was trained on {data}, so it is scored on that.")
-    return data
+    return DataSource(data, settings.missing_labels or stored.get("missing_labels"), allow_incomplete=True)
 
 
 def _results_path(settings: ValSettings) -> Path | None:
     if not settings.save_predictions:
         return None
     path = Path(settings.save_predictions).expanduser()
-    require_folder(path.parent, "--save-predictions")
-    if OutputFolder(path.parent).is_users(path.name):
-        raise UserError(
-            f"--save-predictions {path} exists, and is not a results list as detector wrote it. Choose another name."
-        )
+    open_out_file(path, OutputKind.RESULTS_LIST, "--save-predictions")
     if settings.out and path.name in SCORE_FILES and path.parent.resolve() == Path(settings.out).expanduser().resolve():
         raise UserError(f"--save-predictions {path} is also one of the files of --out. Choose another name.")
     return path

@@ -10,8 +10,9 @@ import numpy as np
 from detector.data import audit
 from detector.data.formats.walk import is_image, walk
 from detector.data.records import Dataset, Findings, Images, Split
-from detector.data.splitting.groups import find_groups, spread
+from detector.data.splitting.groups import find_groups
 from detector.data.splitting.leaks import read_images, split_names
+from detector.data.splitting.pairs import spread
 from detector.errors import UserError
 from detector.runtime.files import existing
 
@@ -27,7 +28,7 @@ def open_unlabelled(folder: str | Path, dataset: Dataset) -> Images:
     train = dataset.splits["train"]
     images = _read_folder(folder, train, findings)
 
-    is_labelled = np.isin(images.digests, train.images.digests)
+    is_labelled = np.isin(images.pixel_digests, train.images.pixel_digests)
     findings.add("overlap", "copies of images in 'train', left out", images.files[is_labelled])
     images = images.take(~is_labelled)
     is_kept = np.ones(len(images.files), bool)
@@ -68,10 +69,10 @@ def _near_copies(unlabelled: Images, training: Images, scored: dict[str, Images]
     grouping = find_groups(reduce(Images.joined, sets))
     owners = np.repeat(np.arange(len(sets)), [len(images.files) for images in sets])
     # From a fixed camera, every picture is like the scored ones, and the training images are no less so.
-    all_look_alike = grouping.is_dominant & spread(owners == 1, grouping.groups)
+    is_camera = spread(owners == 1, grouping.groups) & grouping.is_large
     copies = {}
     for number, name in enumerate(scored, 2):
         is_scored = owners == number
-        is_copy = np.where(all_look_alike, spread(is_scored, grouping.originals), spread(is_scored, grouping.groups))
+        is_copy = np.where(is_camera, spread(is_scored, grouping.sources), spread(is_scored, grouping.groups))
         copies[name] = is_copy[owners == 0]
     return copies

@@ -10,6 +10,7 @@ import onnx
 from detector import __version__
 from detector.config.card import ModelCard
 from detector.config.settings import ExportSettings
+from detector.data.splitting.lineage import as_reference
 from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader, read_header
 from detector.preprocess.letterbox import GREY
 from detector.stored.migrations.models import ONNX
@@ -51,7 +52,9 @@ def describe(model: onnx.ModelProto, header: OnnxHeader) -> None:
         "args": {"batch": 1, "dynamic": header.dynamic, "nms": False},
     }
     metadata = {key: str(value) for key, value in literals.items()}
-    metadata[HEADER_KEY] = json.dumps(ONNX.stamp(header.model_dump(mode="json")))
+    # The file will be shipped, and hashes would let anyone test whether a picture was trained on.
+    shipped = header.model_copy(update={"trained_on": as_reference(header.trained_on)})
+    metadata[HEADER_KEY] = json.dumps(ONNX.stamp(shipped.model_dump(mode="json")))
     onnx.helper.set_model_props(model, metadata)
     model.producer_name = "detector"
     model.producer_version = __version__

@@ -1,7 +1,38 @@
-"""What an exported file's weights were trained on. The file holds only a reference to that record."""
+"""What an exported file's weights were trained on. The file holds only a digest of that record.
 
+This reads headers itself, as an ONNX file is scored without PyTorch.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+from detector.data.splitting.lineage import REFERENCE, as_reference
+
+log = logging.getLogger(__name__)
 
 
 def lineage_of_export(file: Path, trained_on: str) -> str:
+    """`trained_on` is the file's own. Only the very record that it refers to is taken, whatever else lies beside it."""
+    if REFERENCE not in trained_on:
+        return trained_on
+    for candidate in _lineages_in(file.resolve().parent):
+        if as_reference(candidate) == trained_on:
+            return candidate
+    log.warning(
+        f"{file} does not list its training images, and the weights that do are not beside it. If any of those images "
+        "are in the data, they are scored too. Put the run's weights or its run.json in the same folder."
+    )
     return trained_on
+
+
+def _lineages_in(folder: Path) -> Iterator[str]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        yield str(json.loads((folder / "run.json").read_bytes())["card"]["trained_on"])
+    for weights in sorted(folder.glob("*.safetensors")):
+        with suppress(OSError, ValueError, LookupError, TypeError), weights.open("rb") as file:
+            header_size = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(min(header_size, weights.stat().st_size)))
+            yield str(json.loads(header["__metadata__"]["detector"])["trained_on"])

@@ -8,7 +8,8 @@ import numpy as np
 
 from detector.data.records import Dataset, Objects, Split
 from detector.data.splitting.groups import Parts, classes_by_part, describe_cut, find_groups
-from detector.data.splitting.lineage import seen_in
+from detector.data.splitting.lineage import seen
+from detector.data.splitting.pairs import spread
 from detector.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -23,21 +24,21 @@ def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> 
     """
     pool = _pooled(dataset.splits["train"], dataset.splits["val"])
     grouping = find_groups(pool.images)
-    seen = seen_in(grouping, trained_on)
-    if seen.mean() > 0.5:
+    is_seen = seen(pool.images, trained_on)
+    if is_seen.mean() > 0.5:
         raise UserError(
-            f"--folds {count} would leak: the starting weights were trained on {seen.sum():,} of the {len(pool):,} "
-            "images, or on near copies of them. Start from weights that have not seen this data, or leave --folds out."
+            f"--folds {count} would leak: the weights were trained on {is_seen.sum():,} of the {len(pool):,} images, "
+            "or on copies of them. Start from weights that have not seen this data, or leave --folds out."
         )
 
-    for cut_all in (False, True):
-        parts = grouping.parts(cut_all)
-        fold_numbers = _deal(pool, parts, seen, count)
+    for parts in grouping.ever_finer_parts():
+        fold_numbers = _deal(pool, parts, spread(is_seen, parts.kept_with), count)
         folds_with_boxes = fold_numbers[pool.objects.images[pool.objects.usable]]
+        is_filled = np.isin(np.arange(count), folds_with_boxes).all()
         # Videos are cut for the sake of a class that has only one, and never just to fill more folds.
-        if np.isin(np.arange(count), folds_with_boxes).all() or parts.numbers.max() + 1 < count:
+        if is_filled or grouping.sources.max() + 1 < count:
             break
-    if not np.isin(np.arange(count), folds_with_boxes).all():
+    if not is_filled:
         raise UserError(
             f"--folds {count}: {parts.numbers.max() + 1:,} images or videos leave a fold with no boxes. Use fewer."
         )
@@ -46,7 +47,7 @@ def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> 
         log.info(describe_cut(parts))
     if unscored := (fold_numbers == NO_FOLD).sum():
         log.info(
-            f"{unscored:,} images train in every fold and are scored in none, as the starting weights have seen them "
+            f"{unscored:,} images train in every fold and are scored in none, as the weights have seen them "
             "or they hold all the boxes of a class."
         )
     folds = []
@@ -63,16 +64,16 @@ def _pooled(train: Split, val: Split) -> Split:
     return replace(train, images=train.images.joined(val.images), objects=objects)
 
 
-def _deal(pool: Split, parts: Parts, seen: np.ndarray, count: int) -> np.ndarray:
+def _deal(pool: Split, parts: Parts, is_barred: np.ndarray, count: int) -> np.ndarray:
     """Each image's fold. The largest parts go first, each to the emptiest fold that then has no whole class."""
-    numbers = np.where(seen, parts.numbers.max() + 1, parts.numbers)
+    numbers = np.where(is_barred, parts.numbers.max() + 1, parts.numbers)
     sizes = np.bincount(numbers)
     classes = classes_by_part(pool, numbers)
     parts_outside = np.tile(np.bincount(np.concatenate(classes)), (count, 1))  # [folds, classes]
     draws = np.zeros(len(sizes))
     draws[numbers] = parts.draws
     is_background = np.array([not len(labels) for labels in classes])
-    can_be_scored = np.isin(np.arange(len(sizes)), numbers[~seen])
+    can_be_scored = np.isin(np.arange(len(sizes)), numbers[~is_barred])
 
     folds = np.full(len(sizes), NO_FOLD)
     fold_sizes = np.zeros(count)

@@ -13,12 +13,14 @@ from detector.data.dataset import open_dataset, reported
 from detector.data.records import Dataset, Images, Split
 from detector.data.splitting.groups import Parts, classes_by_part, describe_cut, find_groups
 from detector.data.splitting.leaks import leak_problems, leaking
-from detector.data.splitting.lineage import seen_in
+from detector.data.splitting.lineage import is_incomplete, seen
+from detector.data.splitting.pairs import spread
 from detector.errors import UserError, some
 
 log = logging.getLogger(__name__)
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT = 0.2  # of the images
+LEEWAY = 0.05  # by which a hold-out may miss that, as each group is drawn on its own
 
 
 @dataclass(frozen=True)
@@ -58,22 +60,22 @@ def train_and_val(dataset: Dataset, trained_on: Sequence[str] = (), held_out: st
         _require_training_boxes(train, dataset)
     if val.objects.crowd.all():
         raise UserError(f"{val.source}: the {len(val)} validation images have no boxes to score. Label more images.")
-    fields: dict[str, Any] = vars(dataset).copy()
-    fields["splits"] = {"train": train, "val": val}
-    fields["held_out"] = None if others else name_hold_out(val.images)
-    return TrainingData(**fields)
+    return _with_splits(dataset, train, val, None if others else name_hold_out(val.images))
 
 
 def hold_out_of_train(dataset: Dataset, trained_on: Sequence[str] = ()) -> TrainingData:
     """Split the training images again, for choices that the validation images must have no part in.
 
-    These are the parts of the highest lots, as an earlier hold-out has taken those of the lowest.
+    These are the parts of the highest draws, as an earlier hold-out has taken those of the lowest.
     """
     train = dataset.splits["train"]
     held, _, _ = _draw(train, trained_on, from_the_top=True)
     log.info(f"{held.sum():,} of the {len(train):,} training images are held out to choose on.")
-    splits = {"train": train.subset(~held, "train"), "val": train.subset(held, "val")}
-    fields: dict[str, Any] = vars(dataset) | {"splits": splits, "held_out": None}
+    return _with_splits(dataset, train.subset(~held, "train"), train.subset(held, "val"), None)
+
+
+def _with_splits(dataset: Dataset, train: Split, val: Split, held_out: str | None) -> TrainingData:
+    fields: dict[str, Any] = vars(dataset) | {"splits": {"train": train, "val": val}, "held_out": held_out}
     return TrainingData(**fields)
 
 
@@ -100,59 +102,73 @@ def _require_training_boxes(train: Split, dataset: Dataset) -> None:
 def _draw(split: Split, trained_on: Sequence[str], from_the_top: bool = False) -> tuple[np.ndarray, Parts, np.ndarray]:
     """Which images are held out, the parts that they were drawn in, and which images the weights have seen."""
     grouping = find_groups(split.images)
-    seen = seen_in(grouping, trained_on)
-    # Where each video has a class of its own, no whole one can be spared.
-    for cut_all in (False, True):
-        parts = grouping.parts(cut_all)
-        held = _choose(split, parts._replace(draws=1 - parts.draws) if from_the_top else parts, seen)
-        if held[split.objects.images[split.objects.usable]].any():
-            return held, parts, seen
-    raise _refusal(split, seen)
+    is_seen = seen(split.images, trained_on)
+    # A large group that is not cut is trained on, unless that leaves too little else.
+    is_kept = grouping.is_large & (grouping.is_large.mean() <= 0.5)
+    least = HELD_OUT / 2 * (~is_seen).sum()
+    for parts in grouping.ever_finer_parts():
+        is_barred = spread(is_seen, parts.kept_with) | is_kept
+        held = _choose(split, 1 - parts.draws if from_the_top else parts.draws, parts.numbers, is_barred)
+        if held.sum() > least:
+            return held, parts, is_seen
+        is_kept = np.zeros_like(is_kept)
+        least = 0
+    raise _refusal(split, is_seen)
 
 
 def _hold_out(split: Split, trained_on: Sequence[str]) -> np.ndarray:
     """It depends on the images alone, so every seed and variant is scored on the same ones."""
-    held, parts, seen = _draw(split, trained_on)
+    held, parts, is_seen = _draw(split, trained_on)
     log.info(f"There is no validation split, so {held.sum():,} of the {len(split):,} images are held out for it.")
-    if seen.any():
-        log.info(f"The starting weights have seen {seen.sum():,} of the images, so none of those is held out.")
+    if is_seen.any():
+        log.info(f"The weights have seen {is_seen.sum():,} of the images, so none of those is held out.")
+    if is_incomplete(trained_on):
+        log.warning(
+            f"The weights were trained on unknown images. If any are in {split.source}, they may be held out, and "
+            "flatter the scores. A validation split of new images avoids that."
+        )
     if parts.is_cut.any():
         log.info(describe_cut(parts))
     return held
 
 
-def _choose(split: Split, parts: Parts, seen: np.ndarray) -> np.ndarray:
-    """Each part's own lot decides, so adding other parts changes nothing. Only a small set needs the exceptions."""
-    # What was seen of a run is a part apart, which always trains.
-    numbers = np.where(seen, parts.numbers.max() + 1, parts.numbers)
+def _choose(split: Split, draws: np.ndarray, numbers: np.ndarray, is_barred: np.ndarray) -> np.ndarray:
+    """Hold out the parts with the lowest draws. In a large set, adding other parts then changes nothing.
+
+    What is held out has boxes, and leaves every class some for training.
+    """
+    numbers = np.where(is_barred, numbers.max() + 1, numbers)
     sizes = np.bincount(numbers)
     classes = classes_by_part(split, numbers)
     parts_in_training = np.bincount(np.concatenate(classes))  # for each class
-    draws = np.full(len(sizes), np.inf)
-    draws[numbers[~seen]] = parts.draws[~seen]
+    part_draws = dict(zip(numbers[~is_barred].tolist(), draws[~is_barred].tolist(), strict=True))
+    # After fine-tuning on a few new images, most of those must be left to train on.
+    least = min((HELD_OUT - LEEWAY) * len(split), (~is_barred).sum() / 2)
 
     is_held = np.zeros(len(sizes), bool)
-    room = len(split) / 2
+    count = 0
     has_boxes = False
-    for part in np.argsort(draws, kind="stable")[: np.isfinite(draws).sum()]:
-        labels = classes[part]
-        is_drawn = draws[part] < HELD_OUT_SHARE
-        if has_boxes and not is_drawn:
+    for most in ((HELD_OUT + LEEWAY) * len(split), len(split) / 2):
+        for part in sorted(part_draws, key=part_draws.__getitem__):
+            labels = classes[part]
+            is_wanted = part_draws[part] < HELD_OUT or count < least or not has_boxes
+            takes_a_whole_class = (parts_in_training[labels] == 1).any()
+            fits = count + sizes[part] <= most and (has_boxes or len(labels) or part_draws[part] < HELD_OUT)
+            if is_wanted and fits and not takes_a_whole_class and not is_held[part]:
+                is_held[part] = True
+                parts_in_training[labels] -= 1
+                count += sizes[part]
+                has_boxes = has_boxes or len(labels) > 0
+        if has_boxes and count >= least / 2:
             break
-        takes_a_whole_class = (parts_in_training[labels] == 1).any()
-        if (is_drawn or len(labels)) and not takes_a_whole_class and sizes[part] <= room:
-            is_held[part] = True
-            parts_in_training[labels] -= 1
-            room -= sizes[part] if len(labels) or has_boxes else 0  # there must be room left for a part with boxes
-            has_boxes = has_boxes or len(labels) > 0
-    return is_held[numbers]
+    return is_held[numbers] & has_boxes
 
 
-def _refusal(split: Split, seen: np.ndarray) -> UserError:
-    if seen.any():
+def _refusal(split: Split, is_seen: np.ndarray) -> UserError:
+    if is_seen.any():
         return UserError(
-            f"{split.source} has no validation split, and the starting weights were trained on {seen.sum():,} of its "
-            f"{len(split):,} images or on near copies of them. That leaves none to hold out. Add new labelled images "
+            f"{split.source} has no validation split, and the weights were trained on {is_seen.sum():,} of its "
+            f"{len(split):,} images or on copies of them. That leaves none to hold out. Add new labelled images "
             "or a validation split, or start from other --weights."
         )
     what = "videos" if (split.images.videos != "").any() else "images"

@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from detector.config.data_source import Data
-from detector.data.audit import audit_images
-from detector.data.dataset import open_dataset, open_split, with_located_images
+from detector.config.data_source import Data, DataSource
+from detector.data.dataset import open_dataset, open_split
 from detector.data.formats.readers import find_splits
 from detector.data.records import Findings, Images, Problem, Split
-from detector.data.splitting.groups import find_groups, spread
-from detector.data.splitting.lineage import recall, seen
+from detector.data.splitting import lineage
+from detector.data.splitting.copies import with_same_objects
+from detector.data.splitting.leak_cache import LeakCache
+from detector.data.splitting.pairs import Pairs, connect, spread
+from detector.data.splitting.relations import relate
 from detector.errors import UserError
 from detector.ops.categories import Category
 from detector.runtime import install
@@ -36,22 +37,35 @@ class ScoredSplit(NamedTuple):
 
 
 def leaking(scored: Images, training: Images | None = None, trained_on: Sequence[str] = ()) -> np.ndarray:
-    """For each scored image, whether it or a near copy is in `training`, or was trained on by the weights."""
-    count = len(scored.files)
-    images = scored if training is None else scored.joined(training)
-    was_trained_on = np.arange(len(images.files)) >= count
-    recalled = recall(images, trained_on, among=~was_trained_on)
-    was_trained_on |= recalled.exactly | recalled.roughly
-    if not count or not was_trained_on.any():
-        return np.zeros(count, bool)
-    return spread(was_trained_on, find_groups(images).near_copies)[:count]
+    """For each scored image, whether the weights have seen it, or `training` has its copy, video or objects."""
+    leaks = lineage.seen(scored, trained_on)
+    if training is None:
+        return leaks
+    images = scored.joined(training)
+    is_training = np.arange(len(images.files)) >= len(leaks)
+    related = relate(images)
+    is_leak = spread(is_training, connect(len(is_training), related.copies, Pairs.of_equals(images.videos)))
+    firsts, seconds, _ = with_same_objects(related.overlaps, images.layouts)
+    is_leak[firsts[is_training[seconds]]] = True
+    is_leak[seconds[is_training[firsts]]] = True
+    return leaks | is_leak[~is_training]
 
 
 def leak_share(scored: Images, training: Images | None = None, trained_on: Sequence[str] = ()) -> float | None:
-    """None where there is no leak to be seen, but too little is known to say that there is none."""
-    leaks = leaking(scored, training, trained_on)
-    knows_training = any(trained_on) or (training is not None and training.digests.any())
-    is_known = leaks.any() or (knows_training and scored.digests.any())
+    """None where too little is known of the training images to give a figure."""
+    was_compared = training is not None and training.digests.any() and scored.digests.any()
+    return _share(leaking(scored, training, trained_on), bool(was_compared), trained_on)
+
+
+def _share(leaks: np.ndarray, was_compared: bool, trained_on: Sequence[str]) -> float | None:
+    if lineage.is_incomplete(trained_on):
+        found = f" At least {_percent(leaks.mean())} do." if leaks.any() else ""
+        log.warning(
+            "These weights, or their ancestors, were trained on unknown images, so nothing shows how many of the "
+            f"scored images leak.{found}"
+        )
+        return None
+    is_known = leaks.any() or was_compared or lineage.lists_images(trained_on)
     return float(leaks.mean()) if is_known else None
 
 
@@ -65,10 +79,10 @@ def describe_leak(share: float) -> str:
 
 
 def leak_problems(split: Split, training: Images, leaks: np.ndarray) -> list[Problem]:
-    """Nothing if the leaks are all the very same files, as reading the data has reported those."""
+    """Nothing if the leaks are all exact copies, as reading the data has reported those."""
     findings = Findings(split.name)
-    is_same_file = np.isin(split.images.digests, training.digests) & (split.images.digests != 0)
-    if (leaks & ~is_same_file).any():
+    is_exact = np.isin(split.images.pixel_digests, training.pixel_digests) & (split.images.digests != 0)
+    if (leaks & ~is_exact).any():
         findings.add(
             "near_copy",
             f"images with a near copy among the training images ({_percent(leaks.mean())}), which flatter the scores",
@@ -84,7 +98,7 @@ def open_for_scoring(
     """The images that `val` scores. A split that the user made or named is kept whole."""
     scored, classes = open_split(data, split, labels_only)
     names = split_names(data)
-    needs_unseen_part = len(names) == 1 and split is None and bool(trained_on)
+    needs_unseen_part = len(names) == 1 and split is None and lineage.lists_images([trained_on])
     if not install.has("imagehash"):
         if needs_unseen_part:
             raise install.needs_scoring_extra(f"Telling which images of {data} the weights have not seen")
@@ -92,11 +106,13 @@ def open_for_scoring(
         return ScoredSplit(scored, classes)
     if needs_unseen_part:
         return _unseen_part(scored, classes, trained_on)
-    training = read_images(data, "train", MAX_READ) if "train" in names and scored.name != "train" else None
     images = scored.images
-    if labels_only and training is not None and training.digests.any():
-        images = _decoded(with_located_images(scored, data))
-    return ScoredSplit(scored, classes, leak_share=leak_share(images, training, [trained_on]))
+    from_train = None
+    if "train" in names and scored.name != "train":
+        images = (read_images(data, scored.name) if labels_only else None) or images
+        from_train = _leaks_from_train(data, images) if images.digests.any() else None
+    leaks = lineage.seen(images, [trained_on]) | (False if from_train is None else from_train)
+    return ScoredSplit(scored, classes, leak_share=_share(leaks, from_train is not None, [trained_on]))
 
 
 def split_names(data: Data) -> list[str]:
@@ -104,38 +120,37 @@ def split_names(data: Data) -> list[str]:
     return list(layout.sources)
 
 
-def read_images(data: Data, name: str, max_read: float = np.inf) -> Images | None:
+def read_images(data: Data, name: str, labels_only: bool = False) -> Images | None:
     """A split's images, only to compare others with. Its faults are not this command's concern."""
+    source = replace(data if isinstance(data, DataSource) else DataSource(data), allow_incomplete=True)
     try:
-        split = open_dataset(data, labels_only=True, choose=lambda _: [name]).splits[name]
+        return open_dataset(source, labels_only, choose=lambda _: [name]).splits[name].images
     except UserError:
         log.debug(f"The {name} split cannot be read, so no image is compared with it.")
         return None
-    if len(split) > max_read:
-        log.info(
-            f"The {name} split has over {max_read:,} images, so copies are sought only by their names and by what "
-            "the weights remember. `detector check` compares them all."
-        )
-        return split.images
-    return _decoded(with_located_images(split, data))
 
 
-def _decoded(split: Split) -> Images:
-    """Those that can be read, or all by their names alone if none can."""
-    unsized = replace(split, images=replace(split.images, sizes=np.zeros_like(split.images.sizes)))
-    with suppress(UserError):
-        return audit_images(unsized, Findings(split.name), decode=True, viewer_frame=True).images
-    return split.images
+def _leaks_from_train(data: Data, scored: Images) -> np.ndarray | None:
+    """Which scored images leak. None where the training images are not compared."""
+    cache = LeakCache(find_splits(data)[1].sources["train"], scored)
+    leaks = cache.read()
+    if leaks is None and (listed := read_images(data, "train", labels_only=True)):
+        if len(listed.files) > MAX_READ:
+            log.info(f"The train split has over {MAX_READ:,} images, so only `detector check` compares them all.")
+        elif training := read_images(data, "train"):
+            leaks = leaking(scored, training)
+            cache.write(leaks, training.files.tolist())
+    return leaks
 
 
 def _unseen_part(split: Split, classes: list[Category], trained_on: str) -> ScoredSplit:
-    is_seen = seen(split.images, [trained_on])
+    is_seen = lineage.seen(split.images, [trained_on])
     if not is_seen.any():
         return ScoredSplit(split, classes, leak_share=leak_share(split.images, None, [trained_on]))
     unseen = split.subset(~is_seen)
     if unseen.objects.crowd.all():
         raise NothingUnseenError(
-            f"The weights were trained on {is_seen.sum():,} of the {len(split):,} images of {split.source}, or on near "
+            f"The weights were trained on {is_seen.sum():,} of the {len(split):,} images of {split.source}, or on "
             "copies of them, which leaves no boxes to score. Give other images, or score these all the same with "
             f"--split {split.name}."
         )

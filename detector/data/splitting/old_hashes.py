@@ -1,0 +1,19 @@
+"""The encoding `1:` of what weights remember. It has no boxes, so only the very same picture can be confirmed."""
+
+import numpy as np
+
+from detector.data.records import Images
+from detector.data.splitting.appearance import detail_hashes, greys_of, hashes_of
+
+PREFIX = "1:"
+RECORD = np.dtype([("digest", "<u4"), ("hash", "<u8"), ("details", "<u8"), ("background", "<u4")])
+
+
+def recognise(images: Images, records: np.ndarray) -> np.ndarray:
+    """Whether each image is one of the files, or has every bit of the two hashes of one, as a lossless copy does."""
+    is_same_file = np.isin(images.digests.astype(np.uint32), records["digest"])
+    # A fixed camera's shots may have equal hashes too, and then several records have one background.
+    _, firsts, counts = np.unique(records["background"], return_index=True, return_counts=True)
+    hashes = set(records[firsts[counts == 1]][["hash", "details"]].tolist())
+    own_hashes = hashes_of(images.appearances).tolist(), detail_hashes(greys_of(images.appearances)).tolist()
+    return is_same_file | np.array([pair in hashes for pair in zip(*own_hashes, strict=True)], bool)
