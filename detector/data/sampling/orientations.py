@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 WIDE, SQUARE, TALL = range(3)
-_NEARLY_SQUARE = 0.9  # the shorter side's share of the longer
+_NEARLY_SQUARE = 0.9  # the shorter side over the longer
 
 
 class Orientations:
@@ -13,9 +13,9 @@ class Orientations:
         aspects = sizes[:, 0] / sizes[:, 1]  # height over width
         self.kinds = np.digitize(aspects, [_NEARLY_SQUARE, 1 / _NEARLY_SQUARE])
         self.stride = stride
-        # Each kind's shorter side, as a share of the longer. The few squarer images are cropped, as a zoom crops them.
-        shares = np.minimum(aspects, 1 / aspects)
-        self.shares = {kind: np.quantile(shares[self.kinds == kind], 0.75) for kind in set(self.kinds.tolist())}
+        # Each kind's shorter side, over the longer. The few squarer images are cropped, as a zoom crops them.
+        ratios = np.minimum(aspects, 1 / aspects)
+        self.ratios = {kind: np.quantile(ratios[self.kinds == kind], 0.75) for kind in set(self.kinds.tolist())}
 
     def group(self, order: np.ndarray, group_size: int, random: np.random.Generator) -> np.ndarray:
         """The same images, in shuffled groups that are each of one kind as far as can be."""
@@ -29,6 +29,6 @@ class Orientations:
         kind, *other_kinds = set(self.kinds[images].tolist())
         if other_kinds or kind == SQUARE:
             return side, side
-        cells = math.ceil(self.shares[kind] * side / self.stride - 1e-6)
+        cells = math.ceil(self.ratios[kind] * side / self.stride - 1e-6)
         shorter = min(cells * self.stride, side)
         return (shorter, side) if kind == WIDE else (side, shorter)

@@ -9,7 +9,7 @@ from detector.data.sampling.augment import still_shown
 from detector.ops.boxes import xywh_to_xyxy
 from detector.preprocess.tiles import tile_windows
 
-LARGE_SHARE = 0.75  # of a tile's side: an object that is longer may lie whole in no tile
+LARGE_FRACTION = 0.75  # of a tile's side: an object that is longer may lie whole in no tile
 
 
 def cut_images(images: Images, tile: int, also_whole: np.ndarray | None = None) -> tuple[Images, np.ndarray]:
@@ -32,7 +32,7 @@ def cut_images(images: Images, tile: int, also_whole: np.ndarray | None = None) 
 def cut_split(split: Split, tile: int) -> Split:
     """Prediction finds objects larger than a tile on the whole image, so images that have one are also kept whole."""
     usable = split.objects.take(split.objects.usable)
-    is_large = usable.xywh[:, 2:].max(1) > LARGE_SHARE * tile
+    is_large = usable.xywh[:, 2:].max(1) > LARGE_FRACTION * tile
     has_large = np.isin(np.arange(len(split)), usable.images[is_large])
     tiles, sources = cut_images(split.images, tile, also_whole=has_large & (split.images.sizes.max(1) > tile))
 

@@ -12,8 +12,10 @@ SIDE = 16  # of a crop, in pixels
 GROWTHS = 1.1, 2.5  # of a box, for the crop of its object and for that of its surroundings
 BOXES_PER_CLASS = 48
 MAX_BOXES = 2400
-MAX_IMAGES = 500
-MAX_DECODING = 120e6  # in the units of `_decoding_cost`: a few seconds
+MAX_IMAGES = 1500
+MAX_DECODING = 200e6  # in the units of `_decoding_cost`: about four seconds
+FILE_COST = 1e5  # of opening a file and cutting it up, however small it is
+BOXES_PER_TURN = 4  # so that where the limits leave too little for every class, some get enough to judge
 SCENE_FRAMES = 100  # of a video, that count as one scene
 FEWEST_UNFLIPPED = 8  # boxes, with which a class can do without the pictures that have flipped copies
 
@@ -70,7 +72,7 @@ def _scenes(images: Images) -> np.ndarray:
 
 
 def _candidates(images: Images, boxes: Objects) -> np.ndarray:
-    """Rows of `boxes`, the most wanted first: the classes take turns, and each spreads over its images."""
+    """Rows of `boxes`, the most wanted first. Classes take turns, rarest first, and each spreads over its images."""
     rows = np.flatnonzero(_without_copies(images, boxes))
     random = np.random.RandomState(0)  # whose stream NumPy never changes
     # Thinning the common classes first keeps the sorting quick.
@@ -84,7 +86,7 @@ def _candidates(images: Images, boxes: Objects) -> np.ndarray:
     by_spread = np.lexsort((image_order, turn_in_image))
     rows = rows[by_spread]
     labels = labels[by_spread]
-    return rows[np.lexsort((counts[labels], _occurrence(labels)))]
+    return rows[np.lexsort((labels, counts[labels], _occurrence(labels) // BOXES_PER_TURN))]
 
 
 def _occurrence(keys: np.ndarray) -> np.ndarray:
@@ -128,7 +130,7 @@ def _affordable(images: Images, boxes: Objects, candidates: np.ndarray) -> np.nd
         if counts[boxes.labels[row]] == BOXES_PER_CLASS:
             continue
         if file not in is_read and len(is_read) < MAX_IMAGES:
-            cost = _decoding_cost(images, image, boxes)
+            cost = FILE_COST + _decoding_cost(images, image, boxes)
             is_read[file] = spent + cost <= MAX_DECODING
             spent += cost * is_read[file]
         if is_read.get(file):
@@ -143,14 +145,15 @@ def _reduction(boxes: Objects) -> int:
 
 
 def _decoding_cost(images: Images, image: int, boxes: Objects) -> float:
-    """In pixels of a PNG. A byte of a JPEG takes about as long, and a JPEG can be decoded at a smaller size."""
+    """In pixels of a PNG. A JPEG takes half of that for each byte, and for each pixel that it is decoded to."""
     file = images.files[image]
     if images.windows[image].any():
         return float(images.windows[images.files == file, 2:].max(0).prod())
     pixels = float(images.sizes[image].prod())
-    if not file.lower().endswith((".jpg", ".jpeg")):
-        return pixels
-    return os.path.getsize(file) + pixels / min(_reduction(boxes.of(image)), 4) ** 2 / 2
+    suffix = os.path.splitext(file)[1].lower()
+    if suffix in (".jpg", ".jpeg"):
+        return (os.path.getsize(file) + pixels / min(_reduction(boxes.of(image)), 4) ** 2) / 2
+    return pixels if suffix in (".png", ".bmp", ".tif", ".tiff") else 3 * pixels  # newer codecs are slower
 
 
 def _cut_out(images: Images, boxes: Objects) -> np.ndarray:

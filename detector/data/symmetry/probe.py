@@ -129,9 +129,8 @@ class _Sample:
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         """The weighted sum of the rows of each class."""
-        sums = np.zeros((len(self.classes), values.shape[1]))
-        np.add.at(sums, self.labels, values * self.weights[:, None])
-        return sums
+        weighted = values * self.weights[:, None]
+        return np.array([weighted[members].sum(0) for members in self.members]).reshape(-1, values.shape[1])
 
     def _own(self, distances: np.ndarray) -> np.ndarray:
         return np.take_along_axis(distances, self.labels[:, None], axis=1)
@@ -148,8 +147,9 @@ class _Sample:
             spoilt = self._by_class(was_right & ~is_right)
             mended = self._by_class(is_right & ~was_right)
             is_large = spoilt - mended >= SWAPPED * self.evidence
-            is_sure = _luck(spoilt + spoilt.T, mended + mended.T) * pair_count < FALSE_ALARMS
-            reverses |= is_large & is_large.T & is_sure
+            suspects = is_large & is_large.T
+            luck = _luck((spoilt + spoilt.T)[suspects], (mended + mended.T)[suspects])
+            reverses[suspects] |= luck * pair_count < FALSE_ALARMS
             accuracies_before.append(self._pair_accuracy(was_right))
             accuracies_after.append(self._pair_accuracy(is_right))
         return reverses & (np.max(accuracies_after, 0) < np.max(accuracies_before, 0) - TOLERATED)
@@ -196,4 +196,4 @@ def _luck(wins: np.ndarray, losses: np.ndarray) -> np.ndarray:
     """The sign test: the chance of so few losses from a fair coin."""
     from scipy.special import betainc  # SciPy is slow to import
 
-    return betainc(np.maximum(wins, 1e-9), losses + 1, 0.5)
+    return betainc(wins, losses + 1, 0.5)
