@@ -9,7 +9,7 @@ from PIL import Image
 from detector.data.records import Images, Objects, Split, texts
 
 SIDE = 16  # of a crop, in pixels
-GROWTHS = 1.1, 2.5  # of a box, for the crop of its object and for that of its surroundings
+GROWTHS = 1.3, 2.5  # of a box, for the crop of its object and for that of its surroundings
 BOXES_PER_CLASS = 48
 MAX_BOXES = 2400
 MAX_IMAGES = 1500
