@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detector.ablation.plan import fitted_settings, shown
+from detector.ablation.plan import used_settings
 from detector.ablation.study import FILE_SETTINGS
+from detector.config.plan import shown
 from detector.training.setup import Setup
 
 _OF_THE_MODEL = "activation", "backbone", "head", "head_options", "scales"
@@ -150,4 +151,4 @@ def _parts(setup: Setup) -> dict[Part, Any]:
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
-    return {key: setup.record.settings[key] for key in _NEVER_AUTOMATIC} | fitted_settings(setup)
+    return {key: setup.record.settings[key] for key in _NEVER_AUTOMATIC} | used_settings(setup)

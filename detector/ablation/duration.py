@@ -1,8 +1,6 @@
 """Say how much a study has left to do, before it starts."""
 
-import copy
 import logging
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,13 +9,8 @@ import torch
 from detector.ablation.executors import threads_per_run
 from detector.ablation.jobs import Job
 from detector.ablation.plan import Planned
-from detector.config.settings import Hardware
-from detector.data.sampling.loader import Batch, make_batch
-from detector.training.batches import make_sampler, requests
-from detector.training.distributed import World
-from detector.training.objective import Objective
+from detector.training.duration import estimate_seconds
 from detector.training.setup import Setup
-from detector.training.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -59,25 +52,3 @@ def seconds_when_shared(setup: Setup, devices: Sequence[str], runs_per_device: i
         return estimate_seconds(setup, device) * own_threads / threads
     finally:
         torch.set_num_threads(threads)
-
-
-def first_batch(setup: Setup) -> tuple[Batch, int]:
-    """A run's first batch, and the input size that it was made for."""
-    request = next(requests(setup.record.recipe, 0))
-    return make_batch(make_sampler(setup), request), request.side
-
-
-def estimate_seconds(setup: Setup, device: torch.device) -> float:
-    """The time of one run, from two real steps on a copy of its model."""
-    recipe = setup.record.recipe
-    objective = Objective(copy.deepcopy(setup.model), recipe, setup.record.kept_classes)
-    step = Step(objective, recipe, setup.progress.lr_scales, World(device), Hardware(amp=setup.settings.amp))
-    batch, trial_side = first_batch(setup)
-    for _ in range(2):  # the first step also sets its kernels up
-        started = time.perf_counter()
-        with torch.cuda.device(device if device.type == "cuda" else -1):
-            step([batch], 0)
-        int(step.streak)  # waits for the device
-        seconds = time.perf_counter() - started
-    epochs_at_trial_size = sum((side / trial_side) ** 2 for side in recipe.imgsz_schedule)
-    return seconds * epochs_at_trial_size * recipe.steps_per_epoch * recipe.accumulate

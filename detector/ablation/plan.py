@@ -124,7 +124,7 @@ def plan(
     return planned
 
 
-def fitted_settings(setup: Setup) -> dict[str, Any]:
+def used_settings(setup: Setup) -> dict[str, Any]:
     """The hyperparameters and the model card's options, as the run has them."""
     recipe = setup.record.recipe
     hyperparameters = {key: getattr(recipe, key) for key in Hyperparameters.model_fields}

@@ -50,7 +50,7 @@ class Study:
 def read_study(given: str | Path | dict[str, Any], model: str | Path | None = None) -> Study:
     """`given` names a YAML file, or holds what one would.
 
-    `model` is `--model`: what a variant starts from, unless it names its own.
+    `model` is `--model`: what a variant changes, unless it names its own.
     """
     if isinstance(given, dict):
         path = Path("study")  # so that the files that it names lie in the working folder

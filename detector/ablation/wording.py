@@ -1,5 +1,6 @@
 """A report's tables and sentences, which the terminal, Markdown, HTML and LaTeX share. AP is in points here."""
 
+from collections.abc import Callable
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ NOTHING_LEARNT = "Train for more --epochs or from pretrained weights, and look a
 _UNSETTLED_GAIN = 0.01
 _UNSETTLED_FRACTION = 0.05
 _WIDER_WITH_IMAGES = 1.5  # from which the images, and not the seeds, make most of an interval's variance
-_SUMMARY_COLUMNS = "variant", "mAP50-95", "leaked", "mAP50", "GFLOPs", "ms"
 
 Interval = tuple[float, float]
 
@@ -40,22 +40,18 @@ def _spread(spread: Spread | None) -> str:
     return _points(spread.mean) + ("" if spread.sd is None else f" ± {_points(spread.sd)}")
 
 
-def _latency(variant: VariantResult) -> str:
-    return "-" if variant.latency_ms is None else str(variant.timing or f"{variant.latency_ms:.1f}")
-
-
 def summary(report: Report) -> display.View:
     """For a terminal or a notebook. The report's files have the rest."""
-    scores = _scores(report)
-    columns = [number for number, header in enumerate(scores.headers) if header in _SUMMARY_COLUMNS]
-    headers, *rows = ([row[number] for number in columns] for row in (scores.headers, *scores.rows))
-    table = display.Table(headers, rows)
+    table = _by_variant("", report, "mAP50-95", "leaked", "mAP50", "GFLOPs", "ms")
     side_effects = [_change(variant) for variant in report.variants[1:] if variant.refitted]
-    return [table, *findings(report), *side_effects, f"Report: {report.page}"]
+    return [display.Table(table.headers, table.rows), *findings(report), *side_effects, f"Report: {report.page}"]
 
 
 def tables(report: Report) -> list[Table]:
-    return [_verdicts(report), _scores(report), _by_class(report)]
+    score_columns = "mAP50-95", "leaked", "mAP50", "mAP75", "precision", "recall", "small", "medium", "large"
+    scores = _by_variant("Scores: mean ± standard deviation", report, *score_columns)
+    costs = _by_variant("Costs", report, "parameters", "GFLOPs", "ms")
+    return [_verdicts(report), scores, costs, _by_class(report)]
 
 
 def _verdicts(report: Report) -> Table:
@@ -76,26 +72,26 @@ def _verdicts(report: Report) -> Table:
     return Table(title=title, headers=headers, rows=rows, verdicts=[row.verdict for row in report.compared])
 
 
-def _scores(report: Report) -> Table:
-    rows = []
-    for variant in report.variants:
-        cells = {"variant": variant.name, "mAP50-95": _spread(variant.metrics.get("ap"))}
-        if report.leak_share:
-            cells["leaked"] = "-" if variant.leak_share is None else f"{variant.leak_share:.1%}"
-        cells |= {
-            "mAP50": _spread(variant.metrics.get("ap50")),
-            "mAP75": _spread(variant.metrics.get("ap75")),
-            "precision": _spread(variant.metrics.get("precision")),
-            "recall": _spread(variant.metrics.get("recall")),
-            "small": _points(variant.ap_small),
-            "medium": _points(variant.ap_medium),
-            "large": _points(variant.ap_large),
-            "parameters": f"{variant.deployed_parameters:,}" if variant.deployed_parameters else "-",
-            "GFLOPs": f"{variant.deployed_gflops:.2f}",
-            "ms": _latency(variant),
-        }
-        rows.append(list(cells.values()))
-    return Table(title="Scores: mean ± standard deviation", headers=list(cells), rows=rows)
+_COLUMNS: dict[str, Callable[[VariantResult], str]] = {
+    "mAP50-95": lambda row: _spread(row.metrics.get("ap")),
+    "leaked": lambda row: "-" if row.leak_share is None else f"{row.leak_share:.1%}",
+    "mAP50": lambda row: _spread(row.metrics.get("ap50")),
+    "mAP75": lambda row: _spread(row.metrics.get("ap75")),
+    "precision": lambda row: _spread(row.metrics.get("precision")),
+    "recall": lambda row: _spread(row.metrics.get("recall")),
+    "small": lambda row: _points(row.ap_small),
+    "medium": lambda row: _points(row.ap_medium),
+    "large": lambda row: _points(row.ap_large),
+    "parameters": lambda row: f"{row.deployed_parameters:,}",
+    "GFLOPs": lambda row: f"{row.deployed_gflops:.2f}",
+    "ms": lambda row: "-" if row.latency_ms is None else str(row.timing or f"{row.latency_ms:.1f}"),
+}
+
+
+def _by_variant(title: str, report: Report, *columns: str) -> Table:
+    shown = [column for column in columns if column != "leaked" or report.leak_share]
+    rows = [[variant.name, *(_COLUMNS[column](variant) for column in shown)] for variant in report.variants]
+    return Table(title=title, headers=["variant", *shown], rows=rows)
 
 
 def _by_class(report: Report) -> Table:
@@ -127,15 +123,9 @@ def _change(variant: VariantResult) -> str:
     by_verb = {"adds": variant.added, "removes": variant.removed, "changes": variant.changed}
     clauses = [f"{verb} {', '.join(parts)}" for verb, parts in by_verb.items() if parts]
     text = f"{variant.name} {'; '.join(clauses) or 'changes nothing'}."
-    if swapped := sorted(_nodes_with_attention(variant.added) & _nodes_with_attention(variant.removed)):
-        text += f" On {', '.join(swapped)} that is a swap, not an addition."
     if variant.refitted:
         text += f" That also changes {', '.join(variant.refitted)}."
     return text
-
-
-def _nodes_with_attention(parts: list[str]) -> set[str]:
-    return {part.rpartition(" on ")[2] for part in parts if " on " in part}
 
 
 def findings(report: Report) -> list[str]:

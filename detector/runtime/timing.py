@@ -27,7 +27,12 @@ class Timing(NamedTuple):
         return max(self.high, _RESOLUTION * self.ms) < other.ms
 
     def __str__(self) -> str:
-        return f"{self.ms:.1f} to {self.high:.1f}"
+        return f"{_shown(self.ms)} to {_shown(self.high)}"
+
+
+def _shown(ms: float) -> str:
+    """With enough digits to show a difference of `_RESOLUTION`."""
+    return f"{ms:.2f}" if ms < 4 else f"{ms:.1f}"
 
 
 def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int) -> list[Timing]:
@@ -59,11 +64,12 @@ def describe_latencies(timings: Sequence[tuple[str, Timing]]) -> list[str]:
     for name, timing in others:
         if timing.is_faster_than(baseline) or baseline.is_faster_than(timing):
             word = "faster" if timing.ms < baseline.ms else "slower"
-            lines.append(f"{name} is {word} than {baseline_name}: {timing.ms:.1f} against {baseline.ms:.1f} ms.")
+            both = f"{_shown(timing.ms)} against {_shown(baseline.ms)} ms"
+            lines.append(f"{name} is {word} than {baseline_name}: {both}.")
         else:
             overlapping.append(name)
     if overlapping:
-        lines.append(f"The timings of {some(overlapping)} overlap with {baseline_name}'s, so they are not ranked.")
+        lines.append(f"The timings of {some(overlapping)} overlap those of {baseline_name}, so they are not ranked.")
     return lines + busy_advice([timing for _, timing in timings])
 
 

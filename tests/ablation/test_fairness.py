@@ -10,7 +10,7 @@ import pytest
 
 import detector
 from detector.ablation.changes import find_changes
-from detector.ablation.plan import fitted_settings
+from detector.ablation.plan import used_settings
 from detector.config.plan import Choice
 from detector.data.dataset import open_split
 from detector.data.splitting.lineage import remember
@@ -72,14 +72,14 @@ def test_what_one_variant_inherits_is_no_second_difference(few):
     )
     base, trained, hot = (variant.setup for variant in planned(data=few, model=MINI).values())
     shared = {"imgsz": 640, "tile": 0, "max_det": 700, "iou": 0.6, "nms": True, "rect": True, "progressive": False}
-    assert shared.items() <= fitted_settings(base).items() and shared.items() <= fitted_settings(trained).items()
+    assert shared.items() <= used_settings(base).items() and shared.items() <= used_settings(trained).items()
     assert find_changes(base, trained, ["weights"]).changed == ["weights from none to w.safetensors"]
     assert any(text.startswith("adam_lr from") for text in find_changes(base, hot, ["lr"]).refitted)
 
 
 def test_what_a_variant_sets_stays_its_own(few):
     study(base={}, tiled={"settings": {"tile": 64}}, small={"settings": {"imgsz": 64, "flip": 0.1}})
-    fitted = [fitted_settings(variant.setup) for variant in planned(data=few, model=MINI, imgsz=96).values()]
+    fitted = [used_settings(variant.setup) for variant in planned(data=few, model=MINI, imgsz=96).values()]
     assert [(run["tile"], run["imgsz"], run["flip"]) for run in fitted] == [(0, 96, 0.5), (64, 96, 0.5), (0, 64, 0.1)]
 
 

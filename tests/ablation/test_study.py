@@ -90,7 +90,9 @@ def test_any_change_is_a_variant_and_reaches_the_paper(cli, quick, monkeypatch):
     assert (ghost["added"], ghost["removed"]) == (["the ghost_conv node p4", "eca on p5"], ["the conv node p4"])
     assert recipe["changed"] == ["mosaic from 1 to 0", "box_loss from ciou to giou"] and not recipe["refitted"]
     page = Path("out/report.html").read_text()
-    assert "broken &lt;i&gt;layer" in page and "On p3 that is a swap" in page and page.count("image/jpeg") == 2
+    assert (
+        "broken &lt;i&gt;layer" in page and "adds eca on p3; removes se on p3" in page and page.count("image/jpeg") == 2
+    )
     pictures = list(Path("out").glob("*.png"))
     assert len(pictures) == page.count("image/png") == 4 + len(variants)
     assert all(picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for picture in pictures)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import detector
-from detector.ablation.plan import fitted_settings
+from detector.ablation.plan import used_settings
 from detector.cli import main
 from detector.config.settings import TrainSettings
 from detector.model.layers import Conv
@@ -31,7 +31,7 @@ def start(few):
 
 
 def recipe_of(setup):
-    return {key: fitted_settings(setup)[key] for key in USUAL}
+    return {key: used_settings(setup)[key] for key in USUAL}
 
 
 def with_dysample(weights):

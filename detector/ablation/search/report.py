@@ -47,10 +47,9 @@ def _verdict(result: Searched) -> list[str]:
     if result.interval is None or result.delta is None:
         return [f"No verdict: too few runs finished to confirm the best candidate, {winner}."]
     difference = describe_difference("It", result.delta, result.interval, result.interval_with_images)
-    if result.verdict == "better":
-        lines = [f"Use {winner}. {difference}"]
-    else:
-        lines = [f"Use no attention. The best candidate was {winner}. {difference} A larger gain from it is ruled out."]
+    advice = f"Use {winner}." if result.attention else f"Use no attention. The best candidate was {winner}."
+    ruled_out = " A gain beyond that range is ruled out." if result.verdict == "unclear" else ""
+    lines = [f"{advice} {difference}{ruled_out}"]
     if learnt_nothing([result.best_screening_ap]):
         lines.append("Every screening run scored about 0 mAP, so that choice was arbitrary. Raise --screen-epochs.")
     return lines
@@ -136,7 +135,7 @@ def plot_budget(result: Searched) -> Figure:
         milliseconds = result.winner_latency_ratio * baseline_ms
         half_width = 100 * (result.interval[1] - result.delta)
         axes.errorbar(
-            milliseconds, 100 * result.delta, half_width, fmt="o", color="#0969da", label="the best, confirmed"
+            milliseconds, 100 * result.delta, half_width, fmt="o", color="#0969da", label="the best, on fresh seeds"
         )
         if result.winner_latency_range:
             ends = [ratio * baseline_ms for ratio in result.winner_latency_range]

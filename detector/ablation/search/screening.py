@@ -78,7 +78,7 @@ class Screening:
         self.trials: list[Trial] = []
 
     def choose(self, score_round: ScoreRound, fits: Callable[[Placement], bool]) -> Placement | None:
-        """`fits` times a whole network. It is asked only about would-be finalists, and None says that none fitted."""
+        """`fits` times a whole network. It is asked only about would-be finalists, and None says that none fits."""
         survivors = list(range(len(self.nodes)))
         pack_size = math.ceil(len(survivors) / max(sum(self.schedule.halving_runs[:1]) - 1, 1))
         for number, runs in enumerate(self.schedule.halving_runs):

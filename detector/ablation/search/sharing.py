@@ -3,7 +3,8 @@
 import psutil
 import torch
 
-from detector.ablation.duration import first_batch
+from detector.data.sampling.loader import make_batch
+from detector.training.batches import make_sampler, requests
 from detector.training.capacity import saved_values
 from detector.training.setup import Setup
 
@@ -17,9 +18,9 @@ _USABLE_MEMORY = 0.5
 def runs_at_once(setup: Setup, epochs: int) -> int:
     """It is worked out, and not timed: threads change the rounding, so a resumed search must choose the same."""
     recipe = setup.record.recipe
-    batch, side = first_batch(setup)
-    height, width = batch.size
-    fraction_of_square = height * width / side**2
+    request = next(requests(recipe, 0))
+    height, width = make_batch(make_sampler(setup), request).size
+    fraction_of_square = height * width / request.side**2
     step_values = saved_values(setup.model, max(recipe.imgsz_schedule)) * fraction_of_square * recipe.batch
     if step_values * recipe.steps_per_epoch * recipe.accumulate * epochs < WORTH_A_PROCESS:
         return 1
