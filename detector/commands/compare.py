@@ -33,7 +33,7 @@ def compare(settings: CompareSettings) -> Comparison:
     predictions = as_list(settings.predictions)
     if len(weights) + len(predictions) < 2:
         raise UserError("Give at least two models, with --weights, --predictions or both.")
-    folder = open_out(settings.out, [_PAGE, _JSON], OutputKind.COMPARISON) if settings.out else None
+    folder = open_out(settings.out, kind=OutputKind.COMPARISON, names=[_PAGE, _JSON]) if settings.out else None
     prediction_files = [existing(name, "The predictions file") for name in predictions]
     pipelines = [open_pipeline(name, settings) for name in weights]
     lineages = [remembered(name, pipeline.engine.card) for name, pipeline in zip(weights, pipelines, strict=True)]

@@ -90,9 +90,9 @@ def test_any_change_is_a_variant_and_reaches_the_paper(cli, quick, monkeypatch):
     assert (ghost["added"], ghost["removed"]) == (["the ghost_conv node p4", "eca on p5"], ["the conv node p4"])
     assert recipe["changed"] == ["mosaic from 1 to 0", "box_loss from ciou to giou"] and not recipe["refitted"]
     page = Path("out/report.html").read_text()
-    assert (
-        "broken &lt;i&gt;layer" in page and "adds eca on p3; removes se on p3" in page and page.count("image/jpeg") == 2
-    )
+    assert "broken &lt;i&gt;layer" in page
+    assert "adds eca on p3; removes se on p3" in page
+    assert page.count("image/jpeg") == 2
     pictures = list(Path("out").glob("*.png"))
     assert len(pictures) == page.count("image/png") == 4 + len(variants)
     assert all(picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for picture in pictures)
@@ -125,8 +125,8 @@ def test_a_factorial_study_with_folds(cli, settings, no_extras):
 
 
 def test_a_stopped_study_says_to_repeat_ablate(cli, quick, monkeypatch):
-    step, calls = Step.__call__, iter(range(100))
-    monkeypatch.setattr(Step, "__call__", lambda *call: step(*call) if next(calls) < 5 else signal.raise_signal(15))
+    monkeypatch.setattr("detector.ablation.run.announce", lambda *_: None)
+    monkeypatch.setattr(Step, "__call__", lambda *_: signal.raise_signal(15))
     stopped = cli("ablate", *flags(study=study(base={}, other={}), **quick))
     assert stopped.status == 143 and "the same command" in stopped.err and "--resume" not in stopped.err
 

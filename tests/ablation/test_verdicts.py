@@ -9,7 +9,7 @@ import pytest
 import detector
 from detector.ablation import jobs, wording
 from detector.ablation.changes import find_changes
-from tests.support import MINI, flags, planned, study
+from tests.support import MINI, flags, network, planned, save, study
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,13 @@ def test_verdicts_and_the_length_of_the_runs(quick, no_extras, monkeypatch):
     level = [replace(variant, late_gain=0.005) for variant in report.variants]
     settled = replace(report, variants=level, settings=report.settings | {"epochs": 50})
     assert "too short" not in " ".join(wording.findings(settled))
+
+
+def test_a_study_says_once_what_it_loaded(cli, quick, no_extras):
+    weights = save(network(MINI), Path("w.safetensors"))
+    file = study(base={}, other={"attention": {"p4": "eca"}})
+    done = cli("ablate", *flags(study=file, weights=weights, **quick))
+    assert done.err.count("Loaded") == 1
 
 
 def test_a_report_is_replaced_only_by_one_that_has_all_its_scores(quick, no_extras):

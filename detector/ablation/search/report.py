@@ -125,7 +125,8 @@ def plot_budget(result: Searched) -> Figure:
     axes.plot([ms for ms, _ in points], [effect for _, effect in points], ".", color="#57606a", label="as screened")
     for row, effect in screened:
         if row.latency_range:
-            axes.hlines(effect, *(ratio * baseline_ms for ratio in row.latency_range), color="#d0d7de", zorder=0)
+            low, high = row.latency_range
+            axes.hlines(effect, low * baseline_ms, high * baseline_ms, color="#d0d7de", zorder=0)
     for rank, ((row, _), point) in enumerate(zip(screened[:_LABELLED], points, strict=False)):
         in_margin = (1.02, 0.97 - 0.07 * rank)  # the best points lie too close together to be named where they are
         line = {"arrowstyle": "-", "color": "#d0d7de", "linewidth": 0.6, "relpos": (0, 0.5)}
@@ -138,8 +139,8 @@ def plot_budget(result: Searched) -> Figure:
             milliseconds, 100 * result.delta, half_width, fmt="o", color="#0969da", label="the best, on fresh seeds"
         )
         if result.winner_latency_range:
-            ends = [ratio * baseline_ms for ratio in result.winner_latency_range]
-            axes.hlines(100 * result.delta, *ends, color="#0969da")
+            low, high = result.winner_latency_range
+            axes.hlines(100 * result.delta, low * baseline_ms, high * baseline_ms, color="#0969da")
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
 
