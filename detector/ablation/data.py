@@ -11,7 +11,7 @@ from detector.data.splitting.folds import make_folds
 from detector.data.splitting.hold_out import hold_out_of_train, open_for_training
 from detector.errors import UserError
 from detector.ops.categories import Category
-from detector.stored.runs import trained_on
+from detector.stored.migrations.lineage import trained_on
 from detector.training.distillation.teachers import teacher_weights
 from detector.weights.loading import open_weights, weights_file
 
@@ -26,8 +26,8 @@ class StudyData:
     def result_name(self) -> str:
         """A run's folder is keyed by how it trains, so each other way to score it has a file of its own."""
         split = f"-{self.other_split.fingerprint()[:12]}" if self.other_split else ""
-        cap = f"-max-det-{self.max_det}" if self.max_det else ""
-        return f"result{split}{cap}.json"
+        max_det = f"-max-det-{self.max_det}" if self.max_det else ""
+        return f"result{split}{max_det}.json"
 
     def scored(self, fold: int) -> tuple[Split, list[Category]]:
         dataset = self.other_split or self.folds[fold]
@@ -46,9 +46,9 @@ class StudyData:
 
 def lineage(variants: Collection[TrainSettings]) -> list[str]:
     """What each file that a variant starts from, or is taught by, has been trained on."""
-    starts = {weights_file(settings.weights) for settings in variants}
+    files = {weights_file(settings.weights) for settings in variants}
     teachers = {settings.teacher for settings in variants}
-    ancestors = [open_weights(file) for file in starts if file]
+    ancestors = [open_weights(file) for file in files if file]
     ancestors += filter(None, [teacher_weights(teacher) for teacher in teachers if teacher])
     return sorted(map(trained_on, ancestors))
 

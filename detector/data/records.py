@@ -180,6 +180,9 @@ class Split:
         objects = replace(objects, images=new_positions[objects.images])
         return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
 
+    def divided(self, is_scored: np.ndarray) -> dict[str, "Split"]:
+        return {"train": self.subset(~is_scored, "train"), "val": self.subset(is_scored, "val")}
+
     def with_layouts(self) -> Self:
         """With each image's largest boxes noted beside its miniature, as the evidence that confirms a copy."""
         objects = self.objects.take(self.objects.usable & self.images.sizes[self.objects.images].all(axis=1))

@@ -22,7 +22,7 @@ from detector.preprocess.letterbox import check_size, letterbox
 from detector.runtime.display import Displayed
 from detector.runtime.timing import Timing
 from detector.stored.checkpoint import Checkpoint
-from detector.stored.runs import trained_on
+from detector.stored.migrations.lineage import trained_on
 from detector.weights.loading import open_weights
 
 log = logging.getLogger(__name__)

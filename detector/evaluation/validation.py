@@ -63,7 +63,7 @@ def remembered(weights: str | Path, card: ModelCard) -> str:
         return lineage_of_export(path, card.trained_on)
     if card.trained_on or path.suffix != ".safetensors":
         return card.trained_on
-    from detector.stored.runs import trained_on  # these import PyTorch, which an ONNX file is scored without
+    from detector.stored.migrations.lineage import trained_on  # PyTorch, which an ONNX file is scored without
     from detector.weights.loading import open_weights
 
     return trained_on(open_weights(path))

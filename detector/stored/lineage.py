@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from detector.data.splitting.lineage import REFERENCE, as_reference
+from detector.runtime import install
 
 log = logging.getLogger(__name__)
 
@@ -36,3 +37,7 @@ def _lineages_in(folder: Path) -> Iterator[str]:
             header_size = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(min(header_size, weights.stat().st_size)))
             yield str(json.loads(header["__metadata__"]["detector"])["trained_on"])
+    if (folder / "run.json").exists() and install.has("torch"):
+        from detector.stored.migrations.lineage import lineage_of_run  # the last resort, as it imports PyTorch
+
+        yield lineage_of_run(folder)

@@ -13,7 +13,6 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 
 from detector.config.schema import Schema, parse
-from detector.data.splitting.lineage import UNKNOWN
 from detector.errors import UserError
 from detector.runtime.files import json_text, read_json
 from detector.runtime.outputs import OutputFolder, OutputKind
@@ -171,13 +170,3 @@ class RunFolder:
         if path.name != name and not path.exists():
             log.info(f"{self.path / name} is kept, as this run did not write it as it is. The run's is {path.name}.")
         return path
-
-
-def trained_on(checkpoint: Checkpoint) -> str:
-    """What weights remember of their training images. Where they state nothing, their run's record may."""
-    if checkpoint.card.trained_on or checkpoint.source is None or checkpoint.foreign:
-        return checkpoint.card.trained_on
-    with suppress(UserError):  # its data may be gone
-        if checkpoint.source.name in (_LAST, _BEST) and (record := RunFolder(checkpoint.source.parent).read_record()):
-            return record.card.trained_on or UNKNOWN
-    return UNKNOWN

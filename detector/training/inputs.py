@@ -8,7 +8,7 @@ from detector.data.unlabelled import open_unlabelled
 from detector.data.videos import sequences
 from detector.errors import UserError
 from detector.stored.checkpoint import Checkpoint
-from detector.stored.runs import trained_on
+from detector.stored.migrations.lineage import trained_on
 from detector.training.distillation.teachers import teacher_weights
 
 

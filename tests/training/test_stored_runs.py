@@ -15,8 +15,9 @@ from detector.data.splitting.hold_out import open_for_training
 from detector.data.splitting.lineage import UNKNOWN, seen
 from detector.stored import run_record, runs
 from detector.stored.checkpoint import load_checkpoint
+from detector.stored.migrations.lineage import trained_on
 from detector.stored.migrations.runs import RUN
-from detector.stored.runs import RunFolder, trained_on
+from detector.stored.runs import RunFolder
 from detector.training.prepare import ALONE
 from detector.training.resuming import prepare_resumed
 from tests.support import ANNOTATIONS, MINI, QUICK, ROOT, edit_json

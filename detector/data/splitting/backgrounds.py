@@ -6,11 +6,12 @@ from detector.data.records import LAYOUT_SIDE, Images
 from detector.data.splitting.appearance import NOISE, SIDE, blurred, chunks, greys_of
 from detector.data.splitting.hash_search import warped
 from detector.data.splitting.likeness import CIRCLE, NEAR, similar_outlines
-from detector.data.splitting.pairs import Pairs, connect, group_sizes
+from detector.data.splitting.pairs import MANY, Pairs, connect, group_sizes
 
 SAME = 0.25  # the most that two backgrounds may differ, as a fraction of their contrast
 MAX_TWINS = 3  # images with one background or one box. More are a camera's output, and not copies of one image.
 _GAINS = (0.7, 0.85, 1, 1.2, 1.4)  # by which the light may change
+_SAMPLES = CIRCLE & (np.indices((SIDE, SIDE)) % 2 == 0).all(axis=0)  # the pixels that are compared
 
 
 class Backgrounds:
@@ -21,15 +22,15 @@ class Backgrounds:
         subdued = np.empty((count, SIDE, SIDE), np.float16)  # so that no unlabelled object decides what is near
         for rows in chunks(count):
             pixels = self._without_objects(rows)
-            deviations = pixels - _median(pixels)[:, None, None]
-            self._contrasts[rows] = _median(np.abs(deviations))
+            deviations = pixels - _median(pixels[:, _SAMPLES])[:, None, None]
+            self._contrasts[rows] = _deviation(pixels[:, _SAMPLES])
             limits = 2 * self._contrasts[rows, None, None]
             subdued[rows] = np.nan_to_num(deviations).clip(-limits, limits)
 
         # A plain background agrees with any other, and so says nothing.
         textured = np.flatnonzero(self._contrasts >= 2 * NOISE)
         self.shared = Pairs.joined()
-        for attempt in range(3):
+        for attempt in range(2 if count > MANY else 3):
             groups = connect(count, self.shared)[textured]
             proposed = similar_outlines(subdued[textured], groups, attempt, 2 * NEAR).among(textured)
             self.shared = Pairs.joined(self.shared, proposed.where(self.agree))
@@ -41,10 +42,9 @@ class Backgrounds:
 
     def agree(self, pairs: Pairs) -> np.ndarray:
         """Whether most pixels outside the boxes do."""
-        firsts = warped(self._without_objects(pairs.firsts), pairs.warps)
-        seconds = self._without_objects(pairs.seconds)
-        differences = [gain * firsts - seconds for gain in _GAINS]
-        errors = [_median(np.abs(difference - _median(difference)[:, None, None])) for difference in differences]
+        firsts = warped(self._without_objects(pairs.firsts), pairs.warps)[:, _SAMPLES]
+        seconds = self._without_objects(pairs.seconds)[:, _SAMPLES]
+        errors = [_deviation(gain * firsts - seconds) for gain in _GAINS]
         return np.min(errors, axis=0) <= SAME * self._contrasts[pairs.seconds]
 
     def _without_objects(self, rows: np.ndarray | slice) -> np.ndarray:
@@ -59,8 +59,12 @@ class Backgrounds:
         return np.where(is_covered, np.nan, blurred(greys_of(self._images.appearances[rows]), 1))
 
 
-def _median(pixels: np.ndarray) -> np.ndarray:
-    """Of each miniature's middle, without its NaNs. It is NaN where too few pixels are left."""
-    ordered = np.sort(pixels[:, CIRCLE], axis=1)  # NaN comes last
+def _deviation(samples: np.ndarray) -> np.ndarray:
+    return _median(np.abs(samples - _median(samples)[:, None]))
+
+
+def _median(samples: np.ndarray) -> np.ndarray:
+    """Of each row without its NaNs, or NaN where too little is left. NumPy's `nanmedian` is far slower."""
+    ordered = np.sort(samples, axis=1)  # NaN comes last
     counts = np.isfinite(ordered).sum(axis=1)
-    return np.where(counts > CIRCLE.sum() / 10, ordered[np.arange(len(ordered)), counts // 2], np.nan)
+    return np.where(counts > samples.shape[1] / 6, ordered[np.arange(len(ordered)), counts // 2], np.nan)

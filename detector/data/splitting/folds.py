@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from detector.data.records import Dataset, Objects, Split
-from detector.data.splitting.groups import Parts, classes_by_part, describe_cut, find_groups
+from detector.data.splitting.groups import Parts, describe_cut, find_groups, free_parts
 from detector.data.splitting.lineage import seen
 from detector.data.splitting.pairs import spread
 from detector.errors import UserError
@@ -50,12 +50,8 @@ def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> 
             f"{unscored:,} images train in every fold and are scored in none, as the weights have seen them "
             "or they hold all the boxes of a class."
         )
-    folds = []
-    for number in range(count):
-        is_scored = fold_numbers == number
-        splits = {"train": pool.subset(~is_scored, "train"), "val": pool.subset(is_scored, "val")}
-        folds.append(replace(dataset, splits=splits))
-    return folds
+    masks = [fold_numbers == number for number in range(count)]
+    return [replace(dataset, splits=pool.divided(is_scored)) for is_scored in masks]
 
 
 def _pooled(train: Split, val: Split) -> Split:
@@ -66,23 +62,15 @@ def _pooled(train: Split, val: Split) -> Split:
 
 def _deal(pool: Split, parts: Parts, is_barred: np.ndarray, count: int) -> np.ndarray:
     """Each image's fold. The largest parts go first, each to the emptiest fold that then has no whole class."""
-    numbers = np.where(is_barred, parts.numbers.max() + 1, parts.numbers)
-    sizes = np.bincount(numbers)
-    classes = classes_by_part(pool, numbers)
-    parts_outside = np.tile(np.bincount(np.concatenate(classes)), (count, 1))  # [folds, classes]
-    draws = np.zeros(len(sizes))
-    draws[numbers] = parts.draws
-    is_background = np.array([not len(labels) for labels in classes])
-    can_be_scored = np.isin(np.arange(len(sizes)), numbers[~is_barred])
-
-    folds = np.full(len(sizes), NO_FOLD)
+    free, parts_by_class = free_parts(pool, parts, is_barred)
+    parts_outside = np.tile(parts_by_class, (count, 1))  # [folds, classes]
+    folds = np.full(len(pool), NO_FOLD)
     fold_sizes = np.zeros(count)
-    order = np.lexsort((draws, -sizes, is_background))
-    for part in order[can_be_scored[order]]:
-        allowed = (parts_outside[:, classes[part]] > 1).all(axis=1)
+    for _, rows, labels in sorted(free, key=lambda part: (not part.labels, -len(part.rows))):
+        allowed = (parts_outside[:, labels] > 1).all(axis=1)
         if allowed.any():
             fold = np.where(allowed, fold_sizes, np.inf).argmin()
-            folds[part] = fold
-            fold_sizes[fold] += sizes[part]
-            parts_outside[fold, classes[part]] -= 1
-    return folds[numbers]
+            folds[rows] = fold
+            fold_sizes[fold] += len(rows)
+            parts_outside[fold, labels] -= 1
+    return folds

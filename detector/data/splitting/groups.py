@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,6 +28,12 @@ class Parts(NamedTuple):
     draws: np.ndarray  # from 0 to 1, like a random number that the part's content seeds
     is_cut: np.ndarray  # whether its part is only a piece of a group
     kept_with: np.ndarray  # a numbering: if the weights have seen one image of a number, none is scored
+
+
+class Part(NamedTuple):
+    draw: float
+    rows: list[int]
+    labels: list[int]  # of its training boxes
 
 
 @dataclass(frozen=True)
@@ -115,12 +122,18 @@ def _named_tiles(images: Images, cameras: np.ndarray) -> Pairs:
     return tiles.take(~from_cameras[tiles.firsts])
 
 
-def classes_by_part(split: Split, numbers: np.ndarray) -> list[np.ndarray]:
-    """For each part, the classes that it has training boxes of."""
+def free_parts(split: Split, parts: Parts, is_barred: np.ndarray) -> tuple[list[Part], np.ndarray]:
+    """The parts by their draws, less the barred images, and for each class the number of parts that have its boxes."""
+    numbers = np.where(is_barred, len(split), parts.numbers)  # they count as one more part, which always trains
+    labels = defaultdict(set)
     objects = split.objects.take(split.objects.usable)
-    class_count = objects.labels.max(initial=0) + 1
-    parts, labels = np.divmod(np.unique(numbers[objects.images] * class_count + objects.labels), class_count)
-    return np.split(labels, np.searchsorted(parts, np.arange(1, numbers.max() + 1)))
+    for number, label in zip(numbers[objects.images].tolist(), objects.labels.tolist(), strict=True):
+        labels[number].add(label)
+    rows = defaultdict(list)
+    for row in np.flatnonzero(~is_barred).tolist():
+        rows[numbers[row]].append(row)
+    free = [Part(parts.draws[members[0]], members, list(labels[number])) for number, members in rows.items()]
+    return sorted(free), np.bincount([label for known in labels.values() for label in known], minlength=1)
 
 
 def describe_cut(parts: Parts) -> str:

@@ -13,7 +13,6 @@ from detector.data.splitting.pairs import MANY, Pairs
 MAX_BITS = 16  # by which the hashes of a proposed pair differ
 MAX_BITS_AMONG_MANY = 11  # where some hash is always within more, by chance
 _TABLES = 24  # in each search
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any keys over a table
 
 
 def warp_of(degrees: float = 0, zoom: float = 1, x: float = 0, y: float = 0) -> np.ndarray:
@@ -51,16 +50,17 @@ def propose(queries: np.ndarray, hashes: np.ndarray, groups: np.ndarray, seed: i
     This is locality-sensitive hashing: each table files the hashes under a random part of their bits, one to a slot.
     """
     entries = _turned(hashes).ravel()
-    key_bits = max(len(entries).bit_length() + 1, 12)
+    key_bits = max(len(entries).bit_length() - 1, 10)
+    slot_count = 4 * 2**key_bits - 3  # odd, so that every bit of a key counts
     random = np.random.default_rng(seed)
     found = np.zeros((3, _TABLES, len(queries)), np.int64)  # the distance, the entry and the warp
     for table in range(_TABLES):
-        mask = pack(random.permutation(64) < key_bits - 2)
-        slots = np.zeros(2**key_bits, np.int32)
+        mask = pack(random.permutation(64) < key_bits)
+        slots = np.zeros(slot_count, np.int32)
         filing_order = random.permutation(len(entries))
-        slots[_keys(entries[filing_order], mask, key_bits)] = filing_order
+        slots[(entries[filing_order] & mask) % slot_count] = filing_order
         for rows in chunks(len(queries)):
-            hits = slots.take(_keys(queries[rows], mask, key_bits))  # [images, warps]
+            hits = slots[(queries[rows] & mask) % slot_count]  # [images, warps]
             distances = np.bitwise_count(entries.take(hits) ^ queries[rows])
             distances[groups.take(hits // len(TURNS)) == groups[rows, None]] = 64
             best = np.arange(len(hits)), distances.argmin(axis=1)
@@ -93,10 +93,6 @@ def warped(greys: np.ndarray, warps: np.ndarray) -> np.ndarray:
     for number, matrix in enumerate(matrices[:, :2]):
         results[number] = cv2.warpAffine(results[number], matrix, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
     return results
-
-
-def _keys(hashes: np.ndarray, mask: np.ndarray, key_bits: int) -> np.ndarray:
-    return ((hashes & mask) * _SCRAMBLE >> np.uint64(64 - key_bits)).view(np.int64)
 
 
 def _turned(hashes: np.ndarray) -> np.ndarray:

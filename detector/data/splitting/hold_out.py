@@ -11,7 +11,7 @@ import numpy as np
 from detector.config.data_source import Data
 from detector.data.dataset import open_dataset, reported
 from detector.data.records import Dataset, Images, Split
-from detector.data.splitting.groups import Parts, classes_by_part, describe_cut, find_groups
+from detector.data.splitting.groups import Parts, describe_cut, find_groups, free_parts
 from detector.data.splitting.leaks import leak_problems, leaking
 from detector.data.splitting.lineage import is_incomplete, seen
 from detector.data.splitting.pairs import spread
@@ -54,13 +54,12 @@ def train_and_val(dataset: Dataset, trained_on: Sequence[str] = (), held_out: st
         for problem in leak_problems(val, train.images, leaking(val.images, train.images, trained_on)):
             log.warning(str(problem))
     else:
-        held = _hold_out(train, trained_on) if held_out is None else _restore(train.images, held_out)
-        val = train.subset(held, "val")
-        train = train.subset(~held, "train")
+        held = _draw(train, trained_on) if held_out is None else _restore(train.images, held_out)
+        train, val = train.divided(held).values()
         _require_training_boxes(train, dataset)
     if val.objects.crowd.all():
         raise UserError(f"{val.source}: the {len(val)} validation images have no boxes to score. Label more images.")
-    return _with_splits(dataset, train, val, None if others else name_hold_out(val.images))
+    return _with_splits(dataset, {"train": train, "val": val}, None if others else name_hold_out(val.images))
 
 
 def hold_out_of_train(dataset: Dataset, trained_on: Sequence[str] = ()) -> TrainingData:
@@ -69,13 +68,12 @@ def hold_out_of_train(dataset: Dataset, trained_on: Sequence[str] = ()) -> Train
     These are the parts of the highest draws, as an earlier hold-out has taken those of the lowest.
     """
     train = dataset.splits["train"]
-    held, _, _ = _draw(train, trained_on, from_the_top=True)
-    log.info(f"{held.sum():,} of the {len(train):,} training images are held out to choose on.")
-    return _with_splits(dataset, train.subset(~held, "train"), train.subset(held, "val"), None)
+    held = _draw(train, trained_on, to_choose_on=True)
+    return _with_splits(dataset, train.divided(held), None)
 
 
-def _with_splits(dataset: Dataset, train: Split, val: Split, held_out: str | None) -> TrainingData:
-    fields: dict[str, Any] = vars(dataset) | {"splits": {"train": train, "val": val}, "held_out": held_out}
+def _with_splits(dataset: Dataset, splits: dict[str, Split], held_out: str | None) -> TrainingData:
+    fields: dict[str, Any] = vars(dataset) | {"splits": splits, "held_out": held_out}
     return TrainingData(**fields)
 
 
@@ -99,69 +97,54 @@ def _require_training_boxes(train: Split, dataset: Dataset) -> None:
         )
 
 
-def _draw(split: Split, trained_on: Sequence[str], from_the_top: bool = False) -> tuple[np.ndarray, Parts, np.ndarray]:
-    """Which images are held out, the parts that they were drawn in, and which images the weights have seen."""
+def _draw(split: Split, trained_on: Sequence[str], to_choose_on: bool = False) -> np.ndarray:
+    """Which images are held out. It depends on the images alone, so every seed and variant is scored on the same."""
     grouping = find_groups(split.images)
     is_seen = seen(split.images, trained_on)
     # A large group that is not cut is trained on, unless that leaves too little else.
     is_kept = grouping.is_large & (grouping.is_large.mean() <= 0.5)
-    least = HELD_OUT / 2 * (~is_seen).sum()
-    for parts in grouping.ever_finer_parts():
-        is_barred = spread(is_seen, parts.kept_with) | is_kept
-        held = _choose(split, 1 - parts.draws if from_the_top else parts.draws, parts.numbers, is_barred)
-        if held.sum() > least:
-            return held, parts, is_seen
-        is_kept = np.zeros_like(is_kept)
-        least = 0
-    raise _refusal(split, is_seen)
+    for attempt, parts in enumerate(grouping.ever_finer_parts()):
+        is_barred = spread(is_seen, parts.kept_with) | (is_kept & (attempt == 0))
+        held = _choose(split, parts._replace(draws=1 - parts.draws) if to_choose_on else parts, is_barred)
+        if held.sum() > (HELD_OUT / 2 * (~is_seen).sum() if attempt == 0 else 0):
+            break
+    else:
+        raise _refusal(split, is_seen)
 
-
-def _hold_out(split: Split, trained_on: Sequence[str]) -> np.ndarray:
-    """It depends on the images alone, so every seed and variant is scored on the same ones."""
-    held, parts, is_seen = _draw(split, trained_on)
+    if to_choose_on:
+        log.info(f"{held.sum():,} of the {len(split):,} training images are held out to choose on.")
+        return held
     log.info(f"There is no validation split, so {held.sum():,} of the {len(split):,} images are held out for it.")
     if is_seen.any():
         log.info(f"The weights have seen {is_seen.sum():,} of the images, so none of those is held out.")
     if is_incomplete(trained_on):
-        log.warning(
-            f"The weights were trained on unknown images. If any are in {split.source}, they may be held out, and "
-            "flatter the scores. A validation split of new images avoids that."
-        )
+        log.warning("The weights were trained on unknown images. Those may be held out, and flatter the scores.")
     if parts.is_cut.any():
         log.info(describe_cut(parts))
     return held
 
 
-def _choose(split: Split, draws: np.ndarray, numbers: np.ndarray, is_barred: np.ndarray) -> np.ndarray:
+def _choose(split: Split, parts: Parts, is_barred: np.ndarray) -> np.ndarray:
     """Hold out the parts with the lowest draws. In a large set, adding other parts then changes nothing.
 
     What is held out has boxes, and leaves every class some for training.
     """
-    numbers = np.where(is_barred, numbers.max() + 1, numbers)
-    sizes = np.bincount(numbers)
-    classes = classes_by_part(split, numbers)
-    parts_in_training = np.bincount(np.concatenate(classes))  # for each class
-    part_draws = dict(zip(numbers[~is_barred].tolist(), draws[~is_barred].tolist(), strict=True))
-    # After fine-tuning on a few new images, most of those must be left to train on.
+    free, parts_in_training = free_parts(split, parts, is_barred)
+    # Of a few new images for fine-tuning, half must be left to train on.
     least = min((HELD_OUT - LEEWAY) * len(split), (~is_barred).sum() / 2)
-
-    is_held = np.zeros(len(sizes), bool)
-    count = 0
+    held: set[int] = set()
     has_boxes = False
     for most in ((HELD_OUT + LEEWAY) * len(split), len(split) / 2):
-        for part in sorted(part_draws, key=part_draws.__getitem__):
-            labels = classes[part]
-            is_wanted = part_draws[part] < HELD_OUT or count < least or not has_boxes
+        for draw, rows, labels in free:
+            is_wanted = draw < HELD_OUT or (len(held) < least if has_boxes else bool(labels))
             takes_a_whole_class = (parts_in_training[labels] == 1).any()
-            fits = count + sizes[part] <= most and (has_boxes or len(labels) or part_draws[part] < HELD_OUT)
-            if is_wanted and fits and not takes_a_whole_class and not is_held[part]:
-                is_held[part] = True
+            if is_wanted and len(held) + len(rows) <= most and not takes_a_whole_class and rows[0] not in held:
+                held.update(rows)
                 parts_in_training[labels] -= 1
-                count += sizes[part]
-                has_boxes = has_boxes or len(labels) > 0
-        if has_boxes and count >= least / 2:
+                has_boxes = has_boxes or bool(labels)
+        if has_boxes and len(held) >= least / 2:
             break
-    return is_held[numbers] & has_boxes
+    return np.isin(np.arange(len(split)), list(held)) & has_boxes
 
 
 def _refusal(split: Split, is_seen: np.ndarray) -> UserError:

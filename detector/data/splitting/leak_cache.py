@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -14,31 +15,26 @@ from detector.data.records import Images
 from detector.runtime.files import write_json
 
 
-class LeakCache:
-    """It holds until a scored image or its boxes change, or any file of the training split."""
+def cache_file(train: Source, scored: Images) -> Path:
+    subject = [__version__, os.getcwd(), train, scored.videos.tolist(), scored.digests.tolist()]
+    name = hashlib.sha256(repr(subject).encode() + scored.layouts.tobytes()).hexdigest()
+    return user_cache_path("detector") / "leaks" / f"{name}.json"
 
-    def __init__(self, train: Source, scored: Images) -> None:
-        self._train = train
-        subject = [__version__, os.getcwd(), train, scored.videos.tolist(), scored.digests.tolist()]
-        name = hashlib.sha256(repr(subject).encode() + scored.layouts.tobytes()).hexdigest()
-        self._file = user_cache_path("detector") / "leaks" / f"{name}.json"
 
-    def read(self) -> np.ndarray | None:
-        with suppress(OSError, ValueError):
-            leaks, images, stamp = json.loads(self._file.read_bytes())
-            if stamp == self._stamp(images):
-                return np.array(leaks, bool)
-        return None
+def read_leaks(file: Path) -> np.ndarray | None:
+    with suppress(OSError, ValueError):
+        leaks, paths, stamp = json.loads(file.read_bytes())
+        if stamp == _stamp(paths):
+            return np.array(leaks, bool)
+    return None
 
-    def write(self, leaks: np.ndarray, images: list[str]) -> None:
-        """`images` are the training split's files."""
-        with suppress(OSError):  # scoring needs no cache
-            write_json(self._file, [leaks.tolist(), images, self._stamp(images)])
 
-    def _stamp(self, images: list[str]) -> str:
-        digest = hashlib.sha256()
-        for file in [*self._train.label_files(), *images, *sorted(set(map(os.path.dirname, images)))]:
-            with suppress(FileNotFoundError):
-                status = os.stat(file)
-                digest.update(repr((str(file), status.st_size, status.st_mtime_ns)).encode())
-        return digest.hexdigest()
+def write_leaks(file: Path, leaks: np.ndarray, paths: list[str]) -> None:
+    """They hold until one of the files and folders that they were found from changes."""
+    with suppress(OSError):  # scoring needs no cache
+        write_json(file, [leaks.tolist(), paths, _stamp(paths)])
+
+
+def _stamp(paths: list[str]) -> str:
+    states = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, paths)]
+    return hashlib.sha256(repr(states).encode()).hexdigest()

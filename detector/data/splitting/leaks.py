@@ -1,6 +1,7 @@
 """Scored images that a model has in effect trained on."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,9 +12,8 @@ from detector.config.data_source import Data, DataSource
 from detector.data.dataset import open_dataset, open_split
 from detector.data.formats.readers import find_splits
 from detector.data.records import Findings, Images, Problem, Split
-from detector.data.splitting import lineage
+from detector.data.splitting import leak_cache, lineage
 from detector.data.splitting.copies import with_same_objects
-from detector.data.splitting.leak_cache import LeakCache
 from detector.data.splitting.pairs import Pairs, connect, spread
 from detector.data.splitting.relations import relate
 from detector.errors import UserError
@@ -132,14 +132,17 @@ def read_images(data: Data, name: str, labels_only: bool = False) -> Images | No
 
 def _leaks_from_train(data: Data, scored: Images) -> np.ndarray | None:
     """Which scored images leak. None where the training images are not compared."""
-    cache = LeakCache(find_splits(data)[1].sources["train"], scored)
-    leaks = cache.read()
+    train = find_splits(data)[1].sources["train"]
+    file = leak_cache.cache_file(train, scored)
+    leaks = leak_cache.read_leaks(file)
     if leaks is None and (listed := read_images(data, "train", labels_only=True)):
         if len(listed.files) > MAX_READ:
             log.info(f"The train split has over {MAX_READ:,} images, so only `detector check` compares them all.")
         elif training := read_images(data, "train"):
             leaks = leaking(scored, training)
-            cache.write(leaks, training.files.tolist())
+            images = list(map(os.path.abspath, training.files.tolist()))
+            folders = set(map(os.path.dirname, images))  # which change when a missing image is restored
+            leak_cache.write_leaks(file, leaks, [*images, *folders, *map(str, train.label_files())])
     return leaks
 
 

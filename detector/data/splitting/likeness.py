@@ -103,19 +103,21 @@ def _overlaps_in_x(greys: np.ndarray) -> Pairs:
     low = cosines(13, SIDE)
     columns = np.concatenate([blurred(greys[rows], 0.9).mT @ low.T for rows in chunks(len(greys))])
     inner_columns = columns[:, 4:].reshape(-1, len(low))
-    seconds, hits, _ = nearest(columns[:, 1], inner_columns, 4 if len(greys) > MANY else 12, limit=2 * SIDE)
-    firsts, seconds = np.unique([hits // (SIDE - 4), seconds], axis=1)
+    seconds, hits, _ = nearest(columns[:, 1], inner_columns, 2 if len(greys) > MANY else 12, limit=2 * SIDE)
+    firsts = hits // (SIDE - 4)
+    firsts, seconds = np.divmod(np.unique((firsts * len(greys) + seconds)[firsts != seconds]), len(greys))
     patterns = columns[..., 1:] * np.arange(1, len(low), dtype=np.float32) ** 0.75  # so that fine detail counts too
     patterns /= np.linalg.norm(patterns, axis=2, keepdims=True) + 10 * NOISE
     shifts = [_shift_between(patterns[firsts[rows]], patterns[seconds[rows]]) for rows in chunks(len(firsts))]
     pairs = Pairs(firsts, seconds, np.array([warp_of(x=x) for x in range(SIDE)])[np.concatenate(shifts)])
-    return pairs.take((pairs.warps[:, 0, 2] > 0) & (firsts != seconds))
+    return pairs.take(pairs.warps[:, 0, 2] > 0)
 
 
 def _shift_between(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """The shift at which the columns agree, or 0. Plain areas agree at any, so those beside it must be far worse."""
-    gaps = [np.linalg.norm(firsts[:, x:] - seconds[:, : SIDE - x], axis=2).mean(axis=1) for x in range(SIDE)]
-    errors = np.transpose(gaps) + 0.02
+    squares = np.vecdot(firsts, firsts)[:, :, None] + np.vecdot(seconds, seconds)[:, None] - 2 * firsts @ seconds.mT
+    distances = np.sqrt(squares.clip(0))  # between every two columns
+    errors = np.transpose([distances.diagonal(-x, 1, 2).mean(axis=1) for x in range(SIDE)]) + 0.02
     shifts = errors[:, 2:-2].argmin(axis=1) + 2
     before, least, after = (errors[np.arange(len(errors)), shifts + step] for step in (-2, 0, 2))
     return np.where(least <= SAME_OVERLAP * np.minimum((before + after) / 2, 1), shifts, 0)
