@@ -27,7 +27,7 @@ def validate(settings: ValSettings) -> Scores:
     if settings.out and not install.has("matplotlib"):
         raise install.needs_scoring_extra("Plotting for --out")
     data = settings.data_source(settings.data) if settings.data else _data_of_run(settings)
-    folder = open_out(settings.out, SCORE_FILES, OutputKind.SCORES) if settings.out else None
+    folder = open_out(settings.out, kind=OutputKind.SCORES, names=SCORE_FILES) if settings.out else None
     results_path = _results_path(settings)
 
     card = None
