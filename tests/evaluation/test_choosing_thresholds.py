@@ -127,7 +127,7 @@ def test_export_keeps_the_thresholds_of_classes_that_the_data_does_not_label_or_
     assert exported.conf != 0.11
 
 
-@pytest.mark.parametrize("conf", [0.05])
+@pytest.mark.parametrize("conf", [None, 0.05])
 def test_val_on_images_with_no_objects_counts_what_predict_finds_there(learnt, weights, conf):
     scores = detector.validate(weights=weights, data=labelling(learnt, []), conf=conf, out="out")
     found = [box.name for result in detector.load(weights).predict("new/valid", conf) for box in result.detections]
