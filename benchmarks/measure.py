@@ -87,10 +87,11 @@ def train_once(command: list[Any], folder: Path) -> dict[str, Any]:
     return json.loads(record.read_text())
 
 
-def score_once(command: list[Any], results: Path, data: Path, imgsz: int) -> float:
+def score_once(command: list[Any], results: Path, data: Path, imgsz: int | None = None) -> float:
     """The AP on `valid` of a command whose last flag takes the path of the COCO results list to write."""
     if not results.exists():
-        measure([*command, results, *flags(data=data, imgsz=imgsz)], results.with_suffix(".log"))
+        size = flags(imgsz=imgsz) if imgsz else []
+        measure([*command, results, *flags(data=data), *size], results.with_suffix(".log"))
     return coco_ap(data / "valid" / ANNOTATIONS, results)
 
 

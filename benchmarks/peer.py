@@ -94,6 +94,7 @@ def train(args: argparse.Namespace) -> None:
         seed=args.seed,
         device="0" if args.device == "cuda" else args.device,
         close_mosaic=args.close_mosaic,
+        fliplr=args.fliplr,
         nbs=16,
         cache="ram",
         val=False,
@@ -140,6 +141,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path)
     for name, default in {"epochs": 50, "imgsz": 320, "batch": 16, "seed": 0, "close-mosaic": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--fliplr", type=float, default=0.5)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--head", choices=["nms", "nms-free"], default="nms-free")
     parser.add_argument("--square", action="store_true", help="pad to a square, as an ONNX file does")
