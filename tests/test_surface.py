@@ -11,17 +11,12 @@ import yaml
 
 import detector
 from detector.cli.commands import COMMANDS
-from detector.commands.check import Checked, ClassCount, SplitCount
 from detector.config.schema import options_of
-from detector.data.records import Problem
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
 from detector.model.head import HeadOptions
-from detector.model.summary import NodeSummary, Summary
 from detector.runtime.files import find_config
 from tests.support import QUICK, ROOT
-
-JSON_ONLY = {kind.__name__: kind for kind in (Checked, ClassCount, SplitCount, Problem, NodeSummary, Summary)}
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("tests/stored/surface-*.yaml")), ids=lambda file: file.stem)
@@ -35,7 +30,7 @@ def test_nothing_that_was_released_is_gone(file):
         for kind, keys in released[section].items():
             assert set(keys) <= set(options_of(table[kind].__init__).model_fields), kind
     for name, keys in released["records"].items():
-        fields = dataclasses.fields(JSON_ONLY.get(name) or getattr(detector, name))
+        fields = dataclasses.fields(getattr(detector, name))
         assert [field.name for field in fields if field.name in keys] == keys, name
     assert set(released.get("head", [])) <= set(HeadOptions.model_fields)
     for name, members in released.get("members", {}).items():

@@ -15,7 +15,7 @@ from detector.model.layers import Conv
 from detector.stored.checkpoint import load_checkpoint
 from detector.training.prepare import prepare
 from detector.weights.loading import open_weights
-from tests.support import MINI, interrupt, network, planned, save, study
+from tests.support import MINI, SHARED, interrupt, needs_shared, network, planned, save, study
 from tests.weights.plain_yolox import plain_yolox
 
 FINE_TUNING = {"loaded_lr": 0.2, "class_gain": 1, "zoom": 0.25, "hold_stride": 4, "hold_statistics": True}
@@ -96,3 +96,11 @@ def test_the_recipe_follows_the_start_and_a_flag_wins(start):
 def test_a_variant_with_new_layers_and_its_baseline_get_one_recipe(start):
     study(base={}, changed={"model": with_dysample("start.pth")})
     assert [recipe_of(variant.setup) for variant in planned(**start).values()] == [NOTHING_HELD] * 2
+
+
+@needs_shared
+def test_a_short_run_from_the_coco_weights_keeps_its_map():
+    """The margin is for other processors, whose rounding acts as another seed does."""
+    given = {"model": "pretrained", "weights": SHARED / "yolox/yolox_nano.pth", "imgsz": 192, "epochs": 2}
+    run = detector.train(data=SHARED / "bccd", **given, val_every=2, export=False, device="cpu")
+    assert 100 * run.scores.ap == pytest.approx(25.1, abs=4)

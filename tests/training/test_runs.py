@@ -3,6 +3,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from detector.runtime.files import sole_writer
 from detector.stored.checkpoint import load_checkpoint
 from detector.stored.runs import RunFolder
 from detector.training.step import Step
-from tests.support import ANNOTATIONS, MINI, QUICK, command, edit_json, flags, interrupt
+from tests.support import ANNOTATIONS, MINI, QUICK, edit_json, flags, interrupt
 
 SMALL = QUICK | {"model": MINI}
 # Dropout, accumulation and changing sizes all have state that a resumed run must get right.
@@ -69,12 +70,29 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+# It waits before its last step, so that the signal finds it running however slow the test is.
+NEVER_ENDING = """
+import sys, time
+from detector.cli import main
+from detector.training.step import Step
+step = Step.__call__
+def waiting(self, batches, number):
+    time.sleep(600 * (number == self.recipe.steps - 1))
+    step(self, batches, number)
+Step.__call__ = waiting
+sys.exit(main(sys.argv[1:]))
+"""
+
+
 def test_signals_and_kills_at_random_moments(few):
     settings = SMALL | {"data": few, "epochs": 40}
     detector.train(out="whole", **settings)
-    random, again = np.random.default_rng(0), command("train", "--resume", *flags(out="broken", **settings))
+    random = np.random.default_rng(0)
+    again = ["train", "--resume", *flags(out="broken", **settings)]
     for sent in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        with subprocess.Popen(again, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as child:
+        with subprocess.Popen(
+            [sys.executable, "-c", NEVER_ENDING, *again], stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+        ) as child:
             assert any(line.startswith("Epoch") for line in child.stderr)
             time.sleep(random.uniform(0, 0.3))
             child.send_signal(sent)
