@@ -1,9 +1,9 @@
-"""Compare `detector train` with Ultralytics' fine-tuning of YOLO11n, on every data set in a folder, and print the table.
+"""Compare `detector train` with Ultralytics' fine-tuning of YOLO11n, on every data set in a folder.
 
     python benchmarks/against_ultralytics.py --sets FOLDER --peer yolo11n.pt
 
-Each set has `train` and `valid`, with an `_annotations.coco.json` beside the images. AP is pycocotools' on `valid`, from
-the last epoch. Time is the CPU time of the whole command, on one thread.
+Each set has `train` and `valid`, with an `_annotations.coco.json` beside the images. AP is pycocotools' on `valid`,
+from the last epoch. Time is the CPU time of the whole command, on one thread.
 
 Results are kept in --results as they come, and a run that is there is not made again. So after a change to the code,
 `--forget` our runs, and Ultralytics' remain. Times are compared only where both were taken on one kind of processor.

@@ -28,6 +28,8 @@ MINI = ROOT / "tests" / "mini.yaml"
 SHARED = Path(os.environ.get("DETECTOR_DATA", ROOT.parent / "shared" / "data")).absolute()
 ANNOTATIONS = "_annotations.coco.json"
 CLASSES = [Category(1, "circle"), Category(2, "square"), Category(3, "triangle")]
+NMS_FREE = {"nms": False, "iou": 0.7, "voters": 0}
+PADDED = {"rect": False, "reduce_jpeg": False, **NMS_FREE}
 QUICK = {"model": TINY, "imgsz": 64, "epochs": 2, "batch": 4, "val_every": 0, "device": "cpu"}
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="DETECTOR_DATA names no folder of the real data sets")
@@ -73,7 +75,12 @@ def all_anchors_of(model, images):
 
 def save(model, path, imgsz=64):
     save_checkpoint(
-        path, Checkpoint(model.architecture, ModelCard(classes=CLASSES, imgsz=(imgsz, imgsz)), model.state_dict())
+        path,
+        Checkpoint(
+            model.architecture,
+            ModelCard(classes=CLASSES, imgsz=(imgsz, imgsz)).with_options(**PADDED),
+            model.state_dict(),
+        ),
     )
     return path
 

@@ -48,6 +48,8 @@ def test_a_studys_result_is_read(stored):
     assert len(scores) >= 12 and scores["ap"] == json.loads((stored / "study/result.json").read_text())["ap"]
 
 
+UNSTATED = {"rect": False, "reduce_jpeg": False, "tile": 0, "pixel_range": None}
+UNSTATED |= {"nms": False, "iou": 0.7, "agnostic": False, "multi_label": True, "max_det": 300, "voters": 0}
 CARDS = {
     "1": {},
     "2": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
@@ -58,11 +60,13 @@ CARDS = {
 
 
 def test_old_weights_and_onnx_files_become_the_same_card(stored):
-    card = load_checkpoint(stored / "run/last.safetensors").card
-    assert card.imgsz == (64, 64)
-    assert card.stated() == CARDS[stored.name]
+    checkpoint = load_checkpoint(stored / "run/last.safetensors")
+    options = UNSTATED | CARDS[stored.name]
+    assert checkpoint.card.imgsz == (64, 64)
+    assert checkpoint.card.options == options
+    assert set(checkpoint.assumed) == UNSTATED.keys() - CARDS[stored.name].keys()
     header = ONNX.upgrade(json.loads(onnx_metadata(stored / "model.onnx")), "model.onnx")
-    assert header["preprocess"] | header["postprocess"] == CARDS[stored.name]
+    assert header["preprocess"] | header["postprocess"] == options
 
 
 def onnx_metadata(path):
@@ -81,10 +85,12 @@ def test_what_the_migrations_of_weights_and_resume_state_give():
     assert WEIGHTS.upgrade(weights, "weights") == {
         "imgsz": [96, 96],
         "preprocess": {"rect": False, "reduce_jpeg": True, "tile": 128, "pixel_range": [10, 4000]},
-        "postprocess": {"nms": True, "iou": 0.5, "multi_label": False, "max_det": 100_000, "voters": 0},
+        "postprocess": {"nms": True, "iou": 0.5, "multi_label": False, "max_det": 100_000, "voters": 0}
+        | {"agnostic": False},
+        "assumed": ["agnostic"],
         "tensors": {"head.one2many.boxes.0": 1, "head.one2one.classes.0": 2, "nodes.one.block": 3},
     }
-    assert ONNX.upgrade({"format": 1, "decoding": {"voting": True}}, "file")["postprocess"] == {"voters": 500}
+    assert ONNX.upgrade({"format": 1, "decoding": {"voting": True}}, "file")["postprocess"]["voters"] == 500
     resume = {
         "format": 1,
         "history": [],

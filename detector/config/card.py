@@ -1,8 +1,7 @@
 """The model card: what a model needs of its input, and what is done to its output.
 
 Weights and ONNX files store the card as the same JSON. A field that has a description is also a flag of `train`,
-`ablate`, `val`, `predict` and `export`, and a keyword of `load`. A field's default is what a file means that does not
-state it, so a new field needs no migration.
+`ablate`, `val`, `predict` and `export`, and a keyword of `load`. Its default is what a new run stores.
 """
 
 from collections.abc import Callable, Iterable
@@ -48,9 +47,9 @@ class Preprocess(Schema):
     """How an image becomes the network's input."""
 
     rect: bool = Field(
-        default=False, description="keep each image's shape and pad it only to the stride, not to a square"
+        default=True, description="keep each image's shape and pad it only to the stride, not to a square"
     )
-    reduce_jpeg: bool = Field(default=False, description="decode large JPEGs at a reduced size, which is faster")
+    reduce_jpeg: bool = Field(default=True, description="decode large JPEGs at a reduced size, which is faster")
     tile: Annotated[int, AfterValidator(_large_enough)] = Field(
         default=0,
         ge=0,
@@ -66,14 +65,14 @@ class Preprocess(Schema):
 class Postprocess(Schema):
     """How the network's scores become detections."""
 
-    nms: bool = Field(default=False, description="predict with NMS; false uses the head's NMS-free branch")
-    iou: float = Field(default=0.7, gt=0, le=1, description="the IoU above which NMS removes the weaker of two boxes")
+    nms: bool = Field(default=True, description="predict with NMS; false uses the head's NMS-free branch")
+    iou: float = Field(default=0.6, gt=0, le=1, description="the IoU above which NMS removes the weaker of two boxes")
     agnostic: bool = Field(
         default=False, description="class-agnostic NMS, which also removes overlapping boxes of other classes"
     )
     max_det: PositiveInt = Field(default=USUAL_MAX_DET, description="maximum detections in an image")
     multi_label: bool = True  # whether NMS sees every class of an anchor, or only its best
-    voters: NonNegativeInt = 0  # the best candidates, which vote on the boxes that NMS keeps
+    voters: NonNegativeInt = USUAL_VOTERS  # the best candidates, which vote on the boxes that NMS keeps
 
 
 Score = Annotated[float, Field(ge=0, le=1)]
@@ -103,10 +102,10 @@ class ModelCard(Schema):
         """The card alone, of a file's header that extends it."""
         return ModelCard(**{name: getattr(self, name) for name in ModelCard.model_fields})
 
-    def stated(self) -> dict[str, Any]:
-        """The options that were set, and not left to their defaults."""
-        parts = self.preprocess, self.postprocess
-        return {name: value for part in parts for name, value in part if name in part.model_fields_set}
+    @property
+    def options(self) -> dict[str, Any]:
+        """Of pre- and post-processing."""
+        return dict(self.preprocess) | dict(self.postprocess)
 
     def with_options(self, **options: Any) -> Self:
         """A copy with fields of `Preprocess` and `Postprocess` replaced."""
@@ -131,9 +130,7 @@ class ModelCard(Schema):
         return card
 
 
-# What a run stores where no flag, no pretrained weights and nothing in its data says otherwise.
-NEW_RUN_OPTIONS = {"rect": True, "reduce_jpeg": True, "nms": True, "iou": 0.6, "voters": USUAL_VOTERS}
-OPTIONS = dict(Preprocess()) | dict(Postprocess()) | NEW_RUN_OPTIONS
+OPTIONS = dict(Preprocess()) | dict(Postprocess())  # each with its default
 
 
 def _default_of_new_run(name: str) -> str:

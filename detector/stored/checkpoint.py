@@ -32,8 +32,9 @@ class Checkpoint:
     card: ModelCard
     tensors: Mapping[str, Tensor]
     source: Path | None = None
-    foreign: bool = False  # whether another project trained it, so that its card says how that project runs it
+    foreign: bool = False  # whether another project trained it
     title: str | None = None  # of the model, if the file is one that such a project released
+    assumed: tuple[str, ...] = ()  # the options in its card that the file does not store, and that no run inherits
     unknown_layers: tuple[str, ...] = ()  # of a foreign file. The architecture has stand-ins for them, and no tensors.
 
     @property
@@ -97,8 +98,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise UserError(f"{path} holds a run's resume state, not weights. Use last.safetensors or best.safetensors.")
     stored = WEIGHTS.upgrade(stored, path)
     tensors = stored.pop("tensors")
+    assumed = tuple(stored.pop("assumed", ()))
     header = parse(_Header, stored, str(path))
-    return Checkpoint(architecture=header.architecture, card=header.card(), tensors=tensors, source=path)
+    return Checkpoint(
+        architecture=header.architecture, card=header.card(), tensors=tensors, source=path, assumed=assumed
+    )
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:

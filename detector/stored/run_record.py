@@ -91,6 +91,6 @@ class RunRecord(Schema):
 
     def _value_of(self, setting: str) -> Any:
         """What the run uses, be it given, inherited or automatic."""
-        used = dict(self.card.preprocess) | dict(self.card.postprocess) | dict(self.recipe)
+        used = self.card.options | dict(self.recipe)
         given = self.settings[setting]
         return to_jsonable_python(used.get(setting)) if given is None else given

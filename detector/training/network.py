@@ -52,8 +52,12 @@ class Network:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Of pre- and post-processing, to inherit. Another project's weights say only how that project runs them."""
-        return self.checkpoint.card.stated() if self.checkpoint and not self.checkpoint.foreign else {}
+        """Those of pre- and post-processing that the pretrained weights store."""
+        if self.checkpoint is None:
+            return {}
+        return {
+            name: value for name, value in self.checkpoint.card.options.items() if name not in self.checkpoint.assumed
+        }
 
     @cached_property
     def dataset(self) -> Dataset:

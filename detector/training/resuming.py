@@ -16,7 +16,7 @@ from detector.errors import UserError, some
 from detector.model.builder import build
 from detector.runtime.files import file_digest
 from detector.stored.checkpoint import Checkpoint
-from detector.stored.migrations.fingerprints import upgraded_data
+from detector.stored.migrations.fingerprints import upgraded_data, with_stored_classes
 from detector.stored.run_record import FREE, RunRecord
 from detector.stored.runs import RunFolder
 from detector.training import inputs
@@ -52,7 +52,7 @@ def prepare_resumed(
 
     data = replace(settings.require_data(), allow_incomplete=True)  # it has begun, and any edit is refused below
     dataset = dataset or open_for_training(data, held_out=record.data.held_out)
-    dataset = dataset.with_pixel_range(record.card.preprocess.pixel_range)
+    dataset = with_stored_classes(dataset, record).with_pixel_range(record.card.preprocess.pixel_range)
     _check_classes(dataset, settings, record, folder)
     whole_unlabelled = inputs.unlabelled_images(settings, dataset)
     unlabelled = inputs.unlabelled_samples(whole_unlabelled, record.card.preprocess.tile)

@@ -44,7 +44,8 @@ def _of_family(checkpoint: Checkpoint, path: Path, family: Family) -> Checkpoint
     """Any file but a released one may have been trained on the user's own images."""
     released = family.released_as(path, len(checkpoint.classes))
     card = checkpoint.card.model_copy(update={"family": family.name, "trained_on": "" if released else UNKNOWN})
-    return replace(checkpoint, card=card, foreign=True, title=released.title if released else None)
+    title = released.title if released else None
+    return replace(checkpoint, card=card, foreign=True, title=title, assumed=tuple(card.options))
 
 
 def names_weights(name: str | Path) -> bool:

@@ -15,6 +15,7 @@ from detector.inference.onnx_network import map_names
 from detector.ops.boxes import iou
 from detector.postprocess.arrays import best_rows, decode_maps
 from tests.deploy.half_precision import rounded_to_half
+from tests.support import NMS_FREE
 
 LEVELS = (32,)
 DEFAULT = {"nms": True, "iou": 0.6, "voters": 500}
@@ -42,7 +43,7 @@ def tail(size, classes, **options):
     """A `size` of None leaves it free."""
     example = [torch.zeros(2, channels, 7, 11) for channels in (4, classes)]
     maps = list(map(torch.from_numpy, scene(size, classes, 0))) if size else example
-    model = trace_postprocessing(maps, LEVELS, Postprocess(**options), dynamic=size is None, raw=False)
+    model = trace_postprocessing(maps, LEVELS, Postprocess(**NMS_FREE | options), dynamic=size is None, raw=False)
     del model.graph.output[1:]
     return model
 
@@ -52,7 +53,7 @@ def run(model, maps):
 
 
 def in_numpy(maps, **options):
-    return best_rows(decode_maps([level_map[0] for level_map in maps], LEVELS), Postprocess(**options))
+    return best_rows(decode_maps([level_map[0] for level_map in maps], LEVELS), Postprocess(**NMS_FREE | options))
 
 
 @pytest.mark.parametrize(

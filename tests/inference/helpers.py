@@ -13,7 +13,7 @@ from PIL import Image
 from detector.config.card import ModelCard
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
-from tests.support import ROOT
+from tests.support import PADDED, ROOT
 
 ONNX = ROOT / "tests/stored/1/model.onnx"
 
@@ -48,7 +48,7 @@ class Blobs:
 
     def __init__(self, score=0.9, **options):
         self.score = score
-        card = ModelCard(classes=[Category(1, "blob")], imgsz=(128, 128))
+        card = ModelCard(classes=[Category(1, "blob")], imgsz=(128, 128)).with_options(**PADDED)
         self.card = card.with_options(nms=True, iou=0.6, **options)
 
     def __call__(self, images, conf, state=None, labels=None, max_det=None):

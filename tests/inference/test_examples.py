@@ -9,7 +9,7 @@ import pytest
 
 from detector.config.card import ModelCard
 from tests.inference.helpers import picture, script
-from tests.support import CLASSES, write_video
+from tests.support import CLASSES, PADDED, write_video
 
 ONE_BOX = "output0 = Constant<value = float[1, 1, 6] {8, 16, 24, 32, 0.5, 1}>()"
 STILL = f"still (float[1, 3, 64, 64] images) => (float[1, 1, 6] output0) {{ {ONE_BOX} }}"
@@ -32,7 +32,7 @@ def exported(graph, raw=False, **options):
     for state in model.graph.input[1:]:
         for axis, name in ((2, "height/32"), (3, "width/32")):
             state.type.tensor_type.shape.dim[axis].dim_param = name
-    card = ModelCard(classes=CLASSES, imgsz=(64, 64)).with_options(**options)
+    card = ModelCard(classes=CLASSES, imgsz=(64, 64)).with_options(**PADDED | options)
     onnx.helper.set_model_props(model, {"detector": json.dumps(card.model_dump(mode="json") | {"raw": raw})})
     onnx.save(model, "model.onnx")
     return "model.onnx"

@@ -16,7 +16,7 @@ from detector.ops.boxes import iou, xywh_to_xyxy
 from detector.postprocess import merging
 from detector.preprocess.tiles import tile_windows
 from tests.inference.helpers import Blobs
-from tests.support import MINI, QUICK
+from tests.support import MINI, NMS_FREE, QUICK
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -40,7 +40,7 @@ def merged(objects, size, tile, **options):
         parts = np.array(objects, float)
         parts[:, :4] = parts[:, :4].clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
         views.append(parts[(parts[:, 2:4] > parts[:, :2]).all(1)])
-    return merging.merge_views(views, windows, tile, Postprocess(iou=0.6, **options))
+    return merging.merge_views(views, windows, tile, Postprocess(**NMS_FREE | {"iou": 0.6} | options))
 
 
 @pytest.mark.parametrize("inner_label", [0, 1])

@@ -7,7 +7,7 @@ from detector.config.card import Postprocess
 from detector.model.layers import Conv
 from detector.model.spec import read_spec
 from detector.postprocess.tensors import all_anchors, boxes_and_logits, detections
-from tests.support import TINY, all_anchors_of, liven, network
+from tests.support import NMS_FREE, TINY, all_anchors_of, liven, network
 
 
 def written(text):
@@ -127,7 +127,7 @@ def test_top_detections_are_the_best_of_all_pairs():
     boxes, logits = torch.rand(1, 4, 1000), torch.randn(1, 7, 1000)
     scores, pairs = logits[0].T.flatten().sigmoid().topk(300)
     expected = torch.column_stack([boxes[0].T[pairs // 7], scores, pairs % 7])
-    torch.testing.assert_close(detections(boxes, logits, Postprocess())[0], expected)
+    torch.testing.assert_close(detections(boxes, logits, Postprocess(**NMS_FREE))[0], expected)
 
 
 def test_only_the_one2many_class_loss_reaches_the_features():

@@ -16,7 +16,7 @@ from detector.postprocess import voting
 from detector.postprocess.arrays import best_rows
 from detector.postprocess.tensors import all_anchors, detections
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
-from tests.support import QUICK
+from tests.support import NMS_FREE, QUICK
 
 
 def plain_candidates(anchors, postprocess, labels=None):
@@ -73,7 +73,7 @@ def random_anchors(seed, images, count, spread):
 )
 def test_nms_is_the_greedy_one_and_the_cap_follows_the_choice_of_classes(options, labels):
     boxes, logits = random_anchors(len(str(options)), images=2, count=150, spread=30)
-    postprocess = Postprocess(nms=True, iou=0.5, **options)
+    postprocess = Postprocess(**{"iou": 0.5, "voters": 0} | options)
     in_torch = detections(boxes, logits, postprocess, labels=labels).numpy()
     for torch_rows, anchors in zip(in_torch, all_anchors(boxes, logits).numpy(), strict=True):
         expected = plain_nms(plain_candidates(anchors, postprocess, labels), postprocess)
@@ -108,7 +108,7 @@ def test_box_voting_is_the_weighted_mean_whatever_the_threshold_and_cap(monkeypa
 
 def test_a_box_with_crossed_sides_neither_votes_nor_moves():
     rows = np.array([[10, 10, 20, 20, 0.9, 0], [90, 10, 50, 60, 0.8, 0]])
-    np.testing.assert_allclose(voting.after_voting(rows, rows, Postprocess()), rows)
+    np.testing.assert_allclose(voting.after_voting(rows, rows, Postprocess(**NMS_FREE)), rows)
 
 
 @pytest.mark.parametrize("rect", [True, False])

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import detector
-from detector.config.card import NEW_RUN_OPTIONS, ModelCard
+from detector.config.card import ModelCard
 from detector.config.recipe import Augmentation
 from detector.config.settings import TrainSettings
 from detector.data.advice import training_warnings
@@ -50,7 +50,7 @@ def write_set(names=("a", "b"), boxes=2, side=64, box_side=16, levels=None):
 def weights(**options):
     model = network(MINI, classes=2)
     card = ModelCard(classes=[Category(0, "a"), Category(1, "b")], imgsz=(64, 64))
-    card = card.with_options(**NEW_RUN_OPTIONS | options)
+    card = card.with_options(**options)
     save_checkpoint(Path("w.safetensors"), Checkpoint(model.architecture, card, model.state_dict()))
     return "w.safetensors"
 
@@ -67,12 +67,12 @@ def test_fine_tuning_inherits_all_that_the_weights_state():
     stated = {"tile": 32, "pixel_range": (0.0, 4096.0), "rect": False, "reduce_jpeg": False}
     stated |= {"max_det": 50, "nms": False, "iou": 0.45, "agnostic": True, "voters": 0, "multi_label": False}
     setup = prepared(weights=weights(**stated))
-    assert setup.card.stated() == stated and len(setup.training) == 9 and not setup.record.recipe.rect
+    assert setup.card.options == stated and len(setup.training) == 9 and not setup.record.recipe.rect
     assert setup.training.images.pixel_range == (0, 4096)
 
     flagged = {"tile": 0, "pixel_range": "image", "max_det": 300, "nms": True, "rect": True}
     setup = prepared(weights=weights(**stated), **flagged)
-    assert setup.card.stated() == stated | flagged and len(setup.training) == 1
+    assert setup.card.options == stated | flagged and len(setup.training) == 1
 
 
 def test_the_pixel_range_flag_reaches_the_samples():

@@ -194,3 +194,10 @@ def test_a_new_hyperparameter_leaves_stored_runs_whole(monkeypatch):
     record = RunFolder(Path("run")).read_record()
     assert (record.recipe.blur, record.settings["blur"]) == (0.25, 0.25)
     assert record.card.postprocess.agnostic is False
+
+
+def test_a_run_that_numbered_its_classes_keeps_the_numbers_once_their_names_are_found():
+    copy_released(3)
+    numbered = [[number, f"class_{number}"] for number in (1, 2, 3)]
+    edit_json(Path("run/run.json"), lambda record: record["card"].update(classes=numbered))
+    assert [list(category) for category in resumed().dataset.classes] == numbered

@@ -5,6 +5,9 @@ import re
 from detector.stored.versions import Format, Header
 
 _OLD_VOTERS = 500
+# What a file means where it does not say.
+_OLD_PREPROCESS = {"rect": False, "reduce_jpeg": False, "tile": 0, "pixel_range": None}
+_OLD_POSTPROCESS = {"nms": False, "iou": 0.7, "agnostic": False, "max_det": 300, "multi_label": True, "voters": 0}
 
 
 def _unchanged(header: Header) -> Header:
@@ -26,6 +29,12 @@ def _as_card(header: Header) -> Header:
     return header | {"preprocess": preprocess, "postprocess": postprocess}
 
 
+def _with_every_option(header: Header) -> Header:
+    preprocess = _OLD_PREPROCESS | header["preprocess"]
+    postprocess = _OLD_POSTPROCESS | header["postprocess"]
+    return header | {"preprocess": preprocess, "postprocess": postprocess}
+
+
 def _branch_renamed(name: str) -> str:
     """The head's branches were stored as `many` and `one`."""
     return re.sub(r"(^|/)(many|one)\.", r"\1head.one2\2.", name)
@@ -37,7 +46,17 @@ def _with_branches_renamed(named: dict[str, object]) -> dict[str, object]:
 
 def _weights_2_to_3(header: Header) -> Header:
     side = header["imgsz"]
-    return _as_card(header) | {"imgsz": [side, side], "tensors": _with_branches_renamed(header["tensors"])}
+    header = _as_card(header)
+    stated = header["preprocess"] | header["postprocess"]
+    return _with_every_option(header) | {
+        "imgsz": [side, side],
+        "assumed": [name for name in _OLD_PREPROCESS | _OLD_POSTPROCESS if name not in stated],
+        "tensors": _with_branches_renamed(header["tensors"]),
+    }
+
+
+def _onnx_1_to_2(header: Header) -> Header:
+    return _with_every_option(_as_card(header))
 
 
 def _resume_1_to_2(header: Header) -> Header:
@@ -51,4 +70,4 @@ def _resume_1_to_2(header: Header) -> Header:
 
 WEIGHTS = Format([_unchanged, _weights_2_to_3])
 RESUME = Format([_resume_1_to_2])
-ONNX = Format([_as_card])
+ONNX = Format([_onnx_1_to_2])

@@ -9,6 +9,8 @@ from detector.runtime.files import file_digest
 from detector.stored.checkpoint import Checkpoint
 
 COCO_CLASSES = 80
+# Other projects run their models without these options of ours.
+AS_RELEASED = {"rect": False, "reduce_jpeg": False, "multi_label": False, "voters": 0}
 
 
 class ReleasedFile(NamedTuple):

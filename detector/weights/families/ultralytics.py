@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from detector.config.card import ModelCard, Postprocess
+from detector.config.card import ModelCard
 from detector.errors import UserError, brief, some
 from detector.model.builder import build, errors_at
 from detector.model.detector import Detector
@@ -29,7 +29,7 @@ from detector.model.user_blocks import is_plugin
 from detector.ops.categories import Category, class_name
 from detector.runtime import limits
 from detector.stored.checkpoint import Checkpoint
-from detector.weights.families.family import Family, ReleasedFile
+from detector.weights.families.family import AS_RELEASED, Family, ReleasedFile
 from detector.weights.families.ultralytics_layers import (
     Match,
     changed_network,
@@ -91,10 +91,10 @@ def read_ultralytics(stored: Any, path: Path) -> Checkpoint:
     if unused := unused_rows(model):
         log.info(f"{path}: nothing on the way to the head reads {some(unused)}, so it is left out.")
     # These are the settings of Ultralytics' own `predict`.
-    postprocess = Postprocess(nms=not model.head_options.one2one, iou=0.7, multi_label=False)
+    options = {"nms": not model.head_options.one2one, "iou": 0.7, **AS_RELEASED}
     return Checkpoint(
         architecture=conversion.architecture,
-        card=ModelCard(classes=classes, imgsz=(imgsz, imgsz), postprocess=postprocess),
+        card=ModelCard(classes=classes, imgsz=(imgsz, imgsz)).with_options(**options),
         tensors=tensors,
         source=path,
         unknown_layers=tuple(text for _, text in sorted((unknown | mismatched).items())),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from detector.config.card import ModelCard, Postprocess
+from detector.config.card import ModelCard
 from detector.errors import UserError, some
 from detector.model.architecture import Architecture
 from detector.model.builder import build
@@ -17,7 +17,7 @@ from detector.model.layers import Conv, Scale
 from detector.model.spec import read_spec
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint
-from detector.weights.families.family import Family, ReleasedFile
+from detector.weights.families.family import AS_RELEASED, Family, ReleasedFile
 
 _FILES = {
     "yolox_nano.pth": ReleasedFile(
@@ -115,8 +115,7 @@ def read_yolox(stored: Any, path: Path) -> Checkpoint:
 
     # A file stores neither. These are the sizes and the settings that YOLOX scores its own models with.
     side = 416 if architecture.scale in ("n", "t") else 640
-    postprocess = Postprocess(nms=True, iou=0.65, multi_label=False)
-    card = ModelCard(classes=classes, imgsz=(side, side), postprocess=postprocess)
+    card = ModelCard(classes=classes, imgsz=(side, side)).with_options(nms=True, iou=0.65, **AS_RELEASED)
     return Checkpoint(architecture=architecture, card=card, tensors=tensors, source=path)
 
 
