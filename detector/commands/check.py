@@ -61,7 +61,7 @@ class Checked(Displayed):
 def check(settings: CheckSettings) -> Checked:
     folder = None
     if settings.out and not settings.labels_only:
-        folder = open_out(settings.out, [f"{name}.jpg" for name in split_names(settings.data)], OutputKind.SAMPLES)
+        folder = open_out(settings.out, OutputKind.SAMPLES, [f"{name}.jpg" for name in split_names(settings.data)])
     dataset = open_dataset(settings.data_source(settings.data), settings.labels_only)
     samples = {} if settings.labels_only else _write_samples(dataset, folder)
 

@@ -46,12 +46,12 @@ class Manifest:
         kinds = [kind for digest, kind in written if digest == present_digest]
         return {kind or kind_by_name(name, self._without_kind) for kind in kinds}
 
-    def add(self, name: str, content: Path, kind: OutputKind | None) -> None:
+    def add(self, name: str, content: Path, kind: OutputKind) -> None:
         size = content.stat().st_size
         digest = retrying(lambda: file_digest(content))
         if (digest, kind) in self._written.get((name, size), ()):
             return
-        line = name, size, digest, kind.name if kind else None
+        line = name, size, digest, kind.name
         with retrying(lambda: (self._folder / MANIFEST).open("a")) as manifest:
             manifest.write(f"\n{json.dumps(line)}")
         self._note(*line)
@@ -60,21 +60,18 @@ class Manifest:
 class OutputFolder:
     """Writes one kind of output to a folder, which may hold other kinds and a user's files too."""
 
-    def __init__(self, path: Path, kind: OutputKind | None = None) -> None:
+    def __init__(self, path: Path, kind: OutputKind) -> None:
         self.path = path
         self._kind = kind
         self._manifest = Manifest(path)
 
     def holds(self, name: str) -> bool:
         """Whether the file is an unedited output of this kind."""
-        kinds = self._manifest.kinds_of(name)
-        return self._kind in kinds if self._kind else bool(kinds)
+        return self._kind in self._manifest.kinds_of(name)
 
     def is_taken(self, name: str) -> bool:
         """Whether the name is that of a user's file, an edited output, or an output of another kind."""
         return os.path.lexists(self.path / name) and not self.holds(name)
-
-    is_users = is_taken
 
     def check(self, *names: str, flag: str = "--out") -> None:
         """Refuse names that are taken. A command calls this before it does any work."""
@@ -117,10 +114,10 @@ class OutputFolder:
         self._manifest.add(name, content, self._kind)
 
 
-def open_out(out: str | Path, names: Iterable[str] = (), kind: OutputKind | None = None) -> OutputFolder:
+def open_out(out: str | Path, kind: OutputKind, names: Iterable[str] = ()) -> OutputFolder:
     """Every check of a folder that `--out` names. It writes nothing. `names` are the files that will be written."""
     path = Path(out).expanduser()
-    require_folder(path, "--out")
+    _require_folder(path, "--out")
     if kind in (OutputKind.STUDY, OutputKind.SEARCH):
         for occupant, files in _SOLE_OCCUPANTS.items():
             if occupant is not kind and any((path / file).exists() for file in files):
@@ -132,13 +129,13 @@ def open_out(out: str | Path, names: Iterable[str] = (), kind: OutputKind | None
 
 def open_out_file(file: Path, kind: OutputKind, flag: str = "--out") -> OutputFolder:
     """The same checks for a flag that names one file. Returns the folder to write it to."""
-    require_folder(file.parent, flag)
+    _require_folder(file.parent, flag)
     folder = OutputFolder(file.parent, kind)
     folder.check(file.name, flag=flag)
     return folder
 
 
-def require_folder(path: Path, flag: str) -> None:
+def _require_folder(path: Path, flag: str) -> None:
     """It need not exist yet, but no file may stand in its way."""
     nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
     if not nearest.is_dir():

@@ -103,7 +103,7 @@ def writing_results(
     out: Path, sources: Sequence[Source], settings: PredictSettings, card: ModelCard, explain: Explainer | None
 ) -> Iterator[Results]:
     """The folder changes only if the block succeeds."""
-    _check_folder(open_out(out, [PREDICTIONS], OutputKind.PREDICTIONS), sources, settings)
+    _check_folder(open_out(out, OutputKind.PREDICTIONS, [PREDICTIONS]), sources, settings)
     with sole_writer(out):
         folder = OutputFolder(out, OutputKind.PREDICTIONS)  # read again, now that no other run can add to it
         with (
