@@ -24,6 +24,7 @@ from detector.config.schema import flag_of, parse
 from detector.config.settings import AblateSettings, TrainSettings, laid_over
 from detector.data.records import Dataset
 from detector.errors import UserError, brief
+from detector.model.spec import Architecture
 from detector.runtime.console import holding_back_information
 from detector.stored.run_record import FREE
 from detector.stored.studies import StudyFolder
@@ -35,7 +36,7 @@ from detector.training.planning.model import choose_model, default_model, scratc
 from detector.training.planning.planner import Planner
 from detector.training.prepare import set_up
 from detector.training.setup import Setup
-from detector.weights.architecture import SCRATCH_MODEL
+from detector.weights.architecture import SCRATCH_MODEL, open_model
 from detector.weights.loading import as_weights
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,13 @@ def variant_settings(study: Study, settings: AblateSettings) -> dict[str, TrainS
         val_every = math.ceil(run.epochs / study.validations) if study.validations else 0
         asked[name] = run.model_copy(update={"val_every": val_every})
     return asked
+
+
+def open_network(asked: TrainSettings) -> tuple[TrainSettings, Architecture]:
+    """A variant's settings with the model, the weights and the scale that its runs get, and that network."""
+    chosen = {name: choice.value for name, choice in choose_model(asked).items()}
+    settings = asked.model_copy(update=chosen)
+    return settings, open_model(settings).architecture
 
 
 def _given_for_all(settings: AblateSettings) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from detector.ablation.data import lineage, open_study_data
 from detector.ablation.duration import announce
 from detector.ablation.executors import choose_devices, local_devices, train_all, waiting_jobs
-from detector.ablation.plan import plan, variant_settings, with_default_model
+from detector.ablation.plan import open_network, plan, variant_settings, with_default_model
 from detector.ablation.report import report_study
 from detector.ablation.results import Report
 from detector.ablation.study import Study
@@ -17,7 +17,6 @@ from detector.ablation.worker import WorkerSetup
 from detector.config.settings import AblateSettings
 from detector.stored.migrations.study_folders import final_report
 from detector.stored.studies import StudyFolder
-from detector.weights.architecture import open_model
 
 
 def run_study(study: Study, settings: AblateSettings) -> Report:
@@ -29,7 +28,7 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
     folder = StudyFolder(Path(settings.out).expanduser())
     study, default_model = with_default_model(study, settings, folder.read_state().default_model)
     asked = variant_settings(study, settings)
-    if stored := final_report(folder, settings, asked, lambda run: open_model(run).architecture):
+    if stored := final_report(folder, settings, asked, open_network):
         return TypeAdapter(Report).validate_python(stored)
 
     trained_on = lineage(asked.values())

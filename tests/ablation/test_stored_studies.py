@@ -4,10 +4,13 @@ import json
 import shutil
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import detector
+from detector.stored.checkpoint import load_checkpoint
+from detector.stored.migrations import study_folders
 from detector.stored.migrations.studies import REPORT, RESULT, TIMINGS
 from detector.stored.studies import StudyFolder, StudyState, read_result
 from tests.support import ROOT, edit_json
@@ -70,6 +73,22 @@ def test_the_stored_report_answers_no_other_question(cli, arguments, monkeypatch
         Path("out/report.json").unlink()
     more = {"seeds": ["--seeds", "3"], "setting": ["--mosaic", "0"], "data": ["--data", "run"]}.get(change, [])
     assert cli("ablate", *with_flags(arguments, *more)).refused("It would train.")
+
+
+@pytest.mark.parametrize("arguments", ["released-3"], indirect=True)
+@pytest.mark.parametrize("weights", ["yolox_nano.pth", "yolox_s.pth"])
+def test_a_stored_study_on_the_weights_that_its_model_names_is_recognised(cli, arguments, monkeypatch, weights):
+    def stop(*_):
+        raise detector.UserError("It would train.")
+
+    architecture = load_checkpoint(next(Path("out/runs").glob("*/seed0/last.safetensors"))).architecture
+    monkeypatch.setattr("detector.ablation.run.lineage", stop)
+    monkeypatch.setattr("detector.ablation.plan.open_model", lambda _: SimpleNamespace(architecture=architecture))
+    monkeypatch.setattr(study_folders, "load_checkpoint", lambda _: SimpleNamespace(architecture=architecture))
+    Path("study.yaml").write_text("{model: pretrained, variants: {base: {}, no-se: {}}}")
+    for record in Path("out/runs").glob("*/seed0/run.json"):
+        edit_json(record, lambda stored: stored["settings"].update(weights=weights))
+    assert ("stored by an earlier release" in cli("ablate", *arguments).out) == (weights == "yolox_nano.pth")
 
 
 def test_results_are_upgraded_to_exactly_this():

@@ -10,7 +10,7 @@ from pathlib import Path
 from detector.ablation.data import StudyData, lineage, open_study_data
 from detector.ablation.executors import choose_devices, local_devices, train_all
 from detector.ablation.jobs import stored_scores
-from detector.ablation.plan import Planned, plan, variant_settings, with_default_model
+from detector.ablation.plan import Planned, open_network, plan, variant_settings, with_default_model
 from detector.ablation.results import Failure
 from detector.ablation.search.candidates import Candidate, as_attention
 from detector.ablation.search.sharing import runs_at_once
@@ -22,9 +22,7 @@ from detector.model import summary
 from detector.model.spec import NamedModel, dump_model, read_model
 from detector.runtime.console import holding_back_information
 from detector.stored.studies import StudyFolder
-from detector.training.planning.model import choose_model
 from detector.training.setup import Setup
-from detector.weights.architecture import open_model
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +70,10 @@ class Rounds:
         study = Study(variants={NO_ATTENTION: Variant(model=named_model)}, factors=[])
         study, self.default_model = with_default_model(study, self.settings, self.folder.read_state().default_model)
         (asked,) = variant_settings(study, self.settings).values()
-        chosen = {name: choice.value for name, choice in choose_model(asked).items()}
-        network = asked.model_copy(update=chosen)
+        network, architecture = open_network(asked)
         self.model = None if network.model is None else str(network.model)
         self.settings = self.settings.model_copy(update={"weights": network.weights, "scale": network.scale})
-        self.given_attention = list(open_model(network).architecture.spec.attention)
+        self.given_attention = list(architecture.spec.attention)
         self.trained_on = lineage([network])
         self.data = open_study_data(self.settings, self.trained_on)
         self.screening_data = self.data.within_train(self.trained_on)

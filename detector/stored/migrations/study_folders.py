@@ -17,14 +17,15 @@ from detector.stored.versions import Header
 
 _BY_VALUE = {*Hyperparameters.model_fields, "imgsz", "scale", "freeze", "tile", "nms", "max_det"}
 _FILES = "data", "weights", "teacher", "unlabelled"
-_ArchitectureOf = Callable[[TrainSettings], Architecture]
+# Gives a variant's settings with the weights that its model names, and its network.
+_OpenNetwork = Callable[[TrainSettings], tuple[TrainSettings, Architecture]]
 
 
 def final_report(
     folder: StudyFolder,
     settings: AblateSettings,
     asked: Mapping[str, TrainSettings],
-    architecture_of: _ArchitectureOf,
+    open_network: _OpenNetwork,
 ) -> Header | None:
     """The folder's final report, if it is whole and the command asks for nothing else. `asked` is by variant."""
     asked_design = list(asked), settings.seeds, settings.folds or 1, split_name(settings.split or "val")
@@ -40,35 +41,30 @@ def final_report(
             continue
         runs = [RunFolder(folder.path / variant["runs"][0]) for variant in variants]
         pairs = zip(runs, asked.values(), strict=True)
-        if all(_has_settings(*pair, settings) and _has_network(*pair, architecture_of) for pair in pairs):
+        if all(_was_asked_for(run, *open_network(variant), settings) for run, variant in pairs):
             return report | {"out": folder.path}
     return None
 
 
-def _has_settings(run: RunFolder, asked: TrainSettings, command: AblateSettings) -> bool:
+def _was_asked_for(run: RunFolder, asked: TrainSettings, network: Architecture, command: AblateSettings) -> bool:
     """Only what the command and the study state is compared, since defaults change."""
     stored = run.read_settings()
-    if stored is None:
+    if stored is None or not run.last.exists():
         return False
     given = plain_settings(asked)
     defaults = plain_settings(TrainSettings())
     stated = [key for key in _BY_VALUE if key in command.model_fields_set or given[key] != defaults[key]]
     same_values = all(given[key] in (None, stored[key]) for key in stated)
-    return same_values and all(_is_same_file(given[key], stored[key]) for key in _FILES)
-
-
-def _has_network(run: RunFolder, asked: TrainSettings, architecture_of: _ArchitectureOf) -> bool:
-    if not run.last.exists():
-        return False
+    same_files = all(_is_same_file(given[key], stored[key]) for key in _FILES)
     stored_spec = load_checkpoint(run.last).architecture.spec
-    asked_spec = architecture_of(asked).spec
-    return (stored_spec.nodes, stored_spec.attention) == (asked_spec.nodes, asked_spec.attention)
+    same_network = (stored_spec.nodes, stored_spec.attention) == (network.spec.nodes, network.spec.attention)
+    return same_values and same_files and same_network
 
 
 def _is_same_file(given: str | None, stored: str | None) -> bool:
     """One that is no longer where it was has moved, if it has the same name."""
     if given is None or stored is None:
-        return given == stored
+        return {given, stored} <= {None, "none"}
     if os.path.exists(stored):
         return os.path.exists(given) and os.path.samefile(given, stored)
     return Path(given).name == Path(stored).name
