@@ -29,6 +29,12 @@ def estimate_seconds(setup: Setup, device: torch.device) -> float:
         return _training_seconds(setup, device) + _validation_seconds(setup, device)
 
 
+def filled_fraction(setup: Setup) -> float:
+    """Of the square input. Without mosaic, a batch keeps its images' shape."""
+    sizes = setup.training.images.sizes
+    return float(np.mean(sizes.min(1) / sizes.max(1))) if setup.record.recipe.rect else 1.0
+
+
 def _training_seconds(setup: Setup, device: torch.device) -> float:
     recipe = setup.record.recipe
     objective = Objective(copy.deepcopy(setup.model), recipe, setup.record.kept_classes)
@@ -42,9 +48,7 @@ def _training_seconds(setup: Setup, device: torch.device) -> float:
         int(step.streak)  # waits for the device
 
     seconds_a_pixel = _shortest(take_step) / np.prod(batch.size)
-    # Without mosaic, a batch keeps its images' shape.
-    sizes = setup.training.images.sizes
-    filled = float(np.mean(sizes.min(1) / sizes.max(1))) if recipe.rect else 1.0
+    filled = filled_fraction(setup)
     mosaic_epochs = recipe.mosaic_epochs if recipe.mosaic else 0
     epochs_left = range(len(setup.progress.history), recipe.epochs)
     pixels = sum(recipe.imgsz_schedule[epoch] ** 2 * (1 if epoch < mosaic_epochs else filled) for epoch in epochs_left)

@@ -3,9 +3,8 @@
 import psutil
 import torch
 
-from detector.data.sampling.loader import make_batch
-from detector.training.batches import make_sampler, requests
 from detector.training.capacity import saved_values
+from detector.training.duration import filled_fraction
 from detector.training.setup import Setup
 
 MOST_RUNS = 4  # as many as the last rounds of a screening have
@@ -18,9 +17,7 @@ _USABLE_MEMORY = 0.5
 def runs_at_once(setup: Setup, epochs: int) -> int:
     """It is worked out, and not timed: threads change the rounding, so a resumed search must choose the same."""
     recipe = setup.record.recipe
-    request = next(requests(recipe, 0))
-    height, width = make_batch(make_sampler(setup), request).size
-    fraction_of_square = height * width / request.side**2
+    fraction_of_square = 1.0 if recipe.mosaic else filled_fraction(setup)
     step_values = saved_values(setup.model, max(recipe.imgsz_schedule)) * fraction_of_square * recipe.batch
     if step_values * recipe.steps_per_epoch * recipe.accumulate * epochs < WORTH_A_PROCESS:
         return 1
