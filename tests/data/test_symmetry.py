@@ -166,6 +166,13 @@ def test_an_object_that_stands_still_counts_once():
     assert changes(written(frames)) == KEPT
 
 
+def test_copies_do_not_make_ordinary_objects_look_one_way():
+    random = np.random.default_rng(0)
+    originals = [(backdrop(random), [("blob", [*random.integers(88, size=2).tolist(), 40, 40])]) for _ in range(12)]
+    copies = [(image + np.uint8(step), boxes) for image, boxes in originals for step in range(4)]
+    assert changes(written(copies)) == KEPT
+
+
 def test_copies_do_not_hide_a_pair():
     copies = [(image // 2 + np.uint8(step), boxes) for image, boxes in scattered("<>", 10) for step in range(6)]
     assert changes(written(copies)) == (["<>"], [])
