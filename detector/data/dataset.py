@@ -15,7 +15,7 @@ from detector.data import audit
 from detector.data.formats import box_formats
 from detector.data.formats.missing_labels import sources_to_read
 from detector.data.formats.readers import find_splits
-from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels
+from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels, Layout
 from detector.data.formats.split_names import split_name
 from detector.data.formats.walk import files_in, report_unused_images
 from detector.data.formats.yolo_labels import ASSUMED_SIZE
@@ -29,14 +29,18 @@ log = logging.getLogger(__name__)
 
 
 def open_dataset(
-    data: Data, labels_only: bool = False, choose: Callable[[list[str]], Iterable[str]] | None = None
+    data: Data,
+    labels_only: bool = False,
+    choose: Callable[[list[str]], Iterable[str]] | None = None,
+    found: tuple[Path, Layout] | None = None,
 ) -> Dataset:
     """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded.
 
-    Without `choose`, an absent split is only reported, unless it is the first.
+    Without `choose`, an absent split is only reported, unless it is the first. `found` is what `find_splits` gave,
+    which takes a while in a large set.
     """
     data = data if isinstance(data, DataSource) else DataSource(data)
-    path, layout = find_splits(data)
+    path, layout = found or find_splits(data)
     names = list(choose(list(layout.sources)) if choose else layout.sources)
     problems = [problem for problem in layout.problems if problem.split in (WHOLE, *names)]
     needs_images = choose is not None or not labels_only  # a score on the few that are there would mislead
@@ -90,7 +94,9 @@ def open_dataset(
     )
 
 
-def open_split(data: Data, name: str | None = None, labels_only: bool = False) -> tuple[Split, list[Category]]:
+def open_split(
+    data: Data, name: str | None = None, labels_only: bool = False, found: tuple[Path, Layout] | None = None
+) -> tuple[Split, list[Category]]:
     """One split for scoring, with its classes: the one named, else `val`, else the only one."""
 
     def choose(names: list[str]) -> list[str]:
@@ -100,7 +106,7 @@ def open_split(data: Data, name: str | None = None, labels_only: bool = False) -
             raise UserError(f"{data} has no validation split. Choose one with --split: {some(names)}.")
         return ["val" if "val" in names else names[0]]
 
-    dataset = open_dataset(data, labels_only, choose)
+    dataset = open_dataset(data, labels_only, choose, found)
     (split,) = dataset.splits.values()
     if any(problem.kind == ASSUMED_SIZE for problem in dataset.problems):
         raise UserError(f"{split.source}: its images are missing, and its boxes are fractions of them. Restore them.")

@@ -216,3 +216,17 @@ def test_the_training_images_are_read_again_only_when_a_file_has_changed(random,
     assert open_for_scoring("set").leak_share == 0.25
     write("set/valid", shots[1:5])
     assert open_for_scoring("set").leak_share == 1
+
+
+def test_val_reads_a_runs_data_as_the_run_did(cli, random):
+    Path("set/images").mkdir(parents=True)
+    Path("set/labels").mkdir()
+    Path("set/data.yaml").write_text("train: images\nnames: [circle]\n")
+    for number, shot in enumerate(photos(random, 8)):
+        shot.picture.save(f"set/images/{number}.png")
+        if number < 2:
+            Path(f"set/labels/{number}.txt").write_text("0 0.5 0.5 0.2 0.2")
+    shutil.copy(STORED / "model.onnx", "best.onnx")
+    Path("run.json").write_text(json.dumps({"settings": {"data": "set", "missing_labels": "skip"}}))
+    assert cli("val", "--weights", "best.onnx", "--json").json["images"] == 2
+    assert cli("val", "--weights", "best.onnx", "--missing-labels", "background", "--json").json["images"] == 8

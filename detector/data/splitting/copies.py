@@ -64,7 +64,7 @@ def with_same_objects(pairs: Pairs, layouts: np.ndarray) -> Pairs:
         laid = _moved(layouts[pairs.seconds], pairs.warps)
         sides = (own[..., 2:] - own[..., :2]).max(axis=2)
         gaps = np.abs(_centres(own)[:, :, None] - _centres(laid)[:, None]).max(axis=3)
-        is_near = (gaps <= 0.02 * LAYOUT_SIDE + 0.15 * sides[..., None]) & laid.any(axis=2)[:, None]
+        is_near = (gaps <= 0.02 * LAYOUT_SIDE + 0.15 * sides[..., None]) & laid.any(axis=2, keepdims=True).mT
         matched = (is_near.any(axis=2) & own.any(axis=2)).sum(axis=1)
         shown = np.maximum(_count_inside(laid), _count_inside(_moved(own, np.linalg.pinv(pairs.warps))))
         return matched > shown / 2

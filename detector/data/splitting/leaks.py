@@ -11,6 +11,7 @@ import numpy as np
 from detector.config.data_source import Data, DataSource
 from detector.data.dataset import open_dataset, open_split
 from detector.data.formats.readers import find_splits
+from detector.data.formats.sources import Source
 from detector.data.records import Findings, Images, Problem, Split
 from detector.data.splitting import leak_cache, lineage
 from detector.data.splitting.copies import with_same_objects
@@ -96,9 +97,9 @@ def open_for_scoring(
     data: Data, split: str | None = None, trained_on: str = "", labels_only: bool = False
 ) -> ScoredSplit:
     """The images that `val` scores. A split that the user made or named is kept whole."""
-    scored, classes = open_split(data, split, labels_only)
-    names = split_names(data)
-    needs_unseen_part = len(names) == 1 and split is None and lineage.lists_images([trained_on])
+    path, layout = find_splits(data)
+    scored, classes = open_split(data, split, labels_only, (path, layout))
+    needs_unseen_part = len(layout.sources) == 1 and split is None and lineage.lists_images([trained_on])
     if not install.has("imagehash"):
         if needs_unseen_part:
             raise install.needs_scoring_extra(f"Telling which images of {data} the weights have not seen")
@@ -108,9 +109,9 @@ def open_for_scoring(
         return _unseen_part(scored, classes, trained_on)
     images = scored.images
     from_train = None
-    if "train" in names and scored.name != "train":
+    if "train" in layout.sources and scored.name != "train":
         images = (read_images(data, scored.name) if labels_only else None) or images
-        from_train = _leaks_from_train(data, images) if images.digests.any() else None
+        from_train = _leaks_from_train(data, layout.sources["train"], images) if images.digests.any() else None
     leaks = lineage.seen(images, [trained_on]) | (False if from_train is None else from_train)
     return ScoredSplit(scored, classes, leak_share=_share(leaks, from_train is not None, [trained_on]))
 
@@ -130,9 +131,8 @@ def read_images(data: Data, name: str, labels_only: bool = False) -> Images | No
         return None
 
 
-def _leaks_from_train(data: Data, scored: Images) -> np.ndarray | None:
+def _leaks_from_train(data: Data, train: Source, scored: Images) -> np.ndarray | None:
     """Which scored images leak. None where the training images are not compared."""
-    train = find_splits(data)[1].sources["train"]
     file = leak_cache.cache_file(train, scored)
     leaks = leak_cache.read_leaks(file)
     if leaks is None and (listed := read_images(data, "train", labels_only=True)):

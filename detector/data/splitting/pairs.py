@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.data.splitting.appearance import chunks
 
-MANY = 10_000  # images, past which searches are less thorough
+MANY = 5_000  # images, past which searches are less thorough
 
 
 class Pairs(NamedTuple):
@@ -71,7 +71,7 @@ def nearest(queries: np.ndarray, points: np.ndarray, count: int, limit: float = 
 
     # A tree cannot part equal points, and would compare them all with each other.
     points = points + np.random.default_rng(0).normal(0, 1e-5, points.shape)
-    slack = 3 if len(queries) > MANY else 0  # an exact search is slow in many dimensions
+    slack = 3 if len(queries) > MANY and norm == 2 else 0  # an exact search is slow in many dimensions
     _, found = KDTree(points).query(queries, range(1, count + 1), slack, norm, limit)
     rows, ranks = np.nonzero(found < len(points))
     return Pairs.in_place(rows, found[rows, ranks])
