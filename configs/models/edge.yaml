@@ -2,6 +2,6 @@
 base: default
 activation: relu
 nodes:
-  # The largest maps cost the most to move. These blocks give half the channels, and keep their inner width.
+  # The largest feature maps cause the most memory traffic. These blocks halve their output, and keep their inner width.
   p2: {channels: 128, expansion: 0.5}
   p3: {channels: 256, expansion: 0.5}

@@ -1,4 +1,4 @@
-# The default model with a stride-4 level, for small objects. The other levels are as they were, so their weights load.
+# The default model with a stride-4 level, for small objects. The other levels are unchanged, so their weights load.
 base: default
 nodes:
   out3_up:   {type: upsample, after: out3}

@@ -1,4 +1,4 @@
-# YOLOX with the default model's attention. It starts from YOLOX's COCO weights, unless --weights names others.
+# YOLOX with the default model's attention. It is fine-tuned from YOLOX's COCO weights, or from --weights.
 base: yolox
 weights: YOLOX
 attention:

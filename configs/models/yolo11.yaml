@@ -1,4 +1,4 @@
-# C2PSA at stride 32, and a head that needs NMS. YOLO11 weights fit this network, tensor for tensor.
+# C2PSA at stride 32, and a head that needs NMS. YOLO11 weights load into it in full.
 base: plain
 nodes:
   p5:   {activate: true, shortcut: false}

@@ -1,4 +1,4 @@
-# Area attention in the backbone, and a head that needs NMS. YOLO12 weights fit this network, tensor for tensor.
+# Area attention in the backbone, and a head that needs NMS. YOLO12 weights load into it in full.
 base: plain
 nodes:
   p4:     {type: r_elan, channels: 512, repeats: 4, unit: identity,

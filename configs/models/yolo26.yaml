@@ -1,4 +1,4 @@
-# Self-attention at stride 32 and no SE. YOLO26 weights fit this network, tensor for tensor.
+# Self-attention at stride 32 and no SE. YOLO26 weights load into it in full.
 base: plain
 attention:
   p5:   {type: c2psa, repeats: 2}

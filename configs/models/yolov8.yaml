@@ -1,4 +1,4 @@
-# No attention, and a head that needs NMS. YOLOv8 weights fit this network, tensor for tensor.
+# No attention, and a head that needs NMS. YOLOv8 weights load into it in full.
 base: plain
 scales:
   n: {depth: 0.33}

@@ -1,4 +1,4 @@
-# No attention, and a head that needs NMS. YOLOX weights fit this network, tensor for tensor. n is Nano and t is Tiny.
+# No attention, and a head that needs NMS. YOLOX weights load into it in full. n is Nano and t is Tiny.
 scales:
   n: {depth: 0.33, width: 0.25, max_channels: 1024}
   t: {depth: 0.33, width: 0.375, max_channels: 1024}

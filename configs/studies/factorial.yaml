@@ -1,4 +1,4 @@
-# What is each kind of attention in the model worth? Every run informs all three answers.
+# How much does each kind of attention in the model gain? Every run counts towards all three estimates.
 factors:
   no-se: {attention: {p3: null, p4: null}}
   no-c2psa: {attention: {p5: null}}

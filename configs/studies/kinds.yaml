@@ -1,4 +1,4 @@
-# Each kind of attention alone, at the end of the backbone, against none.
+# Each kind of attention alone, at the end of the backbone, compared with no attention.
 model: plain
 variants:
   none: {}

@@ -1,4 +1,4 @@
-# Which of the model's attention blocks earn their place?
+# Which of the model's attention blocks improve its score?
 variants:
   default: {}
   no-attention: {attention: {p3: null, p4: null, p5: null, out5: null}}

@@ -1,4 +1,4 @@
-# Does self-attention do more on a finer map? One C2PSA moves down the backbone, and nothing else attends.
+# Does self-attention help more at a higher resolution? Each variant has one C2PSA, and no other attention.
 model: plain
 variants:
   stride-32: {attention: {p5: {type: c2psa}}}

@@ -2,7 +2,7 @@
 imgsz: 768
 epochs: 6
 batch: 8
-# The strips stay whole, or a disc could lose its marker.
+# The images are not cropped, since a crop could part a disc from its marker.
 mosaic: 0
 zoom: 0
 shift: 0

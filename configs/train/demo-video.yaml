@@ -1,7 +1,7 @@
 # `--data demo-video` uses this unless --config names another file.
 imgsz: 128
 epochs: 8
-# Four clips a step, each shown whole. With two mosaics a step, so short a run does not learn to use its memory.
+# A batch is four clips, with no mosaic. With two mosaics a batch, this short run does not learn to use its memory.
 batch: 16
 clip_share: 1
 mosaic: 0
