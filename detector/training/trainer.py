@@ -19,6 +19,7 @@ from detector.evaluation.thresholds import choose_thresholds
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.runtime.console import progress_bar
+from detector.runtime.display import duration_text
 from detector.runtime.hardware import tuning_kernels
 from detector.stored.checkpoint import Checkpoint
 from detector.stored.runs import Metrics, RunFolder
@@ -137,7 +138,7 @@ class Trainer:
             parts += [f"mAP50-95 {100 * row['ap']:.1f}", f"mAP50 {100 * row['ap50']:.1f}"]
         if row["epoch"] < self.recipe.epochs:
             parts.append(
-                f"{'at most' if self.settings.patience else 'about'} {_duration(self._seconds_left(row))} left"
+                f"{'at most' if self.settings.patience else 'about'} {duration_text(self._seconds_left(row))} left"
             )
         return f"Epoch {row['epoch']}/{self.recipe.epochs}: {', '.join(parts)}"
 
@@ -182,13 +183,6 @@ class Trainer:
         self.folder.write_weights(self._checkpoint(), is_best=best_row(self.history) is row)
         self.folder.write_progress(replace(self.setup.progress, tensors=self.step.state(), history=self.history))
         self.loggers.log_epoch(row)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 def best_row(history: list[Metrics]) -> Metrics:
