@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from detector.runtime.display import duration_text
 from detector.training import trainer
 from tests.support import ROOT, flags
 
 
 @pytest.mark.parametrize(("seconds", "text"), [(0.2, "1 s"), (89, "89 s"), (600, "10 min"), (7190, "2 h 0 min")])
 def test_durations(seconds, text):
-    assert trainer._duration(seconds) == text
+    assert duration_text(seconds) == text
 
 
 def test_the_time_left_counts_the_epochs_and_validations_to_come(cli, few, monkeypatch):
