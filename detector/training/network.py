@@ -70,7 +70,8 @@ class Network:
         if self.checkpoint is None and self._downloads_backbone:
             return "a pretrained timm backbone"
         if self.checkpoint is None:
-            return "random weights" if weights.value else f"random weights ({weights.reason.removesuffix('.')})"
+            was_asked_for = weights.value or self.decided["model"].source != "default"
+            return "random weights" if was_asked_for else f"random weights. {weights.reason}"
         title = self.checkpoint.title
         return f"{title}'s COCO weights" if title else str(self.checkpoint.source)
 

@@ -152,7 +152,7 @@ def test_without_the_weights_a_bare_train_says_why_and_trains_from_scratch(
     assert result.status == 0 and Path("run/last.safetensors").exists()
     record = json.loads(Path("run/run.json").read_text())
     assert record["settings"]["model"] == "default"
-    assert record["started_from"].startswith("random weights (yolox_nano.pth was not downloaded")
+    assert record["started_from"].startswith("random weights. yolox_nano.pth was not downloaded")
     assert not list(NANO.parent.glob("*"))
 
 
