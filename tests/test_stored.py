@@ -14,6 +14,7 @@ from detector.ablation.jobs import Job, stored_scores
 from detector.cli.commands import COMMANDS
 from detector.config.card import CardFlags, ModelCard
 from detector.config.settings import TrainSettings
+from detector.data.splitting.lineage import as_reference
 from detector.stored.checkpoint import load_checkpoint, read_tensors, write_tensors
 from detector.stored.migrations.models import ONNX, RESUME, WEIGHTS
 from tests.support import ROOT, edit_json
@@ -108,6 +109,7 @@ def test_what_the_migrations_of_weights_and_resume_state_give():
 
 def test_weights_and_their_onnx_file_hold_the_same_card(learnt):
     weights, exported = read_tensors(learnt.weights), json.loads(onnx_metadata(learnt.onnx))
+    weights["trained_on"] = as_reference(weights["trained_on"])
     assert all(weights[key] == exported[key] for key in ModelCard.model_fields)
 
 
