@@ -18,16 +18,21 @@ MAX_DETAIL_BITS = 12  # of 64, by which a copy's hash may differ
 MAX_CHANCE = 0.02  # that another of the images has the same boxes
 
 
-def has_telling_boxes(layouts: np.ndarray, own_background: np.ndarray) -> np.ndarray:
-    """Whether an image that looks like this one, and has its boxes, must be a copy. The images must all differ."""
+def has_telling_boxes(layouts: np.ndarray, own_background: np.ndarray, with_copies: bool) -> np.ndarray:
+    """Whether an image that looks like this one, and has its boxes, must be a copy.
+
+    The images must all differ. `with_copies` says that the copies are sought among them.
+    """
     boxes = layouts[:, :KEPT_BOXES]
     is_box = boxes.any(axis=2)
     places = (boxes // 8).view("<u4")[..., 0]
     _, numbers, counts = np.unique(places, return_inverse=True, return_counts=True)
     uses = counts[numbers]  # how many boxes of all the images are in the place of each
-    has_rare_box = (is_box & (uses <= MAX_TWINS + len(boxes) / 250)).any(axis=1)
-    # One of the uses is the image itself, and one may be its copy. A place that no other uses is rare, not impossible.
-    rates = np.where(is_box, (uses - 2).clip(0) + 0.1, len(boxes)) / len(boxes)
+    expected_uses = 2 if with_copies else 1
+    max_uses = np.where(own_background, MAX_TWINS, expected_uses) + len(boxes) / 250
+    has_rare_box = (is_box & (uses <= max_uses[:, None])).any(axis=1)
+    # A place that no other image uses is rare, and not impossible.
+    rates = np.where(is_box, (uses - expected_uses).clip(0) + 0.1, len(boxes)) / len(boxes)
     chances = len(boxes) * rates.prod(axis=1)
     return has_rare_box & (own_background | (chances <= MAX_CHANCE))
 

@@ -83,7 +83,7 @@ def recall(images: Images, trained_on: Sequence[str]) -> np.ndarray:
 
 
 def _is_telling(images: Images) -> np.ndarray:
-    return copies.has_telling_boxes(images.layouts, Backgrounds(images).is_own)
+    return copies.has_telling_boxes(images.layouts, Backgrounds(images).is_own, with_copies=False)
 
 
 def _encode(prefix: str, records: np.ndarray) -> str:

@@ -49,7 +49,7 @@ def _relate_distinct(images: Images) -> Relations:
     greys = greys_of(images.appearances)
     alike = likeness.find_alike(greys, hashes_of(images.appearances))
     backgrounds = Backgrounds(images)
-    is_telling = copies.has_telling_boxes(images.layouts, backgrounds.is_own)
+    is_telling = copies.has_telling_boxes(images.layouts, backgrounds.is_own, with_copies=True)
     turned = copies.match_signatures(images, is_telling, copies.signatures_of(images, is_telling))
 
     # Crops and rotations give chance many more ways to agree, so they count only where the background is evidence too.
