@@ -17,12 +17,13 @@ from detector.errors import UserError
 from detector.evaluation.comparison import ComparedModel, Comparison, differences
 from detector.evaluation.comparison_page import comparison_page
 from detector.evaluation.resampling import count_groups
-from detector.evaluation.validation import assess, detect_scored, read_predictions, remembered
+from detector.evaluation.validation import assess, detect_scored, read_predictions
 from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
 from detector.runtime.files import claim_folder, existing
 from detector.runtime.outputs import OutputFolder, OutputKind, open_out, write_together
 from detector.runtime.timing import Timing, time_in_turn
+from detector.stored.lineage import remembered
 
 _PAGE = "compare.html"
 _JSON = "compare.json"

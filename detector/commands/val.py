@@ -12,11 +12,12 @@ from detector.errors import UserError
 from detector.evaluation.detections import Detections
 from detector.evaluation.results import write_results
 from detector.evaluation.scores import Scores
-from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, read_predictions, remembered, score_files
+from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, read_predictions, score_files
 from detector.inference.predictor import open_pipeline
 from detector.runtime import install
 from detector.runtime.files import existing, read_json
 from detector.runtime.outputs import OutputFolder, OutputKind, open_out, open_out_file, write_together
+from detector.stored.lineage import remembered
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,8 @@
 """Where an export goes. It replaces only a file that we wrote, and without --out only one of the same kind."""
 
 import itertools
-import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +10,8 @@ from detector.config.settings import ExportSettings
 from detector.deploy.metadata import read_metadata
 from detector.errors import UserError
 from detector.inference.onnx_engine import OnnxHeader, read_header
-from detector.runtime.files import write
-from detector.runtime.outputs import OutputFolder, OutputKind, open_out_file
-from detector.stored.migrations.exports import predates_manifests
-
-log = logging.getLogger(__name__)
+from detector.runtime.outputs import OutputKind, open_out_file
+from detector.stored.migrations.exports import folder_to_replace, is_export
 
 
 def choose_file(settings: ExportSettings, header: OnnxHeader) -> Path:
@@ -24,7 +19,7 @@ def choose_file(settings: ExportSettings, header: OnnxHeader) -> Path:
         out = Path(settings.out).expanduser()
         if out.suffix.lower() != ".onnx" or out.is_dir():
             raise UserError(f"--out {out} must name a file that ends in .onnx.")
-        if not _is_unrecorded_export(out):
+        if not is_export(out):
             open_out_file(out, OutputKind.EXPORT)
         return out
 
@@ -36,18 +31,9 @@ def choose_file(settings: ExportSettings, header: OnnxHeader) -> Path:
     return next(file for file in map(usual.with_stem, stems) if _may_replace(file, header))
 
 
-@contextmanager
-def replacing_export(file: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `file` only if the block succeeds."""
-    folder = OutputFolder(file.parent, OutputKind.EXPORT)
-    if _is_unrecorded_export(file):
-        # Nothing shows whether it has been edited since we wrote it.
-        copy = file.with_name(folder.free_name(f"{file.name}.old"))
-        write(copy, file.read_bytes())
-        folder.record(file.name, file)
-        log.info(f"The earlier {file.name} is kept as {copy.name}.")
-    with folder.replacing(file.name) as partial:
-        yield partial
+def replacing_export(file: Path) -> AbstractContextManager[Path]:
+    """Gives a temporary path that takes the place of `file` only if the block succeeds."""
+    return folder_to_replace(file).replacing(file.name)
 
 
 def _may_replace(file: Path, header: OnnxHeader) -> bool:
@@ -57,14 +43,9 @@ def _may_replace(file: Path, header: OnnxHeader) -> bool:
     return earlier is not None and not _differences(header, earlier)
 
 
-def _is_unrecorded_export(file: Path) -> bool:
-    unrecorded = file.is_file() and not OutputFolder(file.parent, OutputKind.EXPORT).holds(file.name)
-    return unrecorded and predates_manifests(read_metadata(file.read_bytes()))
-
-
 def _our_header(file: Path) -> OnnxHeader | None:
     """None if the file is a user's."""
-    if not (OutputFolder(file.parent, OutputKind.EXPORT).holds(file.name) or _is_unrecorded_export(file)):
+    if not is_export(file):
         return None
     try:
         return read_header(read_metadata(file.read_bytes()), file)

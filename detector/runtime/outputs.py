@@ -4,13 +4,31 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from enum import Enum
 from pathlib import Path
 
 from detector.errors import UserError
 from detector.runtime.files import file_digest, replacing, retrying, write_content
-from detector.runtime.output_kinds import OutputKind as OutputKind, kind_by_name
+from detector.stored.migrations.manifests import with_kinds
 
 MANIFEST = ".outputs.jsonl"  # a line for each file that was written: its name, size, SHA-256 and kind
+
+
+class OutputKind(Enum):
+    """A manifest stores the name. The value is for messages."""
+
+    RUN = "a training run"
+    STUDY = "a study"
+    SEARCH = "a search"
+    SCORES = "the scores of `val`"
+    RESULTS_LIST = "a results list of `val`"
+    COMPARISON = "a comparison"
+    PREDICTIONS = "the results of `predict`"
+    SAMPLES = "the samples of `check`"
+    EXPORT = "an export"
+    NETWORK = "a network from `convert`"
+
+
 # Each of these needs a folder to itself. The files show that a folder is taken, even if it has lost its manifest.
 _SOLE_OCCUPANTS = {
     OutputKind.RUN: ("run.json", "last.safetensors", "best.safetensors", "resume.safetensors"),
@@ -24,17 +42,18 @@ class Manifest:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._written: dict[tuple[str, int], set[tuple[str, OutputKind | None]]] = {}  # by name and size
-        self._without_kind: set[str] = set()
+        self._written: dict[tuple[str, int], set[tuple[str, OutputKind]]] = {}  # by name and size
+        lines = []
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            for line in (folder / MANIFEST).read_bytes().splitlines():
-                with suppress(ValueError, TypeError, KeyError):  # a full disk leaves half a line
-                    self._note(*json.loads(line))
+            for text in (folder / MANIFEST).read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # a full disk leaves half a line
+                    lines.append(list(json.loads(text)))
+        for line in with_kinds(lines):
+            with suppress(TypeError, KeyError):
+                self._note(*line)
 
-    def _note(self, name: str, size: int, digest: str, kind: str | None = None) -> None:
-        self._written.setdefault((name, size), set()).add((digest, OutputKind[kind] if kind else None))
-        if not kind:
-            self._without_kind.add(name)
+    def _note(self, name: str, size: int, digest: str, kind: str) -> None:
+        self._written.setdefault((name, size), set()).add((digest, OutputKind[kind]))
 
     def kinds_of(self, name: str) -> set[OutputKind]:
         """What the file was written as. Empty if it is missing, a user's own, or edited since."""
@@ -43,8 +62,7 @@ class Manifest:
         if not written:
             return set()
         present_digest = retrying(lambda: file_digest(file))
-        kinds = [kind for digest, kind in written if digest == present_digest]
-        return {kind or kind_by_name(name, self._without_kind) for kind in kinds}
+        return {kind for digest, kind in written if digest == present_digest}
 
     def add(self, name: str, content: Path, kind: OutputKind) -> None:
         size = content.stat().st_size

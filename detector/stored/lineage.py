@@ -1,4 +1,4 @@
-"""What an exported file's weights were trained on. The file holds only a digest of that record.
+"""What the weights in a file were trained on. An ONNX file holds only a digest of that record.
 
 This reads headers itself, as an ONNX file is scored without PyTorch.
 """
@@ -9,13 +9,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from detector.config.card import ModelCard
 from detector.data.splitting.lineage import REFERENCE, as_reference
 from detector.runtime import install
 
 log = logging.getLogger(__name__)
 
 
-def lineage_of_export(file: Path, trained_on: str) -> str:
+def remembered(weights: str | Path, card: ModelCard) -> str:
+    """What weights with this card remember of their training images."""
+    path = Path(weights).expanduser()
+    if path.suffix.lower() == ".onnx":
+        return _lineage_of_export(path, card.trained_on)
+    if card.trained_on or path.suffix.lower() != ".safetensors":
+        return card.trained_on
+    from detector.stored.migrations.lineage import lineage_of_weights  # it imports PyTorch
+
+    return lineage_of_weights(path)
+
+
+def _lineage_of_export(file: Path, trained_on: str) -> str:
     """`trained_on` is the file's own. Only the very record that it refers to is taken, whatever else lies beside it."""
     if REFERENCE not in trained_on:
         return trained_on

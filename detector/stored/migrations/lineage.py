@@ -13,8 +13,12 @@ def trained_on(checkpoint: Checkpoint) -> str:
     """What weights of any format remember of their training images."""
     if checkpoint.card.trained_on or checkpoint.source is None or checkpoint.foreign:
         return checkpoint.card.trained_on
-    run = RunFolder(checkpoint.source.parent)
-    return lineage_of_run(run.path) if checkpoint.source in (run.last, run.best) else UNKNOWN
+    return lineage_of_weights(checkpoint.source)
+
+
+def lineage_of_weights(file: Path) -> str:
+    run = RunFolder(file.parent)
+    return lineage_of_run(run.path) if file in (run.last, run.best) else UNKNOWN
 
 
 def lineage_of_run(folder: Path) -> str:
