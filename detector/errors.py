@@ -12,10 +12,15 @@ class RunError(Exception):
     """Valid work that could not be finished, such as a run out of memory. Exit status 1, with no traceback."""
 
 
-def brief(value: object, limit: int = 80) -> str:
+def brief(value: object) -> str:
     """Quote a user's value, cut to fit in a message."""
     text = repr(value)
-    return text if len(text) <= limit else f"{text[:limit]}..."
+    return text if len(text) <= 80 else f"{text[:80]}..."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, to quote in a message. Some have pages of text, and some have none."""
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 def some(items: Sequence[object], limit: int = 3) -> str:

@@ -14,7 +14,7 @@ from torch.export import Dim
 
 from detector.config.card import Postprocess
 from detector.deploy.operators import BODY_TRANSLATIONS, POSTPROCESSING_TRANSLATIONS, nms_operator, strip_pools_as_means
-from detector.errors import RunError
+from detector.errors import RunError, first_line
 from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
 from detector.inference.onnx_network import map_names
 from detector.model.detector import Detector
@@ -96,7 +96,7 @@ def trace_body(
         graph = slimmed(translated)
     except Exception as error:  # torch.export and the translation to ONNX raise many unrelated types
         culprit = find_culprit(model, size, dynamic) or "This model"
-        reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        reason = first_line(error.__cause__ or error)
         raise RunError(f"{culprit} cannot be exported{' with --dynamic' if dynamic else ''}: {reason}") from None
     if dynamic:
         _name_free_axes(graph, [images, *states])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from detector.deploy.onnx_graph import BOXES, CANDIDATES, KEPT, LOGITS, inner_names
 from detector.deploy.verify_postprocessing import is_raw_output, is_selection, is_voted
-from detector.errors import RunError
+from detector.errors import RunError, first_line
 from detector.inference.onnx_engine import OUTPUT, OnnxHeader, as_input, make_feed, open_session
 from detector.inference.onnx_network import cut_postprocessing, free_size
 from detector.model.detector import Detector
@@ -127,7 +127,7 @@ def _run_file(content: bytes, videos: list[Video], header: OnnxHeader) -> list[l
                 inner = dict(zip(names, probed.run(names, feed), strict=True))
                 results[-1].append({OUTPUT: output} | inner)
     except Exception as error:  # ONNX Runtime's errors share no other base
-        raise RunError(f"it does not run in ONNX Runtime: {str(error).strip().splitlines()[0]}") from None
+        raise RunError(f"it does not run in ONNX Runtime: {first_line(error)}") from None
     return results
 
 

@@ -12,7 +12,7 @@ from detector.data.videos import sequences
 from detector.errors import UserError, some
 from detector.inference.pipeline import Input, Pipeline
 from detector.media.images import Picture
-from detector.ops.categories import Category, match_rows
+from detector.ops.categories import Category, match_classes
 from detector.runtime.console import progress_bar
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def detect_split(
     Each video is run in order, from an empty memory. `part` picks among the videos and stills.
     """
     card = pipeline.engine.card
-    labels = _labels_of_rows(card.classes, classes, split)
+    labels = _data_labels(card.classes, classes, split)
     images = split.with_pixel_range(card.preprocess.pixel_range).images
     frames = []  # each one's position, and whether it continues a video
     for video in sequences(images)[part]:
@@ -88,20 +88,20 @@ def detect_split(
     return from_table(np.frombuffer(gathered, np.float64).reshape(-1, 7))
 
 
-def _labels_of_rows(model_classes: Sequence[Category], classes: Sequence[Category], split: Split) -> np.ndarray:
+def _data_labels(model_classes: Sequence[Category], classes: Sequence[Category], split: Split) -> np.ndarray:
     """For each of the model's classes, its position in the data's."""
     model_names = [category.name for category in model_classes]
     names = [category.name for category in classes]
-    rows = match_rows(classes, model_classes)
-    if not rows:
+    matches = match_classes(classes, model_classes)
+    if not matches:
         raise UserError(
             f"The model's classes ({some(model_names)}) and those of {split.source} ({some(names)}) have no name in "
             "common. Score it on its own data, or fine-tune it with `detector train --weights`."
         )
     if set(names).isdisjoint(model_names):
         log.info("The weights do not name their classes, so they are matched to the data's in the order of its ids.")
-    if strangers := [name for label, name in enumerate(names) if label not in rows]:
+    if strangers := [name for label, name in enumerate(names) if label not in matches]:
         log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
     labels = np.full(len(model_classes), NOT_SCORED)
-    labels[list(rows.values())] = list(rows)
+    labels[list(matches.values())] = list(matches)
     return labels

@@ -92,12 +92,3 @@ def confusion_matrix(split: Split, detections: Detections, matches: Matches, cla
     np.add.at(matrix, (true_labels, counted.labels), 1)
     np.add.at(matrix, (objects.labels[is_free], background), 1)
     return matrix
-
-
-def ranks(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each row's place within its group, from 0 for the best score."""
-    order = np.lexsort((-scores, groups))
-    ordered = groups[order]
-    places = np.empty(len(order), np.int64)
-    places[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-    return places

@@ -8,7 +8,8 @@ import numpy as np
 from detector.config.card import USUAL_MAX_DET
 from detector.data.records import Split
 from detector.evaluation.detections import Detections
-from detector.evaluation.matching import Matches, ranks
+from detector.evaluation.matching import Matches
+from detector.ops.ranks import ranks
 from detector.runtime import limits
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from detector.config.card import ModelCard, Thresholds
 from detector.data.records import Split
 from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.evaluation.matching import Matches, count_objects
-from detector.ops.categories import Category, match_rows
+from detector.ops.categories import Category, match_classes
 from detector.runtime.console import conf_text
 
 RECALLS = 0.5, 0.8, 0.9, 0.95, 0.99  # that a threshold is looked up for
@@ -99,9 +99,9 @@ def choose_thresholds(curves: Curves, classes: Sequence[Category], card: ModelCa
         return card.thresholds
     overall = curves.overall.best_threshold
     thresholds = card.thresholds.of(card.classes)
-    for label, row in match_rows(classes, card.classes).items():
+    for label, model_label in match_classes(classes, card.classes).items():
         if curves.by_class[label].objects:
-            thresholds[row] = _class_threshold(curves.by_class[label], overall)
+            thresholds[model_label] = _class_threshold(curves.by_class[label], overall)
     named = zip(card.classes, thresholds, strict=True)
     return Thresholds(overall=overall, by_class={category.name: conf for category, conf in named if conf != overall})
 

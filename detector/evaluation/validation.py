@@ -24,10 +24,9 @@ from detector.evaluation.results import read_results
 from detector.evaluation.scores import Scores
 from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
-from detector.ops.categories import Category, match_rows
+from detector.ops.categories import Category, match_classes
 from detector.runtime.files import json_text
 from detector.runtime.outputs import OutputFolder, OutputKind, write_together
-from detector.stored.lineage import lineage_of_export
 from detector.viz.figures import render
 from detector.viz.fonts import legible_names
 
@@ -54,19 +53,6 @@ def score_weights(
         files = score_files(scored, detections, assessment)
         write_together(folder, {folder.free_name(name): content for name, content in files.items()})
     return assessment.scores, detections
-
-
-def remembered(weights: str | Path, card: ModelCard) -> str:
-    """What weights remember of their training images. Where their card states nothing, their run's record may."""
-    path = Path(weights).expanduser()
-    if path.suffix.lower() == ".onnx":
-        return lineage_of_export(path, card.trained_on)
-    if card.trained_on or path.suffix != ".safetensors":
-        return card.trained_on
-    from detector.stored.migrations.lineage import trained_on  # PyTorch, which an ONNX file is scored without
-    from detector.weights.loading import open_weights
-
-    return trained_on(open_weights(path))
 
 
 def detect_scored(pipeline: Pipeline, scored: ScoredSplit, settings: ValSettings) -> Detections:
@@ -100,9 +86,9 @@ def assess(
 
 def _stored_thresholds(card: ModelCard, classes: Sequence[Category]) -> list[float]:
     """In the order of the data's classes."""
-    by_row = card.thresholds.of(card.classes)
-    rows = match_rows(classes, card.classes)
-    return [by_row[rows[label]] if label in rows else card.thresholds.overall for label in range(len(classes))]
+    stored = card.thresholds.of(card.classes)
+    matches = match_classes(classes, card.classes)
+    return [stored[matches[label]] if label in matches else card.thresholds.overall for label in range(len(classes))]
 
 
 def score_files(scored: ScoredSplit, detections: Detections, assessment: Assessment) -> dict[str, str | bytes]:

@@ -19,7 +19,7 @@ class Frame:
     page: int | None = None  # from 0, in an image that has several
     number: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
-    rate: Fraction = Fraction(30)  # frames a second, nominally
+    fps: Fraction = Fraction(30)  # the nominal frame rate
     after_gap: bool = False  # the first frame since a stream reconnected
     dropped: int | None = None  # of a live source: the frames before this one that were never given
 
@@ -36,8 +36,8 @@ class UnreadableVideoError(UserError):
     """A video that cannot be opened, or is not whole. It is raised after the frames that could be read."""
 
 
-def usable_rate(stated: SupportsFloat | None) -> Fraction:
+def usable_fps(stated: SupportsFloat | None) -> Fraction:
     """Cameras and some containers state 0, or the ticks of their clock."""
     if not stated or not 0.001 < float(stated) < 1000:
-        return Frame.rate
+        return Frame.fps
     return Fraction(float(stated)).limit_denominator(1001)

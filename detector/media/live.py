@@ -14,7 +14,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from detector.media.frames import Frame, UnreadableVideoError, usable_rate
+from detector.media.frames import Frame, UnreadableVideoError, usable_fps
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ def read_camera(camera: int) -> LazyFrames:
     number = 0
     started = 0.0
     try:
-        rate = usable_rate(capture.get(cv2.CAP_PROP_FPS))
+        fps = usable_fps(capture.get(cv2.CAP_PROP_FPS))
         while (bgr := capture.read()[1]) is not None:
             now = time.perf_counter()
             if not number:
                 started = now
-            frame = Frame(camera, number=number, time=now - started, rate=rate, dropped=0)
+            frame = Frame(camera, number=number, time=now - started, fps=fps, dropped=0)
             yield frame, partial(cv2.cvtColor, bgr, cv2.COLOR_BGR2RGB)
             number += 1
     finally:

@@ -10,7 +10,7 @@ import av
 from av.container import InputContainer
 
 from detector.config.card import PixelRange
-from detector.media.frames import Frame, UnreadableVideoError, usable_rate
+from detector.media.frames import Frame, UnreadableVideoError, usable_fps
 from detector.media.live import LazyFrames
 from detector.media.playlists import UNTRUSTED, FetchError, open_playlist
 from detector.media.urls import Url
@@ -106,13 +106,13 @@ class _Reader:
     def _decode(self, opening: AbstractContextManager[InputContainer]) -> LazyFrames:
         with opening as container:
             stream = best_video(container, self.url)
-            rate = usable_rate(stream.guessed_rate)
+            fps = usable_fps(stream.guessed_rate)
             self.is_live = not container.duration and (container.size or 0) <= 0
             stated_frames = stream.frames
             display = None
             offset = 0.0  # from this connection's timestamps to `elapsed`
             for decoded in container.decode(stream):
-                stamp = float(self.frames / rate) if decoded.time is None else decoded.time
+                stamp = float(self.frames / fps) if decoded.time is None else decoded.time
                 is_first = display is None
                 if display is None:
                     display = Display(stream, decoded, self.pixel_range)
@@ -122,7 +122,7 @@ class _Reader:
                     self.url,
                     number=self.frames,
                     time=self.elapsed,
-                    rate=rate,
+                    fps=fps,
                     after_gap=is_first,
                     dropped=0 if self.is_live else None,
                 )

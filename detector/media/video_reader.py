@@ -12,7 +12,7 @@ import numpy as np
 from av.container import InputContainer
 
 from detector.config.card import PixelRange
-from detector.media.frames import Frame, Source, UnreadableVideoError, usable_rate
+from detector.media.frames import Frame, Source, UnreadableVideoError, usable_fps
 from detector.media.video_display import Display
 
 log = logging.getLogger(__name__)
@@ -47,20 +47,20 @@ def holds_video(path: Path) -> bool:
 def estimate_frames(path: Path) -> int:
     try:
         with _opened(path) as (container, stream):
-            return stream.frames or round(_stated_seconds(container) * usable_rate(stream.guessed_rate))
+            return stream.frames or round(_stated_seconds(container) * usable_fps(stream.guessed_rate))
     except UnreadableVideoError:
         return 0
 
 
 def read_video(path: Path, pixel_range: PixelRange = None) -> Iterator[tuple[Frame, np.ndarray]]:
     with _opened(path) as (container, stream):
-        rate = usable_rate(stream.guessed_rate)
-        clock = _Clock(nominal_step=float(1 / rate))
+        fps = usable_fps(stream.guessed_rate)
+        clock = _Clock(nominal_step=float(1 / fps))
         seen = _Seen()
         display = None
         for number, decoded in enumerate(_decode(container, stream, seen)):
             display = display or Display(stream, decoded, pixel_range)
-            yield Frame(path, number=number, time=clock.tick(decoded.time), rate=rate), display.pixels(decoded)
+            yield Frame(path, number=number, time=clock.tick(decoded.time), fps=fps), display.pixels(decoded)
 
         if not seen.frames:
             raise UnreadableVideoError(f"{path} cannot be read as video: none of its frames decodes.")
@@ -88,7 +88,7 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
 
 @dataclass
 class _Seen:
-    """What decoding met, to be held against what the file says of itself."""
+    """What decoding met, to be compared with what the file says of itself."""
 
     frames: int = 0
     damaged: int = 0
@@ -138,7 +138,7 @@ def _stated_seconds(container: InputContainer) -> float:
 
 
 def _is_cut_off(container: InputContainer, stream: av.VideoStream, seen: _Seen, longest_step: float) -> bool:
-    """Each container is held to what it really stores. Duration times frame rate is only a guess at the frames."""
+    """Each container is judged by what it really stores. Duration times frame rate is only a guess at the frames."""
     size = container.size or 0
     if seen.ends_damaged or any(entry.pos + entry.size > size for entry in stream.index_entries):  # as in MP4
         return True

@@ -19,7 +19,7 @@ _TIME_BASE = Fraction(1, 90_000)  # MPEG's clock, on which the usual frame rates
 def writing_video(path: Path, first: Frame, size: tuple[int, int]) -> Iterator[Callable[[Frame, np.ndarray], None]]:
     """Yields `add(frame, picture)`. `size` is height and width. A failed write raises `OSError`."""
     container = av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
-    stream = container.add_stream("libx264", first.rate, {"preset": "veryfast", "crf": "20"})
+    stream = container.add_stream("libx264", first.fps, {"preset": "veryfast", "crf": "20"})
     encoder = stream.codec_context
     encoder.height = size[0] + size[0] % 2
     encoder.width = size[1] + size[1] % 2
@@ -34,7 +34,7 @@ def writing_video(path: Path, first: Frame, size: tuple[int, int]) -> Iterator[C
 
     def encode(yuv: av.VideoFrame | None) -> None:
         for packet in stream.encode(yuv):
-            packet.duration = round(1 / first.rate / _TIME_BASE)  # only the last one's is used
+            packet.duration = round(1 / first.fps / _TIME_BASE)  # only the last one's is used
             container.mux(packet)
 
     def add(frame: Frame, picture: np.ndarray) -> None:

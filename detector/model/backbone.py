@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from detector.errors import UserError, missing_extra, some
+from detector.errors import UserError, first_line, missing_extra, some
 
 
 class TimmBackbone(nn.Module):
@@ -61,8 +61,7 @@ def _create(timm: Any, name: str, indices: list[int], download: bool) -> Any:
     except Exception as error:  # the hub client raises many unrelated types
         if not download:
             raise
-        reason = str(error).strip().splitlines()[0]
         raise UserError(
-            f"the weights of '{name}' could not be downloaded ({reason}). "
+            f"the weights of '{name}' could not be downloaded ({first_line(error)}). "
             "Check the connection to huggingface.co, or set 'pretrained: false'."
         ) from None

@@ -16,7 +16,7 @@ from detector.ops.anchors import Predictions, expected_distances
 
 TowerKind = Literal["separable", "dense"]
 
-_MAX_LOG_SIZE = 8.0  # 2,981 strides. No loss holds the sizes of background anchors, and fp16 ends at e^11.
+_MAX_LOG_SIZE = 8.0  # 2,981 strides. No loss constrains the sizes of background anchors, and fp16 ends at e^11.
 
 
 class HeadOptions(Schema):
@@ -66,7 +66,7 @@ class Output(nn.Conv2d):
 
 
 class ClassOutput(Output):
-    """Its rows are the classes."""
+    """The class weights, with one output channel for each class."""
 
 
 class Towers(nn.ModuleList):

@@ -87,7 +87,7 @@ class _StridedDepthwise(nn.Conv2d):
 class Conv(nn.Module):
     """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
 
-    holds_statistics = False  # whether BatchNorm uses its stored statistics in training too
+    frozen_statistics = False  # whether BatchNorm uses its stored statistics in training too
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class Conv(nn.Module):
             nn.init.constant_(self.norm.weight, 0.7)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.holds_statistics and self.training and x.is_cpu:
+        if self.frozen_statistics and self.training and x.is_cpu:
             return self.activation(self._folded(x))
         return self.activation(self.norm(self.conv(x)))
 

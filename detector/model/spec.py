@@ -44,8 +44,8 @@ class _File(Schema):
     head: Entry | None = None
 
 
-def read_spec(name: str | Path, near: Path = Path()) -> ModelSpec:
-    return read_model(name, near).spec
+def read_spec(name: str | Path) -> ModelSpec:
+    return read_model(name).spec
 
 
 def read_model(name: str | Path, near: Path = Path(), children: tuple[Path, ...] = ()) -> NamedModel:
@@ -75,7 +75,7 @@ def read_model(name: str | Path, near: Path = Path(), children: tuple[Path, ...]
 
 def _read_ultralytics(values: dict[Any, Any], scale: str | None, path: Path) -> NamedModel:
     architecture = convert_yaml(values, scale, str(path))
-    # A file that lists the usual scales and chooses none leaves the choice to the starting weights.
+    # A file that lists the usual scales and chooses none leaves the choice to the pretrained weights.
     is_open = not (scale or values.get("scale")) and architecture.scale == "n" and len(architecture.spec.scales) > 1
     return NamedModel(spec=architecture.spec, scale=None if is_open else architecture.scale)
 

@@ -1,1 +1,1 @@
-"""Boxes, classes and anchors. Only `anchors` imports torch."""
+"""Boxes, classes, ranks and anchors. Only `anchors` imports torch."""

@@ -19,14 +19,14 @@ def class_name(typed: str) -> str:
     return " ".join(unicodedata.normalize("NFC", typed).split())
 
 
-def match_rows(classes: Sequence[Category], stored_classes: Sequence[Category]) -> dict[int, int]:
-    """For the position of each class that weights know, its row in them. Even with equal counts, names decide.
+def match_classes(classes: Sequence[Category], stored_classes: Sequence[Category]) -> dict[int, int]:
+    """For the position of each class that weights know, its position in them. Even with equal counts, names decide.
 
-    Weights that name no class are matched as YOLOX numbers them: by the ids' order, with any unused parent first.
+    Weights that name no class are matched by the ids' order, with any unused parent first.
     """
-    stored_rows = {category.name: row for row, category in enumerate(stored_classes)}
-    by_name = {position: stored_rows[name] for position, (_, name) in enumerate(classes) if name in stored_rows}
-    if by_name or any(name != f"class_{row}" for name, row in stored_rows.items()):
+    stored_labels = {category.name: label for label, category in enumerate(stored_classes)}
+    by_name = {position: stored_labels[name] for position, (_, name) in enumerate(classes) if name in stored_labels}
+    if by_name or any(name != f"class_{label}" for name, label in stored_labels.items()):
         return by_name
     if len(stored_classes) == len(classes):
         return {position: position for position in range(len(classes))}

@@ -6,8 +6,8 @@ from detector.config.card import Postprocess
 
 ANCHORS_PER_OBJECT = 10  # about what the one2many branch gives
 MAX_VOTERS = 4000  # Voting compares each kept box with each voter, so its cost is quadratic.
-# Of the kept box's score. Because it is a share, a threshold on the scores can still spare most of the work.
-MIN_VOTER_SHARE = 0.25
+# Of the kept box's score. Because it is a fraction, a threshold on the scores can still spare most of the work.
+MIN_VOTER_FRACTION = 0.25
 
 
 def voter_count(postprocess: Postprocess) -> int:
@@ -31,7 +31,7 @@ def best_class_only(postprocess: Postprocess) -> bool:
 
 def min_score(postprocess: Postprocess, conf: float) -> float:
     """Weaker candidates than this change no detection that reaches `conf`."""
-    return conf * MIN_VOTER_SHARE if voter_count(postprocess) else conf
+    return conf * MIN_VOTER_FRACTION if voter_count(postprocess) else conf
 
 
 def rival_groups(labels: Any, postprocess: Postprocess) -> Any:

@@ -97,7 +97,7 @@ def select(candidates: Tensor, postprocess: Postprocess, nms: Nms) -> Tensor:
 
 
 def finish(kept: Tensor, candidates: Tensor, postprocess: Postprocess) -> Tensor:
-    """The kept rows after any box voting, with spare rows up to the cap."""
+    """The kept rows after any box voting, with spare rows up to `max_det`."""
     if voters := voter_count(postprocess):
         kept = after_voting(kept, candidates[:, :voters], postprocess, torch.cat)
     if spare := postprocess.max_det - kept.shape[1]:

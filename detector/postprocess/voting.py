@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from detector.config.card import Postprocess
-from detector.postprocess.candidates import MIN_VOTER_SHARE, rival_groups
+from detector.postprocess.candidates import MIN_VOTER_FRACTION, rival_groups
 
 # An area in pixels overflows float16 from a side of 256. At this scale, which as a power of two rounds nothing, areas
 # stay in its normal range for sides from 1 to 16,384 px.
@@ -37,7 +37,7 @@ def _voted_boxes(kept: Any, voters: Any, postprocess: Postprocess) -> Any:
     kept_groups = rival_groups(kept[..., :, None, 5], postprocess)
     voter_groups = rival_groups(voters[..., None, :, 5], postprocess)
 
-    near_in_score = (voter_scores <= kept_scores) & (voter_scores >= MIN_VOTER_SHARE * kept_scores)
+    near_in_score = (voter_scores <= kept_scores) & (voter_scores >= MIN_VOTER_FRACTION * kept_scores)
     counted = _overlapping(kept_boxes, voter_boxes, postprocess.iou) & (kept_groups == voter_groups) & near_in_score
     weights = counted * voter_scores  # [..., n, m]
     total = weights.sum(-1)[..., None]
@@ -52,8 +52,8 @@ def _overlapping(kept: Any, voters: Any, iou: float) -> Any:
     shared_width = x1.clip(max=u1) - x0.clip(min=u0)
     shared_height = y1.clip(max=v1) - y0.clip(min=v0)
     shared = shared_width.clip(min=0) * shared_height  # at most 0 for boxes that lie apart
-    share = iou / (1 + iou)  # of the sum of both areas, which needs no division for each pair
-    return shared > share * _area(x0, y0, x1, y1) + share * _area(u0, v0, u1, v1)
+    fraction = iou / (1 + iou)  # of the sum of both areas, which needs no division for each pair
+    return shared > fraction * _area(x0, y0, x1, y1) + fraction * _area(u0, v0, u1, v1)
 
 
 def _area(x0: Any, y0: Any, x1: Any, y1: Any) -> Any:

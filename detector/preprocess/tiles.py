@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-OVERLAP = 0.25  # at least, as a share of a tile's side
+OVERLAP = 0.25  # at least, as a fraction of a tile's side
 
 
 def tile_windows(size: tuple[int, int], tile: int) -> np.ndarray:

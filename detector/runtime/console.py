@@ -88,24 +88,26 @@ def each_warning_once() -> Iterator[None]:
 
 
 @contextmanager
-def holding_back_information() -> Iterator[None]:
-    """Show only warnings, for work that would repeat what has been said."""
-    logging.disable(logging.INFO)
+def _hiding(level: int) -> Iterator[None]:
+    """Log nothing up to that level. What an outer block or the user's program has turned off stays off."""
+    earlier = logging.root.manager.disable
+    logging.disable(max(level, earlier))
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(earlier)
+
+
+def holding_back_information() -> AbstractContextManager[None]:
+    """Show only warnings, for work that would repeat what has been said."""
+    return _hiding(logging.INFO)
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Hold back the warnings and advice of libraries, which a user can do nothing about."""
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):  # torch.export prints graphs
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
+    """Hide the warnings and advice of libraries, which a user can do nothing about. torch.export prints graphs too."""
+    with _hiding(logging.CRITICAL), warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        yield
 
 
 @contextmanager

@@ -7,6 +7,8 @@ import warnings
 
 import torch
 
+from detector.errors import first_line
+
 _GET_TORCH = "https://pytorch.org/get-started/locally/"
 
 
@@ -22,25 +24,25 @@ def gpu_problem(number: int) -> str | None:
         with warnings.catch_warnings(action="ignore"):  # PyTorch says the same at length, and then fails
             run_kernel(number)
     except RuntimeError as error:
-        return _explain(number, str(error))
+        return _explain(number, error)
     return None
 
 
-def _explain(number: int, error: str) -> str:
+def _explain(number: int, error: RuntimeError) -> str:
     build = f"torch {torch.__version__}"
-    if "no kernel image" in error:
+    if "no kernel image" in str(error):
         major, minor = torch.cuda.get_device_capability(number)
         which = "CUDA 12.6, which has them for older cards" if (major, minor) < (7, 5) else "the newest CUDA"
         return (
             f"{build} has no kernels for GPU {number}, whose compute capability is {major}.{minor}. "
             f"Install torch and torchvision for {which}: see {_GET_TORCH}"
         )
-    if "too old" in error or "driver version is insufficient" in error:
+    if "too old" in str(error) or "driver version is insufficient" in str(error):
         return (
             f"The NVIDIA driver is too old for {build}, which needs CUDA {torch.version.cuda}. "
             f"Update the driver, or install torch and torchvision for an older CUDA: see {_GET_TORCH}"
         )
-    return f"GPU {number} does not start: {error.strip().splitlines()[0]} Check it with `nvidia-smi`."
+    return f"GPU {number} does not start: {first_line(error)} Check it with `nvidia-smi`."
 
 
 def build_problem() -> str | None:

@@ -71,9 +71,6 @@ class RunFolder:
         """First used once the folder is held, when no other run can be adding to its manifest."""
         return OutputFolder(self.path, OutputKind.RUN)
 
-    def holds_run(self) -> bool:
-        return self._record.exists() or self.holds_results()
-
     def holds_results(self) -> bool:
         """A run that failed in its first epoch has none, so another may take its place."""
         return self.has_progress() or bool(self._saved_weights())

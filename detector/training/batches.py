@@ -19,18 +19,18 @@ log = logging.getLogger(__name__)
 
 GIB = 2**30
 USUAL_CACHE = 2 * GIB
-LARGEST_FITTED_CACHE = 8 * GIB  # a container may have far less memory than its machine reports
+LARGEST_AUTOMATIC_CACHE = 8 * GIB  # a container may have far less memory than its machine reports
 MOST_WORKERS = 16
 
 
 def requests(recipe: Recipe, first_epoch: int, rank: int = 0, processes: int = 1) -> Iterator[Request]:
-    """One process's share of every batch. The last batch of an epoch wraps round, so all have one size."""
-    share = recipe.batch // processes
+    """One process's part of every batch. The last batch of an epoch wraps round, so all have one size."""
+    per_process = recipe.batch // processes
     for epoch in range(first_epoch, recipe.epochs):
         augmentation = recipe if epoch < recipe.mosaic_epochs else recipe.model_copy(update={"mosaic": 0.0})
         for number in range(recipe.steps_per_epoch * recipe.accumulate):
-            first = number * recipe.batch + rank * share
-            yield Request(epoch, range(first, first + share), recipe.imgsz_schedule[epoch], augmentation)
+            first = number * recipe.batch + rank * per_process
+            yield Request(epoch, range(first, first + per_process), recipe.imgsz_schedule[epoch], augmentation)
 
 
 def make_sampler(setup: Setup) -> Samples:
@@ -55,7 +55,7 @@ def _cache_bytes(setup: Setup) -> int:
     if not setup.card.preprocess.tile:
         return budget
     needed = 3 * int(cached_shapes(setup.training.images, max(setup.card.imgsz)).prod(1).sum())
-    spare = min(psutil.virtual_memory().available // 2 // local_processes(), LARGEST_FITTED_CACHE)
+    spare = min(psutil.virtual_memory().available // 2 // local_processes(), LARGEST_AUTOMATIC_CACHE)
     if given is None and budget < min(needed, spare):
         budget = min(needed, spare)
         log.info(f"The run uses --cache {budget / GIB:.1f}, as each tile that misses it decodes its whole image.")

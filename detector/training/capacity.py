@@ -13,7 +13,7 @@ from detector.runtime.hardware import autocast, memory_format, tuning_kernels
 
 USUAL = 16  # where memory is not the limit, or is not known
 _USABLE = 0.6  # of the GPU's memory: the rest is for cuDNN's workspace, the loss and fragmentation
-_COPIES = 12  # of the weights: gradients, momenta, rates, the EMA and Muon's indices
+_COPIES = 12  # of the weights: gradients, momenta, learning rates, the EMA and Muon's indices
 _LOGIT_COPIES = 4  # in float32: the head's maps, the same by anchor, the class loss's terms, and a gradient
 
 

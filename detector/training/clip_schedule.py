@@ -20,18 +20,18 @@ class ClipSchedule:
         self.objective = objective
         self.length = recipe.clip_frames
         self.still_steps = recipe.still_epochs * recipe.steps_per_epoch
-        self.held: list[nn.Module] = []
+        self.frozen: list[nn.Module] = []
         if temporal := objective.model.parameters_of(Temporal):
             for name, layer in objective.model.named_modules():
                 weight = f"{name}.weight"
                 has_learnt = recipe.still_epochs > 0 or weight in pretrained
                 if isinstance(layer, nn.BatchNorm2d) and has_learnt and weight not in temporal:
-                    self.held.append(layer)
+                    self.frozen.append(layer)
 
     def begin_step(self, number: int) -> None:
         if number < self.still_steps:
             self.objective.clips = Stills(self.length)
             return
         self.objective.clips = Clips(self.length)
-        for norm in self.held:
+        for norm in self.frozen:
             norm.eval()

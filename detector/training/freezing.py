@@ -25,5 +25,5 @@ def freeze_statistics(model: Detector, loaded: Container[str]) -> None:
     for name in intact_nodes(model, loaded):
         for path, layer in model.named_nodes[name].named_modules(prefix=f"nodes.{name}"):
             if isinstance(layer, Conv) and f"{path}.norm.weight" in loaded:
-                layer.holds_statistics = True
+                layer.frozen_statistics = True
                 layer.norm.eval()

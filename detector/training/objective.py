@@ -17,8 +17,8 @@ from detector.training.retention import Retention
 
 class Outputs(NamedTuple):
     branches: Sequence[Predictions]  # one2many, then any one2one
-    at_start: Sequence[Predictions] = ()  # the same from the starting weights, where they have classes to keep
-    projections: Sequence[Tensor] = ()  # the maps that are held against a teacher's
+    pretrained: Sequence[Predictions] = ()  # the same from the pretrained weights, where they have classes to keep
+    projections: Sequence[Tensor] = ()  # the maps that are compared with a teacher's
 
 
 class Objective(nn.Module):
@@ -34,9 +34,9 @@ class Objective(nn.Module):
         self.retention = Retention(model, kept_classes, recipe) if kept_classes else None
 
     def forward(self, images: Tensor) -> Outputs:
-        return Outputs(branches=self.model(images, self.clips), at_start=self.predict_at_start(images))
+        return Outputs(branches=self.model(images, self.clips), pretrained=self.predict_pretrained(images))
 
-    def predict_at_start(self, images: Tensor) -> Sequence[Predictions]:
+    def predict_pretrained(self, images: Tensor) -> Sequence[Predictions]:
         return self.retention(images, self.clips) if self.retention else ()
 
     def losses(self, outputs: Outputs, batch: Batch) -> dict[str, Loss]:
@@ -44,7 +44,7 @@ class Objective(nn.Module):
         if self.retention is None:
             return self.criterion(outputs.branches, targets, batch.size)
         labelled = [self.retention.without_kept(branch) for branch in outputs.branches]
-        kept_loss = self.retention.loss(outputs.branches, outputs.at_start)
+        kept_loss = self.retention.loss(outputs.branches, outputs.pretrained)
         return self.criterion(labelled, targets, batch.size) | {"kept": kept_loss}
 
     def trained(self) -> dict[str, nn.Parameter]:

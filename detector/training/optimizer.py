@@ -45,10 +45,10 @@ class Optimizer:
         self.variance = torch.zeros_like(self.gradient)
         self.count = self.gradient.new_zeros(())  # of the steps that were taken
         self._gradients = list(self.weights.views(self.gradient).values())
-        self.rates = torch.zeros_like(self.gradient)
-        for name, rates in self.weights.views(self.rates).items():
-            peak_rate = recipe.lr if name in shapes else recipe.adam_lr
-            rates.fill_(peak_rate * lr_scales.get(name, 1.0))
+        self.lrs = torch.zeros_like(self.gradient)
+        for name, lrs in self.weights.views(self.lrs).items():
+            peak_lr = recipe.lr if name in shapes else recipe.adam_lr
+            lrs.fill_(peak_lr * lr_scales.get(name, 1.0))
 
         starts = self.weights.starts
         adam_start = starts[len(muon_names)]
@@ -79,7 +79,7 @@ class Optimizer:
         self._muon_update(taken)
         self._adam_update(taken)
         update = self.gradient.mul_(taken)
-        self.weights.values.addcmul_(update, self.rates, value=-lr_factor)
+        self.weights.values.addcmul_(update, self.lrs, value=-lr_factor)
 
     def _muon_update(self, taken: Tensor) -> None:
         """Turn Muon's part of the gradient into its update, in place."""

@@ -1,8 +1,8 @@
-"""Keep the classes that starting weights know, and that the new data has no boxes of.
+"""Keep the classes that pretrained weights know, and that the new data has no boxes of.
 
 Their objects may well be in the images, unlabelled, so the labels must not teach that they are background. Leaving the
-classes out of the loss is not enough, as the features under them move. So they learn from a frozen copy of the starting
-weights, as in Learning without Forgetting (Li and Hoiem, 2016).
+classes out of the loss is not enough, as the features under them move. So they learn from a frozen copy of the
+pretrained weights, as in Learning without Forgetting (Li and Hoiem, 2016).
 """
 
 import copy
@@ -26,7 +26,7 @@ class Retention(nn.Module):
 
     def __init__(self, model: Detector, classes: Sequence[int], recipe: Recipe) -> None:
         super().__init__()
-        self.start = copy.deepcopy(model).requires_grad_(False)
+        self.start = copy.deepcopy(model).requires_grad_(False)  # resume files have this name in their keys
         self.register_buffer("classes", torch.tensor(classes), persistent=False)
         self.recipe = recipe
 
@@ -41,16 +41,16 @@ class Retention(nn.Module):
         """The predictions that the labels may judge."""
         return branch._replace(logits=branch.logits.index_fill(2, self.classes, _NEVER))
 
-    def loss(self, branches: Sequence[Predictions], at_start: Sequence[Predictions]) -> Loss:
+    def loss(self, branches: Sequence[Predictions], pretrained: Sequence[Predictions]) -> Loss:
         """Scaled as the detection losses are: by their gains, and by the sum of the target scores."""
         recipe = self.recipe
         branch_weights = 1 - recipe.one2one_weight, recipe.one2one_weight
         terms = []
-        for weight, branch, target in zip(branch_weights, branches, at_start, strict=False):
+        for weight, branch, target in zip(branch_weights, branches, pretrained, strict=False):
             logits = branch.logits.index_select(2, self.classes).float()
             target_scores = target.logits.index_select(2, self.classes).float().sigmoid()
             class_loss = nn.functional.binary_cross_entropy_with_logits(logits, target_scores, reduction="sum")
-            # As a share of the box's size, this is near to 1 - IoU.
+            # As a fraction of the box's size, this is near to 1 - IoU.
             box_errors = (branch.distances - target.distances).abs().sum(2) / target.distances.sum(2).clamp(min=1)
             box_loss = (box_errors * target_scores.amax(2)).sum()
             total = recipe.class_gain * class_loss + recipe.box_gain * box_loss

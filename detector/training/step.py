@@ -82,7 +82,7 @@ class Step:
             self.totals = self.totals + step_losses * taken
 
     def _backward(self, batch: Batch, batches_in_step: int) -> Tensor:
-        """Add one batch's gradient, and return its share of each of the step's losses."""
+        """Add one batch's gradient, and return its part of each of the step's losses."""
         losses = self.losses(batch)
         self.loss_names = list(losses)
         values = torch.stack([value for value, _ in losses.values()]) / batches_in_step

@@ -14,6 +14,7 @@ from detector.errors import RunError
 from detector.viz.fonts import spell_out, split_by_font
 
 _BAND = 1024  # rows
+_GAP = 4  # px between the pictures of a sheet
 
 
 def colour(label: int) -> tuple[int, ...]:
@@ -100,15 +101,15 @@ def shrunk(image: np.ndarray, longest_side: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
-def sheet(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:
+def sheet(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarray:
     """Lay pictures of one size out in rows."""
     columns = min(columns, len(pictures))
-    height, width = (side + gap for side in pictures[0].shape[:2])
-    canvas = np.full((math.ceil(len(pictures) / columns) * height - gap, columns * width - gap, 3), 255, np.uint8)
+    height, width = (side + _GAP for side in pictures[0].shape[:2])
+    canvas = np.full((math.ceil(len(pictures) / columns) * height - _GAP, columns * width - _GAP, 3), 255, np.uint8)
     for number, picture in enumerate(pictures):
         top = number // columns * height
         left = number % columns * width
-        canvas[top : top + height - gap, left : left + width - gap] = picture
+        canvas[top : top + height - _GAP, left : left + width - _GAP] = picture
     return canvas
 
 

@@ -1,1 +1,1 @@
-"""Weights files: ours and Ultralytics', and transfer from them."""
+"""Weights files: ours and those of each family, and transfer from them."""

@@ -13,7 +13,7 @@ from detector.model.attention import KINDS
 from detector.model.builder import build
 from detector.model.detector import Attachment, Detector, Slot
 from detector.model.head import ClassOutput
-from detector.ops.categories import Category, match_rows
+from detector.ops.categories import Category, match_classes
 from detector.stored.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ def transfer(model: Detector, classes: Sequence[Category], checkpoint: Checkpoin
     tensors = model.state_dict()
     origins = _Origins(model, checkpoint.architecture)
     class_outputs = model.parameters_of(ClassOutput)
-    rows = match_rows(classes, checkpoint.classes)
+    matches = match_classes(classes, checkpoint.classes)
     loaded: dict[str, int] = {}  # with each one's count of values
     used = set()
     kept_classes = []
@@ -149,13 +149,13 @@ def transfer(model: Detector, classes: Sequence[Category], checkpoint: Checkpoin
             tensor.copy_(source)
             used.add(origin)
             loaded[name] = tensor.numel()
-        elif name in class_outputs and rows and source.shape[1:] == tensor.shape[1:]:
-            tensor[list(rows)] = source[list(rows.values())].to(tensor.dtype)
+        elif name in class_outputs and matches and source.shape[1:] == tensor.shape[1:]:
+            tensor[list(matches)] = source[list(matches.values())].to(tensor.dtype)
             used.add(origin)
-            kept_classes = [classes[position].name for position in rows]
-            if len(rows) == len(classes):
+            kept_classes = [classes[position].name for position in matches]
+            if len(matches) == len(classes):
                 loaded[name] = tensor.numel()
-    matched_rows = set(rows.values())
+    matched_labels = set(matches.values())
     expected = [name for name in tensors if name not in class_outputs and not name.startswith(origins.changed_slots)]
     return Transfer(
         loaded=list(loaded),
@@ -164,7 +164,9 @@ def transfer(model: Detector, classes: Sequence[Category], checkpoint: Checkpoin
         fraction=sum(loaded.values()) / sum(tensor.numel() for tensor in tensors.values()),
         fit=sum(loaded.get(name, 0) for name in expected) / sum(tensors[name].numel() for name in expected),
         kept_classes=kept_classes,
-        dropped_classes=[category.name for row, category in enumerate(checkpoint.classes) if row not in matched_rows],
+        dropped_classes=[
+            category.name for label, category in enumerate(checkpoint.classes) if label not in matched_labels
+        ],
     )
 
 

@@ -47,7 +47,7 @@ def test_held_statistics_give_the_outputs_and_gradients_of_plain_layers(stride, 
     for tensor in (layer.norm.running_mean, layer.norm.running_var, layer.norm.weight, layer.norm.bias):
         torch.nn.init.uniform_(tensor, 0.5, 2)
     plain = copy.deepcopy(layer).eval()
-    layer.holds_statistics = True
+    layer.frozen_statistics = True
     images = torch.randn(2, 8, 8, 8)
 
     def results(module, dtype):

@@ -126,9 +126,9 @@ def test_the_cache_grows_for_tiles(monkeypatch, caplog):
     write_set(side=256)
     monkeypatch.setattr(batches, "USUAL_CACHE", 1000)
     monkeypatch.setattr(batches.psutil, "virtual_memory", lambda: SimpleNamespace(available=2**30))
-    assert make_sampler(prepared(tile=64)).cache.held == 25 and "miss the cache" not in caplog.text
-    assert make_sampler(prepared()).cache.held == 0
-    assert make_sampler(prepared(tile=64, cache=0)).cache.held == 0 and "miss the cache" in caplog.text
+    assert make_sampler(prepared(tile=64)).cache.capacity == 25 and "miss the cache" not in caplog.text
+    assert make_sampler(prepared()).cache.capacity == 0
+    assert make_sampler(prepared(tile=64, cache=0)).cache.capacity == 0 and "miss the cache" in caplog.text
 
 
 def test_a_head_with_one_branch_needs_nms(cli):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detector.data.formats.attributes import ATTRIBUTE_KEYS, IGNORED_ARE, attributes_of, is_ignored, rotation
-from detector.data.formats.text import clean_text, misspelling, to_number
+from detector.data.formats.text import clean_text, coordinates, misspelling, to_number
 from detector.data.records import Findings, Images, Objects, Split, id_key, id_order, texts
 from detector.errors import UserError, brief, some
 from detector.ops.categories import Category, Id, class_name
@@ -260,9 +260,9 @@ class _Annotations:
         if not self.records:
             return np.zeros((0, 4))
         written = [record.get("bbox") or _outline_box(record.get("segmentation")) for record in self.records]
-        boxes = _numbers(written, (len(written), 4))
+        boxes = coordinates(written, (len(written), 4))
         if boxes is None:
-            row = next(row for row, box in enumerate(written) if _numbers(box, (4,)) is None)
+            row = next(row for row, box in enumerate(written) if coordinates(box, (4,)) is None)
             bbox = brief(self.records[row].get("bbox"))
             raise self._refusal(row, "bbox", f"has the bbox {bbox}. Give it four numbers, or a polygon.")
         return boxes
@@ -289,14 +289,6 @@ def _truth(flag: Any) -> bool | None:
     return _TRUTH.get(flag.lower() if type(flag) is str else flag)
 
 
-def _numbers(values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-    try:
-        array = np.array(values, np.float64)
-    except (ValueError, TypeError, OverflowError):
-        return None
-    return array if array.shape == shape and (np.abs(array) < 1e12).all() else None
-
-
 def _outline_box(outline: Any) -> list[float] | None:
     """The box around a list of polygons, or around one polygon written without that list."""
     if not isinstance(outline, list):
@@ -304,7 +296,7 @@ def _outline_box(outline: Any) -> list[float] | None:
     values = []
     for part in outline:
         values += part if isinstance(part, list) else [part]
-    numbers = _numbers(values, (len(values),))
+    numbers = coordinates(values, (len(values),))
     if numbers is None or len(numbers) < 4 or len(numbers) % 2:
         return None
     points = numbers.reshape(-1, 2)

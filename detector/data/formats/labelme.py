@@ -7,7 +7,7 @@ import numpy as np
 
 from detector.data.formats.attributes import attributes_of, is_ignored, rotation
 from detector.data.formats.shapes import Annotation, Shape, shape_reader
-from detector.data.formats.text import clean_text, contains, stated_size
+from detector.data.formats.text import clean_text, contains, coordinates, stated_size
 from detector.errors import UserError, brief
 from detector.ops.categories import class_name
 from detector.runtime.files import read_json
@@ -71,11 +71,8 @@ def _shape(record: dict[str, Any], kind: object, where: str) -> Shape | None:
 
 
 def _points(written: Any, where: str) -> np.ndarray:
-    try:
-        points = np.array(written, np.float64)
-    except (ValueError, TypeError, OverflowError):
-        points = np.zeros(0)
-    if points.shape[1:] != (2,) or not (np.abs(points) < 1e12).all():
+    points = coordinates(written, (len(written), 2)) if isinstance(written, list) else None
+    if points is None:
         raise UserError(f"{where} has the points {brief(written)}. Make them pairs of numbers.")
     return points
 

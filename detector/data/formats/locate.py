@@ -64,7 +64,7 @@ def _rules(names: Sequence[str], folders: list[Path], finder: Finder) -> Iterato
 
 
 def _shortenings(depths: set[int]) -> list[slice]:
-    """The whole name, then ever less of its end. Names of several depths may instead share a start that is gone."""
+    """The whole name, then ever less of its end. Names of several depths may instead have a prefix that is gone."""
     ends = [slice(-length, None) for length in range(max(depths) - 1, 0, -1)]
     without_start = [slice(length, None) for length in range(1, min(depths))] if len(depths) > 1 else []
     return [slice(None), *ends, *without_start]

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+import numpy as np
+
 from detector.errors import brief
 from detector.runtime import limits
 from detector.runtime.files import read_bounded
@@ -67,6 +69,15 @@ def to_number(value: object) -> float:
         return float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
     except (ValueError, TypeError, OverflowError):
         return math.nan
+
+
+def coordinates(values: object, shape: tuple[int, ...]) -> np.ndarray | None:
+    """None unless the values have that shape, and are all numbers that pixels could be counted in."""
+    try:
+        array = np.array(values, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return array if array.shape == shape and (np.abs(array) < 1e12).all() else None
 
 
 def stated_size(height: object, width: object) -> tuple[int, int]:

@@ -36,15 +36,15 @@ class ImageCache:
         self.min_side = side if reduce_jpeg else 0
         self.shapes = cached_shapes(images, side)
         self.starts = np.concatenate([[0], np.cumsum(self.shapes.prod(1) * 3)])
-        self.held = int(np.searchsorted(self.starts, budget, side="right")) - 1  # the first images, that fit
-        pixel_bytes = int(self.starts[self.held])
-        memory = np.frombuffer(mmap.mmap(-1, pixel_bytes + self.held + 1), np.uint8)
+        self.capacity = int(np.searchsorted(self.starts, budget, side="right")) - 1  # the first images, that fit
+        pixel_bytes = int(self.starts[self.capacity])
+        memory = np.frombuffer(mmap.mmap(-1, pixel_bytes + self.capacity + 1), np.uint8)
         self.pixels = memory[:pixel_bytes]
         self.filled = memory[pixel_bytes:]
         self.recent = _Recent()
 
     def __getitem__(self, index: int) -> np.ndarray:
-        if index < self.held:
+        if index < self.capacity:
             if not self.filled[index]:
                 self._fill(index)
             return self._slot(index)
@@ -63,7 +63,7 @@ class ImageCache:
             self._store(index, self._decode(index))
             return
         whole = self.images.read_file(index)
-        same_file = self.images.files[: self.held] == self.images.files[index]
+        same_file = self.images.files[: self.capacity] == self.images.files[index]
         for tile in np.flatnonzero(same_file).tolist():
             self._store(tile, self._resized(self.images.crop(whole, tile), tile))
 

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from detector.data.records import Images, Objects, Split, texts
+from detector.ops.ranks import ranks
 
 SIDE = 16  # of a crop, in pixels
 GROWTHS = 1.3, 2.5  # of a box, for the crop of its object and for that of its surroundings
@@ -82,19 +83,11 @@ def _candidates(images: Images, boxes: Objects) -> np.ndarray:
 
     labels = boxes.labels[rows]
     image_order = random.permutation(len(images.files))[boxes.images[rows]]
-    turn_in_image = _occurrence(image_order * len(counts) + labels)
+    turn_in_image = ranks(image_order * len(counts) + labels)
     by_spread = np.lexsort((image_order, turn_in_image))
     rows = rows[by_spread]
     labels = labels[by_spread]
-    return rows[np.lexsort((labels, counts[labels], _occurrence(labels) // BOXES_PER_TURN))]
-
-
-def _occurrence(keys: np.ndarray) -> np.ndarray:
-    """For each key, how many equal ones come before it."""
-    order = np.argsort(keys, kind="stable")
-    earlier = np.empty(len(keys), np.int64)
-    earlier[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return earlier
+    return rows[np.lexsort((labels, counts[labels], ranks(labels) // BOXES_PER_TURN))]
 
 
 def _without_copies(images: Images, boxes: Objects) -> np.ndarray:

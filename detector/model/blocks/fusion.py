@@ -63,5 +63,5 @@ class Fusion(Sum):
 
     def weigh(self, maps: list[Tensor]) -> list[Tensor]:
         weights = self.weights.relu()
-        shares = weights / (weights.sum() + EPSILON)
-        return [shares[number] * x for number, x in enumerate(maps)]
+        fractions = weights / (weights.sum() + EPSILON)
+        return [fractions[number] * x for number, x in enumerate(maps)]

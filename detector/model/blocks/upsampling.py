@@ -55,9 +55,9 @@ class DySample(Block):
         offsets_x, offsets_y = offsets.chunk(2, dim=1)  # [batch, groups, 2 height, 2 width]
         columns = (torch.arange(2 * width, device=x.device).float() + 0.5) / 2
         rows = (torch.arange(2 * height, device=x.device).float() + 0.5) / 2
-        shares_x = (columns + offsets_x) / width
-        shares_y = (rows[:, None] + offsets_y) / height
-        grid = 2 * torch.stack([shares_x, shares_y], dim=4).flatten(0, 1) - 1
+        fractions_x = (columns + offsets_x) / width
+        fractions_y = (rows[:, None] + offsets_y) / height
+        grid = 2 * torch.stack([fractions_x, fractions_y], dim=4).flatten(0, 1) - 1
         parts = x.float().reshape(-1, self.channels // self.groups, height, width)
         sampled = nn.functional.grid_sample(parts, grid, padding_mode="border", align_corners=False)
         return sampled.reshape(-1, self.channels, 2 * height, 2 * width).to(x.dtype)

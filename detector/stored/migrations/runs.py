@@ -62,8 +62,8 @@ def _1_to_2(header: Header) -> Header:
     """The recipe came to hold every hyperparameter."""
     settings = _HYPERPARAMETERS_OF_1 | _OPTIONS_OF_1 | header["settings"]
     from_settings = {key: settings[key] for key in (*_HYPERPARAMETERS_OF_1, *_ONLY_SETTINGS_IN_1.split())}
-    fitted = {_RENAMED_IN_2.get(key, key): value for key, value in header["recipe"].items() if key != "val_every"}
-    recipe = from_settings | fitted | {"clip_frames": 1}
+    renamed = {_RENAMED_IN_2.get(key, key): value for key, value in header["recipe"].items() if key != "val_every"}
+    recipe = from_settings | renamed | {"clip_frames": 1}
     return header | {"settings": settings, "recipe": recipe, _WHOLE_VIDEOS: False}
 
 

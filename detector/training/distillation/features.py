@@ -26,7 +26,7 @@ from detector.training.distillation.teachers import Teacher
 log = logging.getLogger(__name__)
 
 COMPONENTS = 64
-FITTING_BYTES = 2**28  # of the teacher's own maps, which wait in memory until the components are known
+SAMPLED_BYTES = 2**28  # of the teacher's own maps, which wait in memory until the components are known
 CACHE_BYTES = 10 * 2**30  # past this, the features that were used longest ago are removed
 _CELL_BYTES = 2 * COMPONENTS
 _READ_AHEAD = 4  # images
@@ -69,14 +69,14 @@ class Features:
         self.teacher.load(device)
         log.info(f"Caching the teacher's features of {len(self.grids):,} images in {self.path}.")
         maps = self._maps(device)
-        fitted_on: list[tuple[int, Tensor]] = []
+        sampled: list[tuple[int, Tensor]] = []
         for index, cells in maps:
-            fitted_on.append((index, cells))
-            if len(fitted_on) * cells.nbytes >= FITTING_BYTES:
+            sampled.append((index, cells))
+            if len(sampled) * cells.nbytes >= SAMPLED_BYTES:
                 break
-        mean, axes = principal_axes([cells for _, cells in fitted_on], COMPONENTS)
+        mean, axes = principal_axes([cells for _, cells in sampled], COMPONENTS)
         with replacing(self.path) as partial, partial.open("wb") as file:
-            for index, cells in chain(fitted_on, maps):
+            for index, cells in chain(sampled, maps):
                 file.seek(_CELL_BYTES * int(self.starts[index]))
                 components = (cells.float() - mean) @ axes
                 file.write(components.half().numpy().tobytes())

@@ -34,7 +34,7 @@ class Distillation(Objective):
         labelled_maps = [maps[name][: self.labelled] for name in self.model.architecture.spec.head]
         return Outputs(
             branches=self.model.head(labelled_maps),
-            at_start=self.predict_at_start(images[: self.labelled]),
+            pretrained=self.predict_pretrained(images[: self.labelled]),
             projections=[projector(maps[name]) for name, projector in self.auxiliary.items()],
         )
 

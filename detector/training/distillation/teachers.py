@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from detector.errors import UserError, missing_extra
+from detector.errors import UserError, first_line, missing_extra
 from detector.preprocess.letterbox import fitted
 from detector.runtime.files import file_digest
 from detector.runtime.hardware import network_input
@@ -86,9 +86,8 @@ class Dinov2:
         try:
             file = hf_hub_download(self.REPOSITORY, "model.safetensors")
         except Exception as error:  # the hub client raises many unrelated types
-            reason = str(error).strip().splitlines()[0]
             raise UserError(
-                f"--teacher {DINOV2}: {self.REPOSITORY} could not be downloaded ({reason}). "
+                f"--teacher {DINOV2}: {self.REPOSITORY} could not be downloaded ({first_line(error)}). "
                 "Check the connection to huggingface.co, or copy that model into HF_HOME from another machine."
             ) from None
         with torch.device("meta"):

@@ -163,11 +163,11 @@ def _architecture_of(theirs: Mapping[str, Tensor]) -> Architecture:
 
 
 def _classes(count: int) -> list[Category]:
-    """A file names no classes. Eighty rows are taken for COCO's."""
+    """A file names no classes. Eighty are taken for COCO's."""
     if count == len(_COCO_IDS):
         names = [name.strip() for name in _COCO_NAMES.split(",")]
         return [Category(id=number, name=name) for number, name in zip(_COCO_IDS, names, strict=True)]
-    return [Category(id=row, name=f"class_{row}") for row in range(count)]
+    return [Category(id=label, name=f"class_{label}") for label in range(count)]
 
 
 def _convert(theirs: Mapping[str, Tensor]) -> dict[str, Tensor]:
