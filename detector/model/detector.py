@@ -15,8 +15,9 @@ from detector.model.blocks import Block
 from detector.model.head import Head
 from detector.model.layers import MapShape, fold
 from detector.model.memory import Memory
-from detector.model.user_blocks import any_layout, is_plugin
+from detector.model.user_blocks import any_layout
 from detector.ops.anchors import Predictions
+from detector.runtime.plugins import is_built_in
 
 
 class Attachment(NamedTuple):
@@ -35,7 +36,7 @@ class Slot(nn.Module):
         super().__init__()
         self.kind = kind
         self.attachment = attachment
-        self.is_plugin = is_plugin(type(layer))
+        self.is_plugin = not is_built_in(type(layer))
         self.add_module(f"as_{kind}", layer)
         self.gate = nn.Parameter(torch.zeros(gated_channels)) if gated_channels else None
 

@@ -19,8 +19,9 @@ from detector.model.builder import build_nodes, errors_at
 from detector.model.head import HeadOptions
 from detector.model.layers import UNSCALED, Activation, MapShape, Scale
 from detector.model.ultralytics_rows import Part, Row, refuse_shipped_attention, registered, settings_of, translate
-from detector.model.user_blocks import is_plugin, takes_list
+from detector.model.user_blocks import takes_list
 from detector.runtime import limits
+from detector.runtime.plugins import is_built_in
 
 ACTIVATIONS: dict[str, Activation] = {
     "SiLU": "silu",
@@ -273,7 +274,7 @@ def without_values(spec: ModelSpec) -> contextlib.AbstractContextManager[object]
     """Build on the meta device, which costs no memory. A plugin is run as it is built, and may need real values."""
     kinds = [BLOCKS[entry["type"]] for entry in spec.nodes.values()]
     kinds += [KINDS[entry["type"]] for entry in spec.all_attention().values()]
-    return contextlib.nullcontext() if any(map(is_plugin, kinds)) else torch.device("meta")
+    return torch.device("meta") if all(map(is_built_in, kinds)) else contextlib.nullcontext()
 
 
 def _measure(model: TheirModel, scales: dict[str, Scale], drafts: dict[int, _Draft]) -> dict[int, MapShape]:

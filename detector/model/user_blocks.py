@@ -39,10 +39,6 @@ def register_block(name: str) -> Callable[[type[M]], type[M]]:
     return register
 
 
-def is_plugin(kind: type) -> bool:
-    return not kind.__module__.startswith("detector.")
-
-
 def takes_list(kind: type) -> bool:
     return bool(getattr(kind, "takes_list", False))
 

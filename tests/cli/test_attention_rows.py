@@ -7,7 +7,7 @@ import yaml
 
 import detector
 from detector.model.attention import KINDS, kind_called
-from detector.model.user_blocks import is_plugin
+from detector.runtime.plugins import is_built_in
 
 PUBLIC_NAMES = {
     "se": "SE SEAttention SELayer SEBlock SE_Att SENet SqueezeExcite",
@@ -38,7 +38,7 @@ def write_model(*rows):
 
 
 def test_every_kind_is_known_by_its_public_names():
-    shipped = {name for name, kind in KINDS.items() if not is_plugin(kind)}
+    shipped = {name for name, kind in KINDS.items() if is_built_in(kind)}
     assert shipped - set(PUBLIC_NAMES) == {"ultralytics_cbam"}  # whose rows need no change
     for kind, names in PUBLIC_NAMES.items():
         assert {name: kind_called(name) for name in names.split()} == dict.fromkeys(names.split(), kind)

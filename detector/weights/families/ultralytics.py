@@ -25,9 +25,9 @@ from detector.model.ultralytics_yaml import (
     unused_rows,
     without_values,
 )
-from detector.model.user_blocks import is_plugin
 from detector.ops.categories import Category, class_name
 from detector.runtime import limits
+from detector.runtime.plugins import is_built_in
 from detector.stored.checkpoint import Checkpoint
 from detector.weights.families.family import AS_RELEASED, Family, ReleasedFile
 from detector.weights.families.ultralytics_layers import (
@@ -171,7 +171,7 @@ def _translate(model: TheirModel, layers: list[Layer]) -> tuple[dict[int, Parts]
     unknown = {}
     for row, layer in zip(model.rows, layers, strict=False):
         claimant = registered(row.module)
-        is_known = is_plugin(claimant) if claimant else row.module in MODULES
+        is_known = not is_built_in(claimant) if claimant else row.module in MODULES
         if not is_known:
             unknown[row.number] = str(row)
         elif not is_rows_module(layer, row):
