@@ -23,7 +23,7 @@ NOTABLE_FRACTION = 0.01  # of all objects: about a point of recall
 def scoring_max_det(split: Split) -> int:
     """COCO's 100, unless not even a perfect model could score full marks under it."""
     most = most_of_a_class(split)
-    return COCO_MAX_DET if most <= COCO_MAX_DET else _up_to_hundreds(SCORING_HEADROOM * most)
+    return COCO_MAX_DET if most <= COCO_MAX_DET else up_to_hundreds(SCORING_HEADROOM * most)
 
 
 def model_max_det(split: Split, max_det: int) -> int:
@@ -32,7 +32,7 @@ def model_max_det(split: Split, max_det: int) -> int:
     needed = MODEL_HEADROOM * most if max_det >= USUAL_MAX_DET else most
     if needed <= max_det:
         return max_det
-    return max(max_det, min(_up_to_hundreds(MODEL_HEADROOM * most), limits.MAX_DET))
+    return max(max_det, min(up_to_hundreds(MODEL_HEADROOM * most), limits.MAX_DET))
 
 
 def most_objects(split: Split) -> int:
@@ -75,5 +75,5 @@ def warn_of_model_max_det(split: Split, max_det: int) -> None:
         log.warning(f"The model gives at most {max_det:,} detections an image, and an image has {most:,} objects.")
 
 
-def _up_to_hundreds(count: float) -> int:
+def up_to_hundreds(count: float) -> int:
     return 100 * math.ceil(count / 100)
