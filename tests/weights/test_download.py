@@ -226,3 +226,8 @@ def test_a_start_that_was_asked_for_is_never_swapped_for_another(server, cli, fe
     assert cli("train", "--data", few, "--model", "pretrained").refused("yolox_nano.pth was not downloaded")
     assert cli("train", "--data", few, "--model", "pretrained", "--scale", "x").refused("none at x")
     assert cli("train", "--data", few, "--model", "a.pt", "--weights", "b.pt").refused("Give one of them")
+
+
+def test_a_model_cannot_name_a_family_of_several_networks(cli, few):
+    Path("mine.yaml").write_text("base: yolo11\nweights: Ultralytics")
+    assert cli("train", "--data", few, "--model", "mine.yaml").refused("'weights'", "Choose from: YOLOX")

@@ -9,7 +9,7 @@ from detector.errors import UserError, unknown
 from detector.model.spec import read_model
 from detector.weights.architecture import SCRATCH_MODEL
 from detector.weights.download import DownloadError, locate_weights
-from detector.weights.families import FAMILIES, family_named
+from detector.weights.families import FAMILIES
 from detector.weights.families.family import Family
 from detector.weights.loading import as_weights, weights_file
 
@@ -34,11 +34,10 @@ def choose_model(given: TrainSettings) -> Plan:
     named = read_model(model.value)
     if named.family is None:
         return {"weights": Choice(None, "default", "The model names no pretrained weights.")} | stated
-    family = family_named(named.family)
-    if family is None:
-        families = [family.name for family in FAMILIES]
+    families = {family.name: family for family in FAMILIES if family.model}  # which have one file for each scale
+    if named.family not in families:
         raise UserError(f"{model.value}: 'weights': {unknown('family', named.family, families)}")
-    return stated | {"model": model} | _released_weights(family, model.value, stated, named.scale)
+    return stated | {"model": model} | _released_weights(families[named.family], model.value, stated, named.scale)
 
 
 def default_model(
