@@ -20,7 +20,7 @@ from detector.data.formats.split_names import split_name
 from detector.data.formats.walk import files_in, report_unused_images
 from detector.data.formats.yolo_labels import ASSUMED_SIZE
 from detector.data.pixel_ranges import pixel_range_of
-from detector.data.records import Dataset, Findings, Images, Objects, Split, id_key
+from detector.data.records import Dataset, Findings, Images, Split, id_key
 from detector.data.videos import audit_videos
 from detector.errors import UserError, some, unknown
 from detector.ops.categories import Category, Id
@@ -147,10 +147,9 @@ def _joined(first: Split, second: Split) -> Split:
     categories = first.categories + [category for category in used if category.name not in names]
     positions = {category.name: position for position, category in enumerate(categories)}
     labels = [positions[second.categories[label].name] for label in second.objects.labels]
-    objects = replace(second.objects, images=second.objects.images + len(first), labels=np.array(labels, np.int64))
-    images = first.images.joined(second.images)
-    images = replace(images, ids=Images.of_files(list(map(Path, images.files))).ids)
-    return replace(first, images=images, objects=Objects.concatenate([first.objects, objects]), categories=categories)
+    both = first.joined(replace(second, objects=replace(second.objects, labels=np.array(labels, np.int64))))
+    ids = Images.of_files(list(map(Path, both.images.files))).ids
+    return replace(both, images=replace(both.images, ids=ids), categories=categories)
 
 
 def _in_pixels(split: Split, box_format: str | None) -> Split:

@@ -10,10 +10,11 @@ import numpy as np
 
 from detector.config.card import PixelRange
 from detector.data.splitting.appearance import HASHES
-from detector.errors import UserError, some, unknown
+from detector.errors import some
 from detector.media.images import read_picture
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category, Id
+from detector.ops.ranks import ranks
 
 LAYOUT_BOXES = 16  # of each image
 LAYOUT_SIDE = 255  # what an image's width and height measure in its layout
@@ -180,19 +181,24 @@ class Split:
         objects = replace(objects, images=new_positions[objects.images])
         return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
 
+    def joined(self, other: Self) -> Self:
+        """With the other's images after its own. Both must number their classes alike."""
+        later_objects = replace(other.objects, images=other.objects.images + len(self))
+        objects = Objects.concatenate([self.objects, later_objects])
+        return replace(self, images=self.images.joined(other.images), objects=objects)
+
     def divided(self, is_scored: np.ndarray) -> dict[str, "Split"]:
         return {"train": self.subset(~is_scored, "train"), "val": self.subset(is_scored, "val")}
 
     def with_layouts(self) -> Self:
         """With each image's largest boxes noted beside its miniature, as the evidence that confirms a copy."""
         objects = self.objects.take(self.objects.usable & self.images.sizes[self.objects.images].all(axis=1))
-        objects = objects.take(np.lexsort((-objects.xywh[:, 2:].prod(axis=1), objects.images)))
-        ranks = np.arange(len(objects.images)) - np.searchsorted(objects.images, objects.images)
+        places = ranks(objects.images, objects.xywh[:, 2:].prod(axis=1))
         fractions = xywh_to_xyxy(objects.xywh) / np.tile(self.images.sizes[objects.images, ::-1], 2)
         corners = (LAYOUT_SIDE * fractions.clip(0, 1)).round()
-        is_kept = ranks < LAYOUT_BOXES
+        is_kept = places < LAYOUT_BOXES
         layouts = np.zeros_like(self.images.layouts)
-        layouts[objects.images[is_kept], ranks[is_kept]] = corners[is_kept]
+        layouts[objects.images[is_kept], places[is_kept]] = corners[is_kept]
         return replace(self, images=replace(self.images, layouts=layouts))
 
     def with_pixel_range(self, pixel_range: PixelRange) -> Self:
@@ -207,11 +213,6 @@ class Dataset:
     splits: dict[str, Split]
     problems: list[Problem]
     annotation_files: Sequence[Path] = ()  # that its splits were read from
-
-    def split(self, name: str) -> Split:
-        if name not in self.splits:
-            raise UserError(f"{self.source}: {unknown('split', name, self.splits)}")
-        return self.splits[name]
 
     @property
     def pixel_range(self) -> PixelRange:

@@ -14,7 +14,7 @@ def parts_of(written: str) -> list[str]:
 
 
 def endings(parts: Sequence[str]) -> Iterator[list[str]]:
-    """A folder's path with ever more of its start dropped.
+    """A folder's path with ever more of its leading folders dropped.
 
     A split's name near the end is never dropped: `test/images` must not become the `images` of another split.
     """

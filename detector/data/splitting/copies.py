@@ -32,8 +32,8 @@ def has_telling_boxes(layouts: np.ndarray, own_background: np.ndarray, with_copi
     max_uses = np.where(own_background, MAX_TWINS, expected_uses) + len(boxes) / 250
     has_rare_box = (is_box & (uses <= max_uses[:, None])).any(axis=1)
     # A place that no other image uses is rare, and not impossible.
-    rates = np.where(is_box, (uses - expected_uses).clip(0) + 0.1, len(boxes)) / len(boxes)
-    chances = len(boxes) * rates.prod(axis=1)
+    frequencies = np.where(is_box, (uses - expected_uses).clip(0) + 0.1, len(boxes)) / len(boxes)
+    chances = len(boxes) * frequencies.prod(axis=1)
     return has_rare_box & (own_background | (chances <= MAX_CHANCE))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detector.data.records import Dataset, Objects, Split
+from detector.data.records import Dataset, Split
 from detector.data.splitting.groups import Parts, describe_cut, find_groups, free_parts
 from detector.data.splitting.lineage import seen
 from detector.data.splitting.pairs import spread
@@ -22,7 +22,7 @@ def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> 
 
     No fold validates on what weights that remember `trained_on` have seen.
     """
-    pool = _pooled(dataset.splits["train"], dataset.splits["val"])
+    pool = dataset.splits["train"].joined(dataset.splits["val"])
     grouping = find_groups(pool.images)
     is_seen = seen(pool.images, trained_on)
     if is_seen.mean() > 0.5:
@@ -52,12 +52,6 @@ def make_folds(dataset: Dataset, count: int, trained_on: Sequence[str] = ()) -> 
         )
     masks = [fold_numbers == number for number in range(count)]
     return [replace(dataset, splits=pool.divided(is_scored)) for is_scored in masks]
-
-
-def _pooled(train: Split, val: Split) -> Split:
-    val_objects = replace(val.objects, images=val.objects.images + len(train))
-    objects = Objects.concatenate([train.objects, val_objects])
-    return replace(train, images=train.images.joined(val.images), objects=objects)
 
 
 def _deal(pool: Split, parts: Parts, is_barred: np.ndarray, count: int) -> np.ndarray:

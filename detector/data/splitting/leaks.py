@@ -55,10 +55,10 @@ def leaking(scored: Images, training: Images | None = None, trained_on: Sequence
 def leak_share(scored: Images, training: Images | None = None, trained_on: Sequence[str] = ()) -> float | None:
     """None where too little is known of the training images to give a figure."""
     was_compared = training is not None and training.digests.any() and scored.digests.any()
-    return _share(leaking(scored, training, trained_on), bool(was_compared), trained_on)
+    return _leaked_fraction(leaking(scored, training, trained_on), bool(was_compared), trained_on)
 
 
-def _share(leaks: np.ndarray, was_compared: bool, trained_on: Sequence[str]) -> float | None:
+def _leaked_fraction(leaks: np.ndarray, was_compared: bool, trained_on: Sequence[str]) -> float | None:
     if lineage.is_incomplete(trained_on):
         found = f" At least {_percent(leaks.mean())} do." if leaks.any() else ""
         log.warning(
@@ -70,13 +70,12 @@ def _share(leaks: np.ndarray, was_compared: bool, trained_on: Sequence[str]) -> 
     return float(leaks.mean()) if is_known else None
 
 
-def describe_leak(share: float) -> str:
+def describe_leak(fraction: float) -> str:
     """The sentence that stands beside a score."""
-    if not share:
+    if not fraction:
         return "No scored image has a near copy among the training images."
-    return (
-        f"{_percent(share)} of the scored images have a near copy among the training images, which flatters the scores."
-    )
+    percent = _percent(fraction)
+    return f"{percent} of the scored images have a near copy among the training images, which flatters the scores."
 
 
 def leak_problems(split: Split, training: Images, leaks: np.ndarray) -> list[Problem]:
@@ -113,7 +112,7 @@ def open_for_scoring(
         images = (read_images(data, scored.name) if labels_only else None) or images
         from_train = _leaks_from_train(data, layout.sources["train"], images) if images.digests.any() else None
     leaks = lineage.seen(images, [trained_on]) | (False if from_train is None else from_train)
-    return ScoredSplit(scored, classes, leak_share=_share(leaks, from_train is not None, [trained_on]))
+    return ScoredSplit(scored, classes, leak_share=_leaked_fraction(leaks, from_train is not None, [trained_on]))
 
 
 def split_names(data: Data) -> list[str]:
@@ -157,9 +156,9 @@ def _unseen_part(split: Split, classes: list[Category], trained_on: str) -> Scor
             "copies of them, which leaves no boxes to score. Give other images, or score these all the same with "
             f"--split {split.name}."
         )
-    share = leak_share(unseen.images, split.images.take(is_seen), [trained_on])
-    return ScoredSplit(unseen, classes, left_out=int(is_seen.sum()), leak_share=share)
+    fraction = leak_share(unseen.images, split.images.take(is_seen), [trained_on])
+    return ScoredSplit(unseen, classes, left_out=int(is_seen.sum()), leak_share=fraction)
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else "<0.1%"
+def _percent(fraction: float) -> str:
+    return f"{fraction:.1%}" if fraction >= 0.001 else "<0.1%"

@@ -9,6 +9,7 @@ import numpy as np
 from detector.data.splitting.appearance import MIDDLE, NOISE, SIDE, blurred, chunks, cosines, details, frequencies
 from detector.data.splitting.hash_search import FROM_PIXELS, TO_PIXELS, propose, warp_of, warped, warped_hashes
 from detector.data.splitting.pairs import MANY, Pairs, connect, nearest
+from detector.ops.ranks import ranks
 
 # Correlations of two miniatures' details. Copies mostly pass 0.95, and other photos of one place stay under 0.8.
 ALIKE = 0.9
@@ -59,8 +60,7 @@ def similar_outlines(greys: np.ndarray, groups: np.ndarray, attempt: int, limit:
     Later attempts take so few images of a group that their nearest cannot all be its own.
     """
     order = np.lexsort((np.random.default_rng(attempt).random(len(groups)), groups))
-    ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    sample = order[ranks < 3]
+    sample = order[ranks(groups[order]) < 3]
     outlines = frequencies(greys[sample], 5)[:, 1:]
     outlines /= np.linalg.norm(outlines, axis=1, keepdims=True) + 1
     pairs = nearest(outlines, outlines, 2 if len(greys) > MANY else 5, limit).among(sample)

@@ -26,7 +26,7 @@ _RECORDS = {old_hashes.PREFIX: old_hashes.RECORD, _PREFIX: _RECORD}
 
 
 def remember(earlier: str, images: Images) -> str:
-    """`earlier` is what the starting weights remember, or empty."""
+    """`earlier` is what the pretrained weights remember, or empty."""
     images = images.take(distinct_rows(images))
     records = np.zeros(len(images.files), _RECORD)
     records["file"] = images.digests
