@@ -1,6 +1,7 @@
 """From the runs' stored results to a report's variants and effects."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -20,18 +21,24 @@ from detector.evaluation.intervals import Estimate
 from detector.evaluation.resampling import RESAMPLINGS
 from detector.model.summary import summarise
 from detector.runtime.timing import Timing
+from detector.stored.studies import Result
 
 METRICS = "ap", "ap50", "ap75", "precision", "recall"
+FIGURES = *METRICS, "ap_small", "ap_medium", "ap_large", "leak_share"
+
+Results = list[list[Result | None]]  # by variant and block, with None for a run that failed
 
 
 class Analysis:
-    def __init__(self, planned: dict[str, Planned], factors: list[str], groups: int) -> None:
-        """`groups` is the number of images, or of videos, that are resampled."""
+    def __init__(
+        self, planned: dict[str, Planned], factors: list[str], groups: int, results: Results | None = None
+    ) -> None:
+        """`groups` is the number of images, or of videos, that are resampled. `results` replace the stored ones."""
         self.planned = planned
         self.factors = factors
         self.groups = groups
         self.comparisons = len(factors) or len(planned) - 1
-        self.results = [[stored_scores(job) for job in variant.jobs] for variant in planned.values()]
+        self.results = results or [[stored_scores(job) for job in variant.jobs] for variant in planned.values()]
 
     def scores(self, metric: str) -> np.ndarray:
         """[variants, blocks], with NaN for a run that failed."""
@@ -47,14 +54,17 @@ class Analysis:
         """The main effects, and the interactions that stand out. `changes` are by variant."""
         if not self.factors:
             return [], []
-        main, interactions = factorial.analyse(self.scores("ap"), len(self.factors))
-        main_in_ap50, _ = factorial.analyse(self.scores("ap50"), len(self.factors))
+        main, interactions = self.terms("ap")
+        main_in_ap50, _ = self.terms("ap50")
         effects = []
         for term, in_ap50, is_on in zip(main, main_in_ap50, factorial.design(len(self.factors)).T, strict=True):
             change = common_changes(list(compress(changes, is_on))).in_words()
             effects.append(replace(self._effect(term, in_ap50), change=change))
         standing_out = [self._effect(term, None) for term in interactions]
         return effects, [interaction for interaction in standing_out if interaction.verdict]
+
+    def terms(self, metric: str) -> tuple[list[factorial.Term], list[factorial.Term]]:
+        return factorial.analyse(self.scores(metric), len(self.factors))
 
     def _effect(self, term: factorial.Term, in_ap50: factorial.Term | None) -> Effect:
         names = [" with ".join(self.factors[number] for number in numbers) for numbers in term.factors]
@@ -75,8 +85,7 @@ class Analysis:
         finished = [result for result in self.results[row] if result]
         folds = jobs[-1].fold + 1
         by_seed = self.scores("ap")[row].reshape(-1, folds).mean(1).tolist()
-        figures = (*METRICS, "ap_small", "ap_medium", "ap_large", "leak_share")
-        spreads = _spreads({key: result[key] for key in figures} for result in finished)
+        spreads = _spreads({key: result[key] for key in FIGURES} for result in finished)
         means = {key: spread.mean for key, spread in spreads.items()}
 
         difference = self.difference("ap", row)
@@ -99,7 +108,7 @@ class Analysis:
             parameters=cost.parameters,
             gflops=cost.gflops,
             latency_ms=timing.ms if timing else None,
-            runs=[job.folder.path.relative_to(out).as_posix() for job in jobs],
+            runs=self.runs(name, out),
             interval_with_images=difference.interval_with_images,
             ap50_difference=self.difference("ap50", row),
             metrics={key: spreads[key] for key in METRICS if key in spreads},
@@ -115,6 +124,10 @@ class Analysis:
             change=changes.in_words(),
             late_gain=_late_gain(self.planned[name]),
         )
+
+    def runs(self, name: str, out: Path) -> list[str]:
+        """One variant's folders, relative to the report's."""
+        return [Path(os.path.relpath(job.folder.path, out)).as_posix() for job in self.planned[name].jobs]
 
     def _pairs(self, row: int) -> np.ndarray:
         """[2, pairs]: the AP of the baseline and of a variant, where both finished."""

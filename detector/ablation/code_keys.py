@@ -19,13 +19,17 @@ CANNOT_AFFECT_A_RUN = (
     "commands/writers",
     "ablation/analysis.py",
     "ablation/changes.py",
+    "ablation/csv_files.py",
     "ablation/heat_maps.py",
     "ablation/latex.py",
+    "ablation/markdown.py",
     "ablation/outputs.py",
     "ablation/plots.py",
+    "ablation/pooling.py",
     "ablation/report.py",
     "ablation/search",
     "ablation/statistics.py",
+    "ablation/tables.py",
     "ablation/wording.py",
 )
 

@@ -1,13 +1,12 @@
 """Say how much a study has left to do, before it starts."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 
 import torch
 
 from detector.ablation.executors import threads_per_run
-from detector.ablation.jobs import Job
+from detector.ablation.jobs import is_done
 from detector.ablation.plan import Planned
 from detector.training.duration import estimate_seconds
 from detector.training.setup import Setup
@@ -15,22 +14,28 @@ from detector.training.setup import Setup
 log = logging.getLogger(__name__)
 
 
-def announce(planned: dict[str, Planned], waiting: Sequence[Job], devices: Sequence[str], runs_per_device: int) -> None:
-    """`devices` are those of this machine, if it is to train."""
-    jobs = [job for variant in planned.values() for job in variant.jobs]
-    on_slurm = f"as Slurm jobs on {jobs[0].settings.device}"
-    cost = _duration(planned, waiting, devices, runs_per_device) if devices else on_slurm
-    log.info(f"{len(waiting)} runs to train and {len(jobs) - len(waiting)} reused: {cost}.")
+def announce(plans: Sequence[dict[str, Planned]], devices: Sequence[str], runs_per_device: int) -> None:
+    """There is one plan for each data set. `devices` are those of this machine, if it is to train."""
+    variants = [variant for planned in plans for variant in planned.values()]
+    jobs = [job for variant in variants for job in variant.jobs]
+    reused = sum(map(is_done, jobs))
+    if devices:
+        seconds = sum(_seconds_left(variant, devices, runs_per_device) for variant in variants)
+        cost = describe_duration(seconds, devices, len(variants[0].jobs))
+    else:
+        cost = f"as Slurm jobs on {jobs[0].settings.device}"
+    log.info(f"{len(jobs) - reused} runs to train and {reused} reused: {cost}.")
 
 
-def _duration(planned: dict[str, Planned], waiting: Sequence[Job], devices: Sequence[str], runs_per_device: int) -> str:
-    seconds = 0.0
-    for name, runs in Counter(job.variant for job in waiting).items():
-        try:
-            seconds += runs * seconds_when_shared(planned[name].setup, devices, runs_per_device)
-        except Exception as error:  # its runs will fail too, and be reported
-            log.warning(f"{name} failed a trial step: {error}")
-    return describe_duration(seconds, devices, len(next(iter(planned.values())).jobs))
+def _seconds_left(variant: Planned, devices: Sequence[str], runs_per_device: int) -> float:
+    waiting = [job for job in variant.jobs if not is_done(job)]
+    if not waiting:
+        return 0.0
+    try:
+        return len(waiting) * seconds_when_shared(variant.setup, devices, runs_per_device)
+    except Exception as error:  # its runs will fail too, and be reported
+        log.warning(f"{waiting[0].variant} failed a trial step: {error}")
+        return 0.0
 
 
 def describe_duration(seconds: float, devices: Sequence[str], blocks: int) -> str:

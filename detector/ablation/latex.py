@@ -4,6 +4,7 @@ import unicodedata
 
 from detector.ablation import wording
 from detector.ablation.results import Report
+from detector.ablation.tables import Table, tables
 
 _SPECIAL = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -41,14 +42,14 @@ def _escaped_character(character: str) -> str:
 
 def to_latex(report: Report) -> str:
     parts = [rf"\section*{{Study: {escaped(report.study)}}}", escaped(wording.subject(report))]
-    for table in wording.tables(report):
+    for table in tables(report):
         parts += [_table(table, first_row) for first_row in range(0, len(table.rows), _ROWS)]
     parts += map(escaped, [*wording.findings(report), *wording.changes(report), *wording.method(report)])
     return _PREAMBLE + "\n\n".join(parts) + "\n\\end{document}\n"
 
 
-def _table(table: wording.Table, first_row: int) -> str:
-    alignments = "l" + "r" * (len(table.headers) - 1)
+def _table(table: Table, first_row: int) -> str:
+    alignments = "l" * table.text_columns + "r" * (len(table.headers) - table.text_columns)
     lines = [
         r"\begin{table}[!htbp]",
         r"\centering",

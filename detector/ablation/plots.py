@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -12,12 +13,14 @@ from detector.ablation.changes import Changes
 from detector.ablation.jobs import stored_scores
 from detector.ablation.plan import Planned
 from detector.ablation.results import Report, VariantResult
+from detector.ablation.tables import pooled_label
 from detector.model.detector import Detector
 from detector.viz.figures import literal, new_figure
 from detector.viz.network import PLAIN, Box, draw_network
 
 _INKS = {"better": "#1a7f37", "worse": "#cf222e", "baseline": "black"}
 _UNCLEAR = "#57606a"
+_HEADING = "#eaeef2"
 _ADDED = "#aceebb"
 _CHANGED = "#fae17d"
 _REMOVED = "#ffcecb"
@@ -30,28 +33,44 @@ def _line_style(number: int) -> dict[str, Any]:
 
 
 def plot_intervals(report: Report) -> Figure:
-    baseline = report.variants[0]
-    rows = report.compared
-    figure = new_figure(7.5, 1.5 + 0.45 * len(rows))
+    """A forest plot. Each data set has a line of its own, above a diamond for their mean."""
+    lines: list[tuple[str, Report | None, int]] = []  # a label, and the report and its row to draw
+    for number, row in enumerate(report.compared):
+        if report.datasets:
+            lines.append((row.name, None, number))
+            lines += [(name, of_set, number) for name, of_set in report.datasets.items()]
+        lines.append((pooled_label(report) if report.datasets else row.name, report, number))
+
+    figure = new_figure(7.5, 1.5 + (0.28 if report.datasets else 0.45) * len(lines))
     if report.effects:
         difference = "mAP with the factor on, minus mAP with it off"
     else:
-        difference = f"mAP minus that of {literal(baseline.name)}"
+        difference = f"mAP minus that of {literal(report.variants[0].name)}"
     axes = figure.add_subplot(xlabel=f"{difference}\n95% intervals over seeds (thick), and over images too (thin)")
     axes.axvline(0, color="black", linewidth=0.8)
-    for place, row in enumerate(rows):
-        ink = _INKS.get(row.verdict or "", _UNCLEAR)
-        if isinstance(row, VariantResult):
-            by_seed = 100 * (np.array(row.ap, float) - np.array(baseline.ap, float))  # NaN is not drawn
-            axes.plot(by_seed, np.full(len(by_seed), place + 0.2), "|", color=ink, alpha=0.7)
-        for interval, width in ((row.interval, 3), (row.interval_with_images, 1)):
-            if interval:
-                axes.plot([100 * end for end in interval], [place, place], color=ink, linewidth=width)
-        if row.delta is not None:
-            axes.plot(100 * row.delta, place, "o", color=ink)
-    axes.set_yticks(range(len(rows)), [literal(row.name) for row in rows])
-    axes.set_ylim(len(rows) - 0.4, -0.6)
+    ticks = axes.set_yticks(range(len(lines)), [literal(label) for label, _, _ in lines])
+    for place, (_, source, number) in enumerate(lines):
+        if source:
+            _draw_difference(axes, place, source, number)
+        else:
+            axes.axhspan(place - 0.4, place + 0.4, color=_HEADING, linewidth=0)
+            ticks[place].label1.set_fontweight("bold")
+    axes.set_ylim(len(lines) - 0.4, -0.6)
     return figure
+
+
+def _draw_difference(axes: Axes, place: int, report: Report, number: int) -> None:
+    row = report.compared[number]
+    ink = _INKS.get(row.verdict or "", _UNCLEAR)
+    if isinstance(row, VariantResult):
+        by_seed = 100 * (np.array(row.ap, float) - np.array(report.variants[0].ap, float))  # NaN is not drawn
+        axes.plot(by_seed, np.full(len(by_seed), place + 0.2), "|", color=ink, alpha=0.7)
+    for interval, width in ((row.interval, 3), (row.interval_with_images, 1)):
+        if interval:
+            axes.plot([100 * end for end in interval], [place, place], color=ink, linewidth=width)
+    if row.delta is not None:
+        marker, size = ("D", 9) if report.datasets else ("o", 6)
+        axes.plot(100 * row.delta, place, marker, color=ink, markersize=size)
 
 
 def plot_learning(planned: dict[str, Planned]) -> Figure:

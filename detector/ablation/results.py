@@ -79,10 +79,22 @@ class Failure:
     variant: str
     seed: int | None  # None: the variant's export
     message: str
+    dataset: str | None = None  # in a pooled report
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """Two data sets on which a variant's or a factor's effect differs by more than the noise between seeds."""
+
+    name: str  # of the variant or the factor
+    higher_on: str
+    lower_on: str
 
 
 @dataclass(frozen=True)
 class Report(Displayed):
+    """With `datasets`, it is pooled: its scores and costs are means over those, and its counts of images are sums."""
+
     format: int
     study: str
     data: str
@@ -103,11 +115,17 @@ class Report(Displayed):
     training_images: int = 0  # of the first fold
     renamed: dict[str, str] = field(default_factory=dict)  # the files whose usual name a user's file has
     notes: list[str] = field(default_factory=list)  # to show with the findings
+    datasets: dict[str, "Report"] = field(default_factory=dict)  # each one's own report, by name
+    disagreements: list[Disagreement] = field(default_factory=list)
 
     @property
     def compared(self) -> Sequence[Effect | VariantResult]:
         """What the study gives verdicts on."""
         return self.effects or self.variants[1:]
+
+    def compared_by_set(self, number: int) -> dict[str, Effect | VariantResult]:
+        """One row of `compared`, as each data set has it."""
+        return {name: report.compared[number] for name, report in self.datasets.items()}
 
     @property
     def page(self) -> Path:

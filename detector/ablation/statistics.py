@@ -16,6 +16,7 @@ from detector.evaluation.resampling import resampled_half_width
 EFFECT = 0.005  # that `seeds_needed` would show
 POWER = 0.8
 _TRIALS = 40_000
+_MOST_SIMULATED = 600  # differences in a trial, which bounds the memory
 # The rows that are three times as noisy as the rest: none, the baseline, one variant, two, and all variants.
 _NOISY_ROWS = slice(0), slice(1), slice(1, 2), slice(1, 3), slice(1, None)
 
@@ -34,6 +35,11 @@ def compare(scores: np.ndarray) -> list[Estimate]:
         else:
             estimates.append(Estimate(delta=float(differences[0]) if pairs else None))
     return estimates
+
+
+def compare_with_zero(differences: np.ndarray) -> list[Estimate]:
+    """One for each row of [comparisons, blocks]."""
+    return compare(np.vstack([np.zeros(differences.shape[1]), differences]))
 
 
 def pooled_variances(scores: np.ndarray) -> dict[int, float]:
@@ -61,7 +67,7 @@ def _differences(scores: np.ndarray) -> list[np.ndarray]:
 def multiplier(blocks: int, comparisons: int) -> float:
     """What gives `compare` its joint coverage in the worst of several patterns of noise, by simulation."""
     bonferroni = critical(comparisons, blocks - 1)
-    if blocks > 30 or comparisons == 1:
+    if blocks > 30 or comparisons == 1 or blocks * comparisons > _MOST_SIMULATED:
         return bonferroni
     needed = critical(1, blocks - 1)
     noise = np.random.default_rng(0).standard_normal((_TRIALS, comparisons + 1, blocks), np.float32)

@@ -1,7 +1,8 @@
 """Read a study: variants that are each compared with a baseline, or factors that are crossed."""
 
 import json
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from detector.ablation.factorial import MOST_FACTORS, design
 from detector.config.card import CardFlags
 from detector.config.recipe import Hyperparameters
 from detector.config.schema import Schema, parse
+from detector.config.settings import DEMOS
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError, brief, unknown
 from detector.model.spec import find_model
@@ -33,6 +35,7 @@ class _File(Schema):
     model: str | None = None
     variants: dict[Any, dict[str, Any] | None] | None = None
     factors: dict[Any, dict[str, Any]] | None = None
+    datasets: dict[Any, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,12 @@ class Study:
     factors: list[str]  # in a factorial study, whose variants are the rows of `design`
     first_seed: int = 0
     validations: int = 4  # in each run, for the learning curves
+    datasets: dict[str, str] = field(default_factory=dict)  # what `--data` would be, by name
 
     @property
     def usual_seeds(self) -> int | None:
-        return max(USUAL_RUNS // len(self.variants), 2) if self.factors else None
+        least = 3 if self.datasets else 2  # a pooled interval from two seeds is over three times as wide
+        return max(USUAL_RUNS // len(self.variants), least) if self.factors else None
 
 
 def read_study(given: str | Path | dict[str, Any], model: str | Path | None = None) -> Study:
@@ -74,7 +79,22 @@ def read_study(given: str | Path | dict[str, Any], model: str | Path | None = No
     shared_model = str(model) if model else _model(path, file.model)
     for key, variant in variants.items():
         variants[key] = variant.model_copy(update={"model": variant.model or shared_model})
-    return Study(variants=variants, factors=list(factors))
+    datasets = _read_datasets(file.datasets or {}, path) if "datasets" in written else {}
+    return Study(variants=variants, factors=list(factors), datasets=datasets)
+
+
+def _read_datasets(entries: dict[Any, Any], path: Path) -> dict[str, str]:
+    if not entries:
+        raise UserError(f"{path}: 'datasets' is empty. Write NAME: DATA for each data set, or remove the key.")
+    datasets = {}
+    for name, data in entries.items():
+        if type(name) not in (str, int) or not str(name).strip():  # 1.10 would be shown as 1.1
+            raise UserError(f"{path}: {brief(name)} cannot name a data set. Write a name in quotes.")
+        if type(data) not in (str, int) or data == "":
+            raise UserError(f"{path}: data set {brief(name)} needs one path, as --data takes, and has {brief(data)}.")
+        location = path.parent / os.path.expanduser(str(data))
+        datasets[str(name)] = data if data in DEMOS else str(location.absolute())
+    return datasets
 
 
 def _read_entries(entries: dict[Any, Any], what: str, path: Path) -> dict[str, Variant]:

@@ -1,10 +1,11 @@
-"""A report's tables and sentences, which the terminal, Markdown, HTML and LaTeX share. AP is in points here."""
+"""A report's sentences, which the terminal, Markdown, HTML and LaTeX share. AP is in points here."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean, median
-from typing import NamedTuple
 
-from detector.ablation.results import Effect, Report, Spread, VariantResult
+from detector.ablation.results import Effect, Report, VariantResult
+from detector.ablation.tables import Interval, interval_text, points, short_tables
 from detector.data.splitting.leaks import describe_leak
 from detector.errors import some
 from detector.evaluation.floor import learnt_nothing
@@ -15,92 +16,19 @@ NOTHING_LEARNT = "Train for more --epochs or from pretrained weights, and look a
 _UNSETTLED_GAIN = 0.01
 _UNSETTLED_FRACTION = 0.05
 _WIDER_WITH_IMAGES = 1.5  # from which the images, and not the seeds, make most of an interval's variance
-
-Interval = tuple[float, float]
-
-
-class Table(NamedTuple):
-    title: str
-    headers: list[str]
-    rows: list[list[str]]
-    verdicts: list[str | None] | None = None
-
-
-def _points(fraction: float | None, form: str = ".1f") -> str:
-    return "-" if fraction is None else format(100 * fraction, form)
-
-
-def _range(interval: Interval | None) -> str:
-    return " to ".join(_points(end, "+.2f") for end in interval) if interval else "-"
-
-
-def _spread(spread: Spread | None) -> str:
-    if spread is None:
-        return "-"
-    return _points(spread.mean) + ("" if spread.sd is None else f" ± {_points(spread.sd)}")
+_POOLING = (
+    "A variant's pooled score at one seed is its mean over the data sets, with equal weights. The pooled intervals "
+    "come from how that mean varies between seeds, so they are for these sets, and say nothing of other data. Each "
+    "set's own intervals are not corrected for the number of sets. Two sets disagree if an effect differs between "
+    "them, at 5% for all such tests together, or if their verdicts are opposite."
+)
 
 
 def summary(report: Report) -> display.View:
     """For a terminal or a notebook. The report's files have the rest."""
-    table = _by_variant("", report, "mAP50-95", "leaked", "mAP50", "GFLOPs", "ms")
+    tables = [display.Table(table.headers, table.rows) for table in short_tables(report)]
     side_effects = [_change(variant) for variant in report.variants[1:] if variant.refitted]
-    return [display.Table(table.headers, table.rows), *findings(report), *side_effects, f"Report: {report.page}"]
-
-
-def tables(report: Report) -> list[Table]:
-    score_columns = "mAP50-95", "leaked", "mAP50", "mAP75", "precision", "recall", "small", "medium", "large"
-    scores = _by_variant("Scores: mean ± standard deviation", report, *score_columns)
-    costs = _by_variant("Costs", report, "parameters", "GFLOPs", "ms")
-    return [_verdicts(report), scores, costs, _by_class(report)]
-
-
-def _verdicts(report: Report) -> Table:
-    title = "Effects of the factors" if report.effects else f"Differences from {report.variants[0].name}"
-    if report.leak_share:
-        title += f", with {report.leak_share:.1%} of the scored images leaked"
-    headers = ["factor" if report.effects else "variant"]
-    headers += ["mAP50-95", "95% interval", "verdict", "with images"]
-    headers += ["mAP50", "95% interval", "with images"]
-    rows = []
-    for row in report.compared:
-        ap50 = row.ap50_difference
-        cells = [row.name]
-        cells += [_points(row.delta, "+.2f"), _range(row.interval), row.verdict or "-"]
-        cells += [_range(row.interval_with_images)]
-        cells += [_points(ap50.delta, "+.2f"), _range(ap50.interval), _range(ap50.interval_with_images)]
-        rows.append(cells)
-    return Table(title=title, headers=headers, rows=rows, verdicts=[row.verdict for row in report.compared])
-
-
-_COLUMNS: dict[str, Callable[[VariantResult], str]] = {
-    "mAP50-95": lambda row: _spread(row.metrics.get("ap")),
-    "leaked": lambda row: "-" if row.leak_share is None else f"{row.leak_share:.1%}",
-    "mAP50": lambda row: _spread(row.metrics.get("ap50")),
-    "mAP75": lambda row: _spread(row.metrics.get("ap75")),
-    "precision": lambda row: _spread(row.metrics.get("precision")),
-    "recall": lambda row: _spread(row.metrics.get("recall")),
-    "small": lambda row: _points(row.ap_small),
-    "medium": lambda row: _points(row.ap_medium),
-    "large": lambda row: _points(row.ap_large),
-    "parameters": lambda row: f"{row.deployed_parameters:,}",
-    "GFLOPs": lambda row: f"{row.deployed_gflops:.2f}",
-    "ms": lambda row: "-" if row.latency_ms is None else str(row.timing or f"{row.latency_ms:.1f}"),
-}
-
-
-def _by_variant(title: str, report: Report, *columns: str) -> Table:
-    shown = [column for column in columns if column != "leaked" or report.leak_share]
-    rows = [[variant.name, *(_COLUMNS[column](variant) for column in shown)] for variant in report.variants]
-    return Table(title=title, headers=["variant", *shown], rows=rows)
-
-
-def _by_class(report: Report) -> Table:
-    classes = dict.fromkeys(name for variant in report.variants for name in variant.per_class)
-    rows = []
-    for name in classes:
-        rows.append([name, *(_spread(variant.per_class.get(name)) for variant in report.variants)])
-    headers = ["class", *(variant.name for variant in report.variants)]
-    return Table(title="mAP50-95 by class", headers=headers, rows=rows)
+    return [*tables, *findings(report), *side_effects, f"Report: {report.page}"]
 
 
 def subject(report: Report) -> str:
@@ -108,9 +36,12 @@ def subject(report: Report) -> str:
     weights = "from scratch" if settings["weights"] in (None, "none") else f"from {settings['weights']}"
     teacher = f", taught by {settings['teacher']}" if settings["teacher"] else ""
     scored = f"by {report.folds}-fold cross-validation" if report.folds > 1 else f"on the {report.split} split"
+    plan = f"{settings['imgsz']} px, {settings['epochs']} epochs at batch {settings['batch']}"
+    if report.datasets:
+        plan = "with a plan for each data set"
     return (
-        f"{report.data}, scale {settings['scale']}, {settings['imgsz']} px, {settings['epochs']} epochs at batch "
-        f"{settings['batch']}, {weights}{teacher}, on {settings['device']}, scored {scored}. "
+        f"{report.data}, scale {settings['scale']}, {plan}, {weights}{teacher}, on {settings['device']}, "
+        f"scored {scored}. "
         f"Seeds for each variant: {report.seeds}."
     )
 
@@ -129,14 +60,57 @@ def _change(variant: VariantResult) -> str:
 
 
 def findings(report: Report) -> list[str]:
-    lines = [describe_leak(report.leak_share)] if report.leak_share else []
-    if learnt_nothing(ap for variant in report.variants for ap in variant.ap):
+    lines = _on_each_set(report, _leak)
+    if _learnt_nothing(report):
         lines.append(f"No verdict: every run scores about 0 mAP, so nothing was learnt. {NOTHING_LEARNT}")
     else:
         lines += [_finding(row, report) for row in report.compared]
+        lines += _disagreements(report)
         lines += map(_interaction, report.interactions)
-        lines += _unsettled(report) + _advice_on_folds(report)
-    return lines + _uneven_leaks(report) + _latencies(report) + _failures(report) + _history(report) + report.notes
+        lines += _advice_on_seeds(report)
+        lines += _sets_that_learnt_nothing(report) + _on_each_set(report, _unsettled) + _advice_on_folds(report)
+    lines += _on_each_set(report, _uneven_leaks)
+    return lines + _latencies(report) + _failures(report) + _history(report) + report.notes
+
+
+def _on_each_set(report: Report, check: Callable[[Report], list[str]]) -> list[str]:
+    """A mean could hide what is wrong on one data set. The sets that have the same line share it."""
+    if not report.datasets:
+        return check(report)
+    sets_by_line = defaultdict(list)
+    for name, of_set in report.datasets.items():
+        for line in check(of_set):
+            sets_by_line[line].append(name)
+    return [f"On {', '.join(names)}: {line}" for line, names in sets_by_line.items()]
+
+
+def _leak(report: Report) -> list[str]:
+    return [describe_leak(report.leak_share)] if report.leak_share else []
+
+
+def _learnt_nothing(report: Report) -> bool:
+    sets = report.datasets.values() or [report]
+    return learnt_nothing(ap for of_set in sets for variant in of_set.variants for ap in variant.ap)
+
+
+def _sets_that_learnt_nothing(report: Report) -> list[str]:
+    names = [name for name, of_set in report.datasets.items() if _learnt_nothing(of_set)]
+    if not names:
+        return []
+    return [f"Every run on {some(names)} scores about 0 mAP, which pulls the pooled effects to 0. {NOTHING_LEARNT}"]
+
+
+def _disagreements(report: Report) -> list[str]:
+    lines = []
+    for number, row in enumerate(report.compared):
+        effects = {name: points(own.delta, "+.1f") for name, own in report.compared_by_set(number).items()}
+        pairs = [(found.higher_on, found.lower_on) for found in report.disagreements if found.name == row.name]
+        clauses = [f"on {high} ({effects[high]}) than on {low} ({effects[low]})" for high, low in pairs]
+        if clauses:
+            lines.append(f"The sets disagree on {row.name}: its effect is higher {some(clauses)}.")
+    if not lines and len(report.datasets) > 1 and any(row.interval for row in report.compared):
+        return ["The sets do not clearly disagree, though few seeds show only large differences between them."]
+    return lines
 
 
 def describe_difference(subject: str, delta: float, interval: Interval, with_images: Interval | None) -> str:
@@ -144,11 +118,11 @@ def describe_difference(subject: str, delta: float, interval: Interval, with_ima
     low, high = interval
     form = ".1f" if min(abs(low), abs(high)) >= 0.0005 else ".2f"  # or an end that decides the verdict shows as 0.0
     if low <= 0 <= high:
-        ends = f"{_points(low, '+' + form)} to {_points(high, '+' + form)}"
-        return f"{subject} makes no clear difference: {_points(delta, '+' + form)} mAP ({ends})."
+        ends = f"{points(low, '+' + form)} to {points(high, '+' + form)}"
+        return f"{subject} makes no clear difference: {points(delta, '+' + form)} mAP ({ends})."
     least, most = sorted(map(abs, interval))
     verb = "gains" if delta > 0 else "loses"
-    text = f"{subject} {verb} {_points(abs(delta), form)} mAP ({_points(least, form)} to {_points(most, form)})."
+    text = f"{subject} {verb} {points(abs(delta), form)} mAP ({points(least, form)} to {points(most, form)})."
     may_reverse = with_images and with_images[0] <= 0 <= with_images[1]
     return f"{text} Other validation images could reverse that." if may_reverse else text
 
@@ -168,6 +142,8 @@ def _finding(row: Effect | VariantResult, report: Report) -> str:
     if row.interval == (0, 0):
         return f"{_subject(row, report)} scored exactly as the baseline at every seed."
     text = describe_difference(_subject(row, report), row.delta, row.interval, row.interval_with_images)
+    if len(report.datasets) > 1:
+        text = f"Mean of the {len(report.datasets)} sets: {text}"
     if isinstance(row, Effect):
         return text
     if row.seeds_needed:
@@ -180,8 +156,8 @@ def _finding(row: Effect | VariantResult, report: Report) -> str:
 
 def _interaction(interaction: Effect) -> str:
     return (
-        f"Interaction of {interaction.name}: one's effect changes by {_range(interaction.interval)} mAP with the "
-        "other on. Their main effects are means over both cases, so look at the variants too."
+        f"Interaction of {interaction.name}: one's effect changes by {interval_text(interaction.interval)} mAP with "
+        "the other on. Their main effects are means over both cases, so look at the variants too."
     )
 
 
@@ -192,13 +168,19 @@ def _unsettled(report: Report) -> list[str]:
         if variant.late_gain and variant.late_gain > least_gain:
             rising[variant.name] = variant.late_gain
     if rising:
-        gain = _points(max(rising.values()))
+        gain = points(max(rising.values()))
         reason = f"between the last two validations, mAP rose by up to {gain} in {some(list(rising))}"
     elif report.settings["epochs"] == 1:
         reason = "they had one epoch"
     else:
         return []
     return [f"The runs were too short to settle: {reason}. With more --epochs the order may change."]
+
+
+def _advice_on_seeds(report: Report) -> list[str]:
+    if not report.datasets or report.seeds * report.folds > 2:
+        return []
+    return ["A pooled interval rests on one value for each seed, so it is very wide with fewer than 3 --seeds."]
 
 
 def _advice_on_folds(report: Report) -> list[str]:
@@ -233,8 +215,13 @@ def _failures(report: Report) -> list[str]:
     lines = []
     for failure in report.failures:
         what = "its export" if failure.seed is None else f"seed {failure.seed}"
-        lines.append(f"{failure.variant}: {what} failed. {failure.message}")
-    if report.effects and any(failure.seed is not None for failure in report.failures):
+        where = f" on {failure.dataset}" if failure.dataset else ""
+        lines.append(f"{failure.variant}: {what} failed{where}. {failure.message}")
+    has_failed_runs = any(failure.seed is not None for failure in report.failures)
+    if report.datasets and has_failed_runs:
+        whose = "all variants" if report.effects else "that variant"
+        lines.append(f"Where a run failed on one set, the pooled result leaves out its seed on every set, for {whose}.")
+    if report.effects and has_failed_runs:
         lines.append("The effects leave out the runs that failed, which flatters a factor that made them fail.")
     return lines
 
@@ -242,7 +229,7 @@ def _failures(report: Report) -> list[str]:
 def _history(report: Report) -> list[str]:
     lines = []
     if report.earlier_runs:
-        means = [f"{name} has a mean of {_points(fmean(aps))} mAP" for name, aps in report.earlier_runs.items()]
+        means = [f"{name} has a mean of {points(fmean(aps))} mAP" for name, aps in report.earlier_runs.items()]
         lines.append(f"The other runs in this folder are not compared with these: {some(means)}.")
     if report.earlier_seeds:
         lines.append(
@@ -259,15 +246,19 @@ def method(report: Report) -> list[str]:
             "are Student's on the residual variance of all runs, with Bonferroni's correction for "
             f"{len(report.effects)} factors."
         )
+        if report.datasets:
+            design += " That is for each set. The pooled intervals come from the effects' own values at each seed."
     else:
         design = (
             "Each difference is the mean over paired runs, from the last epoch. A variant's variance is its own or the "
             "mean over the variants, whichever is larger."
         )
     unit = "videos or sets of copies" if report.validation_groups < report.validation_images else "images"
+    pooling = [_POOLING] if report.datasets else []
     return [
-        f"{design} The intervals of one score all hold together 95% of the time. Seed counts use the intervals' "
-        "variance, are for an 80% chance, and are rough.",
+        *pooling,
+        f"{design} 95% of the time, all the intervals of one score cover the truth. Seed counts use the "
+        "intervals' variance, are for an 80% chance, and are rough.",
         f"The verdicts cover seeds, and not the choice of the {report.validation_images:,} validation images. The "
         f"intervals 'with images' add that, by resampling {report.validation_groups:,} {unit}.",
         "Precision and recall are at each run's best F1, at IoU 0.5. Parameters and GFLOPs are of the deployed graph.",

@@ -13,6 +13,7 @@ from detector.config.settings import TrainSettings
 from detector.errors import some
 from detector.runtime.console import conf_text
 from detector.runtime.display import Table, View, duration_text, shows
+from detector.runtime.outputs import OutputFolder, OutputKind
 
 if TYPE_CHECKING:
     from detector.ablation.results import Report
@@ -169,7 +170,8 @@ def trained(result: "Trained") -> View:
     lines["Started from"] = result.started_from
     lines["Weights"] = f"{result.best} (epoch {result.best_epoch} of {result.epochs})"
     lines["ONNX"] = "none, as the export failed" if result.failures else result.onnx
-    lines["Its mistakes"] = result.out / "errors.html" if scored else None
+    if scored:
+        lines["Its mistakes"] = result.out / OutputFolder(result.out, OutputKind.RUN).free_name("errors.html")
     lines["Next"] = _next_command(result)
     return view + _labelled(lines)
 
