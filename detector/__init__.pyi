@@ -1,4 +1,5 @@
 from .ablation.results import (
+    Disagreement as Disagreement,
     Effect as Effect,
     Failure as Failure,
     Report as Report,
