@@ -1,13 +1,13 @@
 """A study's data sets. Each is planned and trained as a study of its own, and all keep their runs in one folder."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.ablation.data import StudyData, open_study_data
-from detector.ablation.plan import Planned, plan
+from detector.ablation.data import StudyData
+from detector.ablation.plan import Planned
 from detector.ablation.study import Study
 from detector.config.settings import DEMOS, AblateSettings, resolve
 from detector.errors import UserError, brief
@@ -40,24 +40,7 @@ def _with_data(settings: AblateSettings, data: str) -> AblateSettings:
     return settings.model_copy(update={"data": data})
 
 
-def plan_sets(
-    study: Study, by_set: dict[str, AblateSettings], seen: Sequence[str], out: Path, devices: Sequence[str]
-) -> dict[str, PlannedSet]:
-    """Planning takes longer than opening, so a mistake in the last set's data is found before any set is planned."""
-    opened = {}
-    for name, settings in by_set.items():
-        with working_on(name, "Opening"):
-            opened[name] = open_study_data(settings, seen)
-    sets = {}
-    for name, settings in by_set.items():
-        with working_on(name, "Planning"):
-            variants = plan(study, settings, opened[name], out, devices)
-        sets[name] = PlannedSet(settings=settings, data=opened[name], variants=variants)
-    _warn_of_repeats(sets)
-    return sets
-
-
-def _warn_of_repeats(sets: dict[str, PlannedSet]) -> None:
+def warn_of_repeats(sets: dict[str, PlannedSet]) -> None:
     names_by_result: dict[Path, str] = {}
     for name, planned in sets.items():
         baseline = next(iter(planned.variants.values()))

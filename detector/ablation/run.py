@@ -1,15 +1,16 @@
 """Run a study in its folder: plan it, train what is missing, and report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from pydantic import TypeAdapter
 
-from detector.ablation.data import lineage
-from detector.ablation.datasets import plan_sets, settings_by_set, working_on
+from detector.ablation.data import lineage, open_study_data
+from detector.ablation.datasets import PlannedSet, settings_by_set, warn_of_repeats, working_on
 from detector.ablation.duration import announce
-from detector.ablation.executors import choose_devices, local_devices, train_all
-from detector.ablation.plan import open_network, variant_settings, with_default_model
+from detector.ablation.executors import choose_devices, local_devices, train_all, waiting_jobs
+from detector.ablation.plan import open_network, plan, variant_settings, with_default_model
 from detector.ablation.report import report_study
 from detector.ablation.results import Report
 from detector.ablation.study import Study
@@ -36,9 +37,10 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
 
     trained_on = lineage(asked.values())
     own_devices = local_devices(settings, devices)
-    sets = plan_sets(study, by_set, trained_on, folder.path, own_devices)
+    sets = _plan_sets(study, by_set, trained_on, folder.path, own_devices)
     folder.begin(default_model)
-    announce([planned.variants for planned in sets.values()], own_devices, settings.runs_per_device)
+    plans = [planned.variants for planned in sets.values()]
+    announce(plans, [waiting_jobs(variants) for variants in plans], own_devices, settings.runs_per_device)
     failures = {}
     for name, planned in sets.items():
         setup = WorkerSetup(settings=planned.settings, trained_on=trained_on, program_parts=program_parts)
@@ -48,3 +50,21 @@ def run_study(study: Study, settings: AblateSettings) -> Report:
         report = report_study(study, folder, sets, failures)
         folder.note_report(settings.seeds)
     return report
+
+
+def _plan_sets(
+    study: Study, by_set: dict[str, AblateSettings], seen: Sequence[str], out: Path, devices: Sequence[str]
+) -> dict[str, PlannedSet]:
+    """Planning takes longer than opening, so a mistake in the last set's data is found before any set is planned."""
+    opened = {}
+    for name, settings in by_set.items():
+        with working_on(name, "Opening"):
+            opened[name] = open_study_data(settings, seen)
+    sets = {}
+    for name, settings in by_set.items():
+        with working_on(name, "Planning"):
+            variants = plan(study, settings, opened[name], out, devices)
+        sets[name] = PlannedSet(settings=settings, data=opened[name], variants=variants)
+    if study.datasets:
+        warn_of_repeats(sets)
+    return sets

@@ -67,7 +67,7 @@ def read_csv(name):
 def test_each_set_and_their_mean_reach_every_file(cli, sets, made_up):
     done = cli("ablate", *flags(study=write_study({ODD: sets["a"], "b": sets["b"]}), **QUICK))
     report = json.loads(Path("out/report.json").read_text())
-    assert "8 runs to train and 0 reused: about 80 minutes" in done.err
+    assert "8 runs to train and 0 reused: about 1 h 20 min" in done.err
     assert [own["variants"][1]["delta"] for own in report["datasets"].values()] == pytest.approx([0.1005, -0.0195])
     assert report["variants"][1]["delta"] == pytest.approx(0.0405)
     assert report["variants"][0]["ap"] == pytest.approx([0.35, 0.35])

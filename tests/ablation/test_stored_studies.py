@@ -66,7 +66,7 @@ def test_the_stored_report_answers_no_other_question(cli, arguments, monkeypatch
     def stop(*_):
         raise detector.UserError("It would train.")
 
-    monkeypatch.setattr("detector.ablation.datasets.open_study_data", stop)
+    monkeypatch.setattr("detector.ablation.run.open_study_data", stop)
     if change == "network":
         Path("study.yaml").write_text(Path("study.yaml").read_text().replace("down: null", "down: eca"))
     if change == "unfinished":
