@@ -127,7 +127,7 @@ def test_saved_predictions_have_the_splits_own_ids(learnt):
     ours = detector.validate(data="labels.json", weights=learnt.weights, save_predictions="saved.json")
     assert ours.ap == pytest.approx(detector.validate(data=learnt.data, weights=learnt.weights).ap)
     np.testing.assert_allclose(list(ours.figures().values()), coco_figures("labels.json", "saved.json")[0], atol=1e-9)
-    with pytest.raises(detector.UserError, match="not a results list"):
+    with pytest.raises(detector.UserError, match="would be overwritten"):
         detector.validate(data="labels.json", weights=learnt.weights, save_predictions="labels.json")
 
 

@@ -23,7 +23,7 @@ from detector.model.architecture import Architecture
 from detector.model.attention import KINDS
 from detector.model.blocks import BLOCKS
 from detector.model.builder import build
-from detector.model.spec import find_model, read_model, read_spec
+from detector.model.spec import NamedModel, find_model, read_model, read_spec
 from detector.runtime import limits
 from detector.weights.loading import open_weights
 from detector.weights.transfer import transfer
@@ -59,7 +59,7 @@ def assert_loads_as(theirs, shape=(2, 3, 64, 128)):
 def test_a_stock_yaml_is_the_shipped_model_at_every_scale(family):
     model = read_model(written(their_yaml(f"{family}s.yaml"), f"{family}s.yaml"))
     shipped = read_spec(family)
-    assert model == (shipped, "s")
+    assert model == NamedModel(shipped, "s")
     assert list(model.spec.nodes) == list(shipped.nodes)
 
 
@@ -85,7 +85,7 @@ def test_a_file_that_names_no_scale_takes_the_weights_or_its_first():
 
 def test_shipped_names_need_no_ultralytics(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert read_model("yolo12s.yaml") == read_model(find_model("yolo12s")) == (read_spec("yolo12"), "s")
+    assert read_model("yolo12s.yaml") == read_model(find_model("yolo12s")) == NamedModel(read_spec("yolo12"), "s")
     with pytest.raises(UserError, match="does not exist"):
         read_model("yolov8n-p2.yaml")
 
@@ -119,7 +119,7 @@ def test_every_command_takes_the_file(cli, few):
     assert cli("info", "--latency", "false", "--model", "theirs.pt", "--json").json["imgsz"] == [96, 96]
     assert "no class named triangle" in cli("val", "--weights", "theirs.pt", "--data", few).err
     trained = cli("train", "--weights", "theirs.pt", "--data", few, "--attention", "p3=se", *flags(**TRAINING))
-    assert trained.status == 0 and "2 of 3 classes keep their rows" in trained.err
+    assert trained.status == 0 and "1 of the 3 classes" in trained.err
     assert "many_dfl" in Path("runs/train/metrics.jsonl").read_text()
 
 
@@ -134,7 +134,7 @@ def test_convert_writes_named_nodes_and_keeps_an_edited_file(cli):
 
     save_theirs(their_model(small_yaml()))
     assert cli("convert", "--model", "theirs.pt", "--out", "ours.yaml").status == 0
-    assert read_model("ours.yaml") == (open_weights("theirs.pt").architecture.spec, "s")
+    assert read_model("ours.yaml") == NamedModel(open_weights("theirs.pt").architecture.spec, "s")
     Path("ours.yaml").write_text("# mine")
     assert cli("convert", "--model", "theirs.pt", "--out", "ours.yaml").refused("overwritten")
 
