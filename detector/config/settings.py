@@ -236,6 +236,7 @@ class ManyRunsSettings(RunSettings):
 class AblateSettings(ManyRunsSettings):
     """Say whether attention helps on your data, with error bars."""
 
+    data: Location | None = Field(default=None, description=f"{_DATA} (required, unless the study lists `datasets`)")
     study: Location | dict[str, Any] = Field(
         description="the variants to compare: a study YAML, or a shipped name such as placement or kinds"
     )
