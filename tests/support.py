@@ -73,12 +73,12 @@ def all_anchors_of(model, images):
     return torch.cat(rows, 1).detach()
 
 
-def save(model, path, imgsz=64):
+def save(model, path, imgsz=64, **card):
     save_checkpoint(
         path,
         Checkpoint(
             model.architecture,
-            ModelCard(classes=CLASSES, imgsz=(imgsz, imgsz)).with_options(**PADDED),
+            ModelCard(classes=CLASSES, imgsz=(imgsz, imgsz), **card).with_options(**PADDED),
             model.state_dict(),
         ),
     )

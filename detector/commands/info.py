@@ -3,6 +3,7 @@
 import logging
 
 from detector.config.settings import USUAL_IMGSZ, InfoSettings, as_pair
+from detector.errors import first_line
 from detector.model.builder import build
 from detector.model.detector import Detector
 from detector.model.summary import Summary, summarise, warn_of_cost
@@ -30,6 +31,5 @@ def _latencies(model: Detector, size: tuple[int, int]) -> dict[str, float] | Non
     try:
         return profile_modules(model, size)
     except Exception as error:  # a user's layer may not export, and the rest of the summary is still worth having
-        reason = str(error).strip().partition("\n")[0][:200]
-        log.warning(f"This model cannot be exported, so it is not timed: {reason}")
+        log.warning(f"This model cannot be exported, so it is not timed: {first_line(error)}")
         return None

@@ -219,15 +219,16 @@ def exported(result: "Exported") -> View:
         "ms an image": f"{result.latency_ms:.1f}",
     }
     shapes = ", ".join(str(list(shape)) for shape in result.checked_shapes)
+    worst = max(result.error.box / result.tolerance.box, result.error.logit / result.tolerance.logit)
     lines: View = [
-        f"Checked against the model at {shapes}: boxes differ by {result.error.box:.2g} strides (limit "
-        f"{result.tolerance.box:g}) and logits by {result.error.logit:.2g} (limit {result.tolerance.logit:g})."
+        f"The file passed its check against the PyTorch model, at {shapes}. Its boxes and scores used "
+        f"{worst:.0%} of the error that is allowed."
     ]
     if result.ap_before is not None and result.ap_after is not None:
         cells |= {"mAP50-95": f"{100 * result.ap_after:.2f}", "in PyTorch": f"{100 * result.ap_before:.2f}"}
         by_class = [f"{conf_text(conf)} for {name}" for name, conf in result.class_conf.items()]
         exceptions = f" These classes have their own: {some(by_class, 8)}." if by_class else ""
-        lines.append("The mAP is that of a client that pads each image to the whole input.")
+        lines.append("For this mAP each image was padded to the file's input size, as other programs run the file.")
         lines.append(f"The file stores a threshold of {conf_text(result.conf or 0)}.{exceptions}")
         lines += _scored_images(result.images, result.left_out, result.leak_share)
     if result.faster_imgsz:

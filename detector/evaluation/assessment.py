@@ -21,6 +21,7 @@ class Assessment(NamedTuple):
     tables: Tables
     matches: Matches
     curves: Curves
+    stored: Sequence[float] | None  # the thresholds that the weights predict with
 
 
 def assess_detections(
@@ -53,7 +54,9 @@ def assess_detections(
     distinct = np.unique(thresholds).tolist()
     scores = replace(scores, conf=distinct[0] if len(distinct) == 1 else None, per_class=per_class)
     scores = replace(scores, false_alarms=sum(false_alarms), **_measures(curves.overall, scores.conf))
-    return Assessment(scores=scores, thresholds=thresholds, tables=tables, matches=matches, curves=curves)
+    return Assessment(
+        scores=scores, thresholds=thresholds, tables=tables, matches=matches, curves=curves, stored=stored
+    )
 
 
 def _measures(curve: Curve, conf: float | None) -> dict[str, Any]:

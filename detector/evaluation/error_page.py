@@ -1,6 +1,7 @@
 """`errors.json`, and `errors.html`: one self-contained page of the worst images."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from detector.evaluation.scores import Scores
 from detector.evaluation.suspects import find_suspects
 from detector.evaluation.thresholds import describe_conf
 from detector.media.images import UnreadableImageError
+from detector.runtime.console import conf_text
 from detector.runtime.files import json_text
 from detector.viz.drawing import shrunk
 from detector.viz.pages import fill_page
@@ -43,9 +45,14 @@ class Box(NamedTuple):
 
 
 def error_files(
-    split: Split, detections: Detections, verdicts: Verdicts, scores: Scores, conf: float
+    split: Split,
+    detections: Detections,
+    verdicts: Verdicts,
+    scores: Scores,
+    conf: float,
+    stored: Sequence[float] | None = None,
 ) -> dict[str, str]:
-    """The two files' contents, by their names."""
+    """The two files' contents, by their names. `stored` are the thresholds that the weights predict with."""
     names = [row.name for row in scores.per_class]
     counts = count_by_image(split, detections, verdicts, conf)
     worst_first = best_first(counts.errors).tolist()
@@ -63,6 +70,7 @@ def error_files(
         "names": names,
         "threshold": describe_conf(scores.conf),
         "unlabelled": some([row.name for row in scores.per_class if row.false_alarms and not row.boxes]),
+        "lower": _lower_thresholds(names, stored, scores.conf),
         "slider": [_counts_at(score, split, detections, verdicts) for score in slider_scores],
         "images": _shown(split, detections, verdicts, slider_scores[0], worst_first, suspects),
         "total": len(split),
@@ -73,6 +81,14 @@ def error_files(
         "errors.json": json_text(summary | {"images": images, "suspects": suspects}),
         "errors.html": fill_page(Path(__file__).with_name("errors.html"), page=page),
     }
+
+
+def _lower_thresholds(names: list[str], stored: Sequence[float] | None, conf: float | None) -> str:
+    """The classes that `predict` finds more of than the page counts, each with its threshold."""
+    if stored is None or conf is None:
+        return ""
+    lower = [f"{name} ({conf_text(own)})" for name, own in zip(names, stored, strict=True) if own < conf - 0.01]
+    return some(lower, 8)
 
 
 def _counts_at(conf: float, split: Split, detections: Detections, verdicts: Verdicts) -> dict[str, Any]:

@@ -108,7 +108,7 @@ def score_files(scored: ScoredSplit, detections: Detections, assessment: Assessm
         "precision_recall.png": render(plot_precision_recall(precision, assessment.curves.overall, scores, names)),
         "thresholds.png": render(plot_thresholds(assessment.curves.by_class, scores, names)),
         "confusion.png": render(plot_confusion(matrix, names, scores.conf)),
-        **error_files(split, detections, judge(split, detections, matches), scores, conf),
+        **error_files(split, detections, judge(split, detections, matches), scores, conf, assessment.stored),
     }
 
 

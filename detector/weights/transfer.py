@@ -181,6 +181,8 @@ def report(done: Transfer, checkpoint: Checkpoint, classes: Sequence[Category], 
         names = some(done.dropped_classes, 3 if checkpoint.title else 8)
         left_out.append(f"the {noun} {names}, which the new weights will not detect")
     sentences = [f"Loaded {title}."]
+    if checkpoint.title and done.kept_classes:
+        sentences.append(f"They already know {some(done.kept_classes)}.")
     if new:
         sentences.append(f"New: {'; '.join(new)}.")
     if left_out:

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import detector
+from detector.config.card import Thresholds
 from detector.data.dataset import open_split
 from detector.evaluation.plots import plot_confusion
 from detector.evaluation.resampling import weighted_ap
 from detector.evaluation.results import read_results
-from tests.support import ANNOTATIONS, coco_figures, edit_json
+from tests.support import ANNOTATIONS, MINI, coco_figures, edit_json, network, save
 
 NAME = "</script><b>&"
 
@@ -137,3 +138,10 @@ def test_the_confusion_matrix_has_the_totals_of_the_error_page(data, seed):
     assert scores.false_alarms == totals["false"]
     caption = plot_confusion(matrix, ["a", "b", "c"], 0.3).get_supxlabel()
     assert re.search(rf"{hits} hits.*\n{totals['missed']} missed.*\n{totals['false']} false", caption)
+
+
+def test_the_page_names_the_classes_that_predict_finds_more_of(few):
+    thresholds = Thresholds(overall=0.5, by_class={"square": 0.06})
+    weights = save(network(MINI), Path("w.safetensors"), thresholds=thresholds)
+    detector.validate(weights=weights, data=few, conf=0.5, out="out")
+    assert "a lower threshold for square (0.06)." in Path("out/errors.html").read_text()
