@@ -18,7 +18,7 @@ from detector.ablation.code_keys import code_key, files_key
 from detector.ablation.data import StudyData
 from detector.ablation.jobs import Job
 from detector.ablation.study import Study, Variant
-from detector.config.plan import Plan, shown
+from detector.config.plan import Choice, Plan, shown
 from detector.config.recipe import Hyperparameters
 from detector.config.schema import flag_of, parse
 from detector.config.settings import AblateSettings, TrainSettings, laid_over
@@ -45,7 +45,9 @@ log = logging.getLogger(__name__)
 _AUTOMATIC = {*data_rules.RULES, *weights_rules.RULES, "batch", "amp"} - {"scale"}
 _SHARED = [name for name in TrainSettings.model_fields if name in _AUTOMATIC]
 # A variant that sets one of these needs a value of its own.
-_FOLLOWS = {"batch": ("epochs", "tile"), "max_det": ("tile",)}
+_FOLLOWS = {"batch": ("epochs", "tile"), "max_det": ("tile",), "aspect": ("tile",)}
+# Every fold gets those of the first, or a pooled result would mix runs of several sizes and lengths.
+SIZE_AND_LENGTH = "imgsz", "aspect", "tile", "epochs"
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,8 @@ def variant_settings(study: Study, settings: AblateSettings) -> dict[str, TrainS
     for name, variant in study.variants.items():
         changes = variant.settings | {"model": variant.model, "attention": variant.attention}
         with _naming(name, settings):
-            run = as_weights(laid_over(TrainSettings, for_all, changes | {"export": False, "resume": True}, "settings"))
-        val_every = math.ceil(run.epochs / study.validations) if study.validations else 0
-        asked[name] = run.model_copy(update={"val_every": val_every})
+            run = laid_over(TrainSettings, for_all, changes | {"export": False, "resume": True}, "settings")
+            asked[name] = as_weights(run)
     return asked
 
 
@@ -107,9 +108,11 @@ def plan(
 ) -> dict[str, Planned]:
     """`devices` are those of this machine that will train, so that the batch can suit their memory."""
     planned: dict[str, Planned] = {}
+    of_first_fold: Plan = {}
     for fold, dataset in enumerate(data.folds):
         with holding_back_information() if fold else nullcontext():
-            setups = _set_up_variants(study, settings, dataset, devices)
+            setups, shared = _set_up_variants(study, settings, dataset, devices, of_first_fold)
+        of_first_fold = {name: shared[name] for name in SIZE_AND_LENGTH}
         for name, setup in setups.items():
             jobs = planned.setdefault(name, Planned(setup=setup, jobs=[])).jobs
             folder = StudyFolder(out).runs / _folder_name(name, setup)
@@ -136,20 +139,20 @@ def used_settings(setup: Setup) -> dict[str, Any]:
     """The hyperparameters and the model card's options, as the run has them."""
     recipe = setup.record.recipe
     hyperparameters = {key: getattr(recipe, key) for key in Hyperparameters.model_fields}
-    options = dict(setup.card.preprocess) | dict(setup.card.postprocess)
+    options = setup.card.options
     return hyperparameters | options | {"imgsz": recipe.imgsz_schedule[-1]}
 
 
 def _set_up_variants(
-    study: Study, settings: AblateSettings, dataset: Dataset, devices: Sequence[str]
-) -> dict[str, Setup]:
+    study: Study, settings: AblateSettings, dataset: Dataset, devices: Sequence[str], decided: Plan
+) -> tuple[dict[str, Setup], Plan]:
     """The baseline is planned once, for all the variants' networks, and each variant is given its choices."""
     device, runs = _tightest_fit(devices, settings.runs_per_device)
     networks = _open_networks(study, settings, dataset)
     for_all = parse(TrainSettings, _given_for_all(settings), "Settings")
     if for_all.model:
         choose_model(for_all)  # which refuses flags that contradict each other
-    baseline = Planner(for_all, list(networks.values()), World(device), runs)
+    baseline = Planner(for_all, list(networks.values()), World(device), runs).with_choices(decided)
     with _naming(_least_able(networks), settings):
         baseline.check_settings()
         shared = {name: baseline.choice(name) for name in _SHARED}
@@ -158,10 +161,12 @@ def _set_up_variants(
     for name, network in networks.items():
         run = Planner(network.settings, [network], World(device), runs, _shared_with(study.variants[name], shared))
         run.symmetry = baseline.symmetry
+        val_every = math.ceil(run["epochs"] / study.validations) if study.validations else 0
+        run = run.with_choices({"val_every": Choice(val_every, "default", "The study draws learning curves.")})
         with _naming(name, settings), holding_back_information() if setups else nullcontext():
             setups[name] = set_up(run)
     _announce_shared(list(setups.values()))
-    return setups
+    return setups, shared
 
 
 def _open_networks(study: Study, settings: AblateSettings, dataset: Dataset) -> dict[str, Network]:

@@ -80,8 +80,9 @@ COMMANDS = {
     "train": Command(
         s.TrainSettings,
         _showing("commands.train:train"),
-        example="--data my-data --imgsz 320 --epochs 50",
-        main_flags="--data --epochs --imgsz --batch --weights --scale --device --out --resume --dry-run",
+        example="--data my-data",
+        main_flags="--data --minutes --budget --epochs --imgsz --batch --weights --scale "
+        "--device --out --resume --dry-run",
     ),
     "val": Command(
         s.ValSettings,

@@ -18,8 +18,8 @@ def info(settings: InfoSettings) -> Summary:
     if checkpoint and settings.model is None:
         checkpoint.refuse_unknown_layers()  # the cost of their stand-ins would pass for the network's
     model = build(architecture, len(checkpoint.classes) if checkpoint else 80, name=name)
-    side = checkpoint.imgsz if checkpoint else USUAL_IMGSZ
-    size = as_pair(settings.imgsz, (side, side))
+    stored_size = checkpoint.card.imgsz if checkpoint else (USUAL_IMGSZ, USUAL_IMGSZ)
+    size = as_pair(settings.imgsz, stored_size)
     check_size(size, model.stride)
     warn_of_cost(model, size)
     return summarise(model, size, _latencies(model, size) if settings.latency else None)

@@ -20,7 +20,9 @@ USUAL_FLIP = 0.5
 
 
 class Schedule(Schema):
-    epochs: PositiveInt = Field(default=100, description="passes over the training images")
+    epochs: PositiveInt | None = Field(
+        default=None, description="passes over the training images (default: automatic, from the number of images)"
+    )
     batch: PositiveInt | None = Field(
         default=None,
         description="images in a batch, over all processes "
@@ -145,6 +147,7 @@ class Augmentation(Schema):
     rotate90: Fraction = Field(default=0.0, description="probability of a 90-degree rotation, either way")
     # Grey padding costs as much as the image does, and teaches nothing.
     rect: bool = Field(default=True, description="keep the images' own shape without mosaic, and in prediction")
+    aspect: float = Field(default=1.0, ge=0.01, le=100, description="the input's height divided by its width")
     # A memory that has met only one frame rate learns that rate's speeds.
     frame_step: TopK = Field(
         default=2, description="largest step between the frames of a training clip, for temporal attention"
@@ -165,6 +168,11 @@ class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
         default=None,
         description="probability of a left-right flip (default: 0.5, or 0 if mirroring changes a class in the data)",
     )
+    aspect: Annotated[float, Field(ge=0.01, le=100)] | None = Field(  # type: ignore[assignment]
+        default=None,
+        description="the input's height divided by its width "
+        "(default: 1 with --imgsz, or else a shape that the images share)",
+    )
     loaded_lr: Fraction | None = _by_weights(Optimization, "loaded_lr")  # type: ignore[assignment]
     hold_stride: NonNegativeInt | None = _by_weights(Optimization, "hold_stride")  # type: ignore[assignment]
     hold_statistics: bool | None = _by_weights(Optimization, "hold_statistics")  # type: ignore[assignment]
@@ -175,6 +183,8 @@ class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
 class Recipe(Hyperparameters):
     """With every value decided. A run stores this, so that it resumes unchanged under a release with other defaults."""
 
+    epochs: PositiveInt
+    aspect: float = 1.0
     batch: PositiveInt
     accumulate: PositiveInt
     progressive: bool

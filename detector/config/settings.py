@@ -59,16 +59,25 @@ def _budget(value: object) -> object:
     return f"{amount}ms" if is_time else amount
 
 
+def _latency(value: object) -> object:
+    if not str(value).strip().lower().endswith("ms"):
+        raise ValueError("give a time such as 15ms")
+    return _budget(value)
+
+
 DEMOS = "demo", "demo-context", "demo-context-near", "demo-video"  # generated data, each with a config of its name
 
 USUAL_IMGSZ = 640
-NOT_STORED = "config", "resume", "out", "dry_run"  # these concern one command, and are no part of its run
+# These concern one command. What a budget decides is stored in its place.
+BUDGETS = "minutes", "budget"
+NOT_STORED = "config", "resume", "out", "dry_run", *BUDGETS
 
 Location = str | Path
 Side = Annotated[int, Field(gt=0, le=limits.IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
 Budget = Annotated[float | str, BeforeValidator(_budget)]
+Latency = Annotated[str, BeforeValidator(_latency)]
 Names = Annotated[Sequence[str], BeforeValidator(_listed)]
 Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)]
 AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], _pairs("NODE=TYPE, such as p4=window", "a node")]
@@ -183,7 +192,7 @@ class RunSettings(NewRunCardFlags, Hardware, Hyperparameters, DataFlags, Setting
     imgsz: Side | None = Field(
         default=None,
         description="input size in pixels, of an image's longer side "
-        "(default: 640, or the size of your own --weights, or more for tiny objects)",
+        "(default: automatic, from the sizes of the objects; your own --weights keep theirs)",
     )
     teacher: Location | None = Field(
         default=None, description="a model to distil from: `dinov2`, or a trained detector's weights"
@@ -206,6 +215,16 @@ class TrainSettings(ModelSettings, RunSettings):
         default=0, ge=0, lt=2**32, description="random seed, which fixes the initial weights and every batch"
     )
     out: Location | None = Field(default=None, description="the run's folder (default: runs/train, runs/train2, ...)")
+    minutes: float | None = Field(
+        default=None,
+        gt=0,
+        le=10**6,
+        description="choose the input size and the epochs so that the whole run takes this long",
+    )
+    budget: Latency | None = Field(
+        default=None,
+        description="choose the input size so that the ONNX file takes at most this long here, such as 15ms",
+    )
     dry_run: bool = Field(default=False, description="print the plan and the expected time, and write nothing")
     resume: bool = Field(default=False, description="continue the stopped run in --out")
     val_every: NonNegativeInt | None = Field(

@@ -74,7 +74,7 @@ def export(settings: ExportSettings) -> Exported:
 def plan_export(settings: ExportSettings) -> ExportPlan:
     checkpoint = open_weights(settings.weights)
     model = checkpoint.model()
-    size = as_pair(settings.imgsz, (checkpoint.imgsz, checkpoint.imgsz))
+    size = as_pair(settings.imgsz, checkpoint.card.imgsz)
     check_size(size, model.stride)
     if settings.raw and settings.nms is None and model.head.one2one is not None:
         # A program that reads a raw file runs no NMS unless it asked for it, so that file has the NMS-free branch.

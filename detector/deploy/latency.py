@@ -1,12 +1,16 @@
 """Time ONNX files in ONNX Runtime on the CPU, at batch 1."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from detector.config.card import ModelCard
+from detector.deploy import onnx_graph
 from detector.inference.onnx_engine import make_feed, open_session
+from detector.model.detector import Detector
 from detector.runtime.timing import Timing, time_in_turn
 
 
@@ -25,3 +29,16 @@ def time_files(models: Sequence[Path | bytes], size: tuple[int, int] | None, rou
         feeds.append(make_feed(session, noise))
     calls = [partial(session.run, None, feed) for session, feed in zip(sessions, feeds, strict=True)]
     return time_in_turn(calls, rounds)
+
+
+def network_file(model: Detector, card: ModelCard, size: tuple[int, int]) -> bytes:
+    """The graph of an fp32 export, to be timed. It is not checked."""
+    postprocess = card.postprocess
+    body, maps = onnx_graph.trace_body(model, size, postprocess.nms, dynamic=False)
+    postprocessing = onnx_graph.trace_postprocessing(maps, model.levels, postprocess, dynamic=False, raw=False)
+    return onnx_graph.join(body, postprocessing, len(card.classes), False, postprocess.max_det).SerializeToString()
+
+
+def time_network(model: Detector, card: ModelCard, size: tuple[int, int]) -> Timing:
+    (timing,) = time_files([network_file(copy.deepcopy(model).eval(), card, size)], size, rounds=20)
+    return timing

@@ -68,3 +68,10 @@ def check_size(size: tuple[int, int], stride: int, min_strides: int = 1) -> None
                 f"--imgsz {side} does not fit the model's stride: it must be a multiple of {stride}, "
                 f"and at least {smallest}. Use {' or '.join(map(str, nearest))}."
             )
+
+
+def input_shape(side: int, aspect: float, stride: int) -> tuple[int, int]:
+    """The height and width that hold an image of this longer side, and of this height over width."""
+    cells = math.ceil(min(aspect, 1 / aspect) * side / stride - 1e-6)
+    shorter = min(cells * stride, side)
+    return (shorter, side) if aspect < 1 else (side, shorter)

@@ -43,7 +43,7 @@ class Checkpoint:
 
     @property
     def imgsz(self) -> int:
-        """The side of the square that it was trained on."""
+        """The longer side of its input."""
         return max(self.card.imgsz)
 
     def refuse_non_finite(self) -> None:

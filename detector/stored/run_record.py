@@ -12,7 +12,7 @@ from detector.config.card import ModelCard
 from detector.config.plan import Choice
 from detector.config.recipe import Recipe
 from detector.config.schema import Schema, flag_of
-from detector.config.settings import DEMOS, NOT_STORED, TrainSettings, as_list
+from detector.config.settings import BUDGETS, DEMOS, NOT_STORED, TrainSettings, as_list
 from detector.config.yaml_files import dump_yaml
 from detector.data.resume import DataRecord
 from detector.errors import brief
@@ -20,7 +20,7 @@ from detector.model.spec import Architecture
 from detector.runtime.console import printable
 
 # These change where a run lies or how fast it goes, and never its result.
-FREE = frozenset({*NOT_STORED, "workers", "cache", "plugin", "export", "logger"})
+FREE = frozenset({*NOT_STORED, "workers", "cache", "plugin", "export", "logger"} - {*BUDGETS})
 # These name files, so they are compared by what the files hold.
 BY_CONTENT = frozenset({"data", "weights", "model", "attention", "scale", "teacher", "unlabelled"})
 
@@ -83,7 +83,7 @@ class RunRecord(Schema):
         """Each setting of a command that the run does not use, in words. Files and the device are not compared."""
         asked = plain_settings(given)
         changes = []
-        for key in sorted(given.model_fields_set - FREE - BY_CONTENT - {"device"}):
+        for key in sorted(given.model_fields_set - FREE - BY_CONTENT - {"device", *BUDGETS}):
             used = self._value_of(key)
             if asked[key] is not None and asked[key] != used:
                 changes.append(f"{flag_of(key)} was {brief(used)} and is now {brief(asked[key])}")

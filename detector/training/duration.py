@@ -1,19 +1,22 @@
 """Estimate how long a run will take, from a few real steps on a copy of its model."""
 
 import copy
+import itertools
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from detector.config.settings import Hardware
+from detector.data.sampling.cache import cached_shapes
 from detector.data.sampling.loader import make_batch
 from detector.evaluation.detections import detect_split
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.stored.checkpoint import Checkpoint
-from detector.training.batches import make_sampler, requests
+from detector.training.batches import GIB, USUAL_CACHE, make_sampler, requests
 from detector.training.distributed import World
 from detector.training.objective import Objective
 from detector.training.setup import Setup
@@ -23,16 +26,29 @@ _TRIALS = 3
 _VALIDATION_IMAGES = 8
 
 
+class Seconds(NamedTuple):
+    training: float
+    validation: float
+
+
 def estimate_seconds(setup: Setup, device: torch.device) -> float:
-    """Of the epochs that are left, and of their validations."""
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        return _training_seconds(setup, device) + _validation_seconds(setup, device)
+    return sum(time_parts(setup, device))
+
+
+def time_parts(setup: Setup, device: torch.device) -> Seconds:
+    """Of the epochs that are left. The random state stays as it was."""
+    with torch.cuda.device(device if device.type == "cuda" else -1), torch.random.fork_rng(devices=[]):
+        return Seconds(_training_seconds(setup, device), _validation_seconds(setup, device))
 
 
 def filled_fraction(setup: Setup) -> float:
     """Of the square input. Without mosaic, a batch keeps its images' shape."""
     sizes = setup.training.images.sizes
-    return float(np.mean(sizes.min(1) / sizes.max(1))) if setup.record.recipe.rect else 1.0
+    return float(np.mean(sizes.min(1) / sizes.max(1))) if setup.record.recipe.rect else _mosaic_fraction(setup)
+
+
+def _mosaic_fraction(setup: Setup) -> float:
+    return min(setup.card.imgsz) / max(setup.card.imgsz)
 
 
 def _training_seconds(setup: Setup, device: torch.device) -> float:
@@ -48,11 +64,23 @@ def _training_seconds(setup: Setup, device: torch.device) -> float:
         int(step.streak)  # waits for the device
 
     seconds_a_pixel = _shortest(take_step) / np.prod(batch.size)
-    filled = filled_fraction(setup)
+    fractions = _mosaic_fraction(setup), filled_fraction(setup)
     mosaic_epochs = recipe.mosaic_epochs if recipe.mosaic else 0
     epochs_left = range(len(setup.progress.history), recipe.epochs)
-    pixels = sum(recipe.imgsz_schedule[epoch] ** 2 * (1 if epoch < mosaic_epochs else filled) for epoch in epochs_left)
-    return float(seconds_a_pixel * pixels * recipe.steps_per_epoch * recipe.accumulate)
+    pixels = sum(recipe.imgsz_schedule[epoch] ** 2 * fractions[epoch >= mosaic_epochs] for epoch in epochs_left)
+    steps_seconds = float(seconds_a_pixel * pixels * recipe.steps_per_epoch * recipe.accumulate)
+    return steps_seconds + (_decoding_seconds(setup, len(epochs_left)) if device.type == "cpu" else 0)
+
+
+def _decoding_seconds(setup: Setup, epochs: int) -> float:
+    """Every image is decoded once, and those that the cache has no room for are in every epoch."""
+    images = setup.training.images
+    side = max(setup.card.imgsz)
+    positions = itertools.cycle(range(len(setup.training)))
+    seconds_an_image = _shortest(lambda: images.read(next(positions), side))
+    cache_bytes = USUAL_CACHE if setup.settings.cache is None else setup.settings.cache * GIB
+    missed = max(1 - cache_bytes / (3 * cached_shapes(images, side).prod(1).sum()), 0)
+    return float(seconds_an_image * len(setup.training) * (1 + missed * max(epochs - 1, 0)))
 
 
 def _validation_seconds(setup: Setup, device: torch.device) -> float:

@@ -51,6 +51,14 @@ class Network:
         return self.architecture.spec.head_options.one2one
 
     @property
+    def has_own_imgsz(self) -> bool:
+        """Whether the pretrained weights were trained at a size that somebody chose for their data."""
+        if self.checkpoint is None or self.checkpoint.title:
+            return False
+        family = family_named(self.checkpoint.card.family)
+        return not (self.checkpoint.foreign and family and family.imgsz)
+
+    @property
     def options(self) -> dict[str, Any]:
         """Those of pre- and post-processing that the pretrained weights store."""
         if self.checkpoint is None:

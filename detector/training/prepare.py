@@ -1,6 +1,8 @@
 """Turn settings into a run that is ready to start. Every refusal comes before anything is written."""
 
 import logging
+import time
+from functools import partial
 
 import torch
 
@@ -21,6 +23,7 @@ from detector.training.distillation.teachers import teacher_identity
 from detector.training.distributed import World
 from detector.training.freezing import intact_nodes
 from detector.training.network import Network
+from detector.training.planning.budgets import fit_budgets
 from detector.training.planning.model import choose_model
 from detector.training.planning.outcome import announce, as_config, make_recipe
 from detector.training.planning.planner import Planner
@@ -36,10 +39,14 @@ def prepare(
     settings: TrainSettings, world: World = ALONE, dataset: Dataset | None = None, plan: Plan | None = None
 ) -> Setup:
     """A new run. A `dataset` that is given keeps its splits. A study gives the `plan` that it has made for the run."""
+    started = time.monotonic()
     settings.require_data()
     decided = plan or world.on_main(lambda: choose_model(settings))  # once, as a download may fail on one rank only
     network = Network(settings, decided, dataset)
-    return set_up(Planner(settings, [network], world), advise=plan is None)
+    run = Planner(settings, [network], world)
+    if budgeted := fit_budgets(run, partial(set_up, advise=False), started):
+        run = run.with_choices(budgeted)
+    return set_up(run, advise=plan is None)
 
 
 def set_up(run: Planner, advise: bool = True) -> Setup:
@@ -57,7 +64,7 @@ def set_up(run: Planner, advise: bool = True) -> Setup:
     if advise:
         announce(run)
         warn_of_cost(model, card.imgsz)
-        _warn_of_data(run, recipe, kept_classes)
+        _advise_on_data(run, recipe, kept_classes)
 
     weights = network.checkpoint and network.checkpoint.source
     record = RunRecord(
@@ -95,7 +102,7 @@ def _card(run: Planner, unlabelled: Images | None) -> ModelCard:
     is_pretrained = network.loaded.fine_tuning is not None
     card = ModelCard(
         classes=run.dataset.classes,
-        imgsz=(run["imgsz"], run["imgsz"]),
+        imgsz=run.input_shape(run["imgsz"]),
         thresholds=_former_thresholds(run),
         pretrained=is_pretrained,
         family=network.checkpoint.card.family if network.checkpoint else None,
@@ -118,16 +125,15 @@ def _kept_classes(run: Planner) -> list[int]:
     names = [category.name for category in run.dataset.classes]
     untrained = untrained_classes(run.train, len(names))
     known = run.network.loaded.known_classes
-    kept = [label for label in untrained if run["keep_classes"] and names[label] in known]
-    if kept:
+    return [label for label in untrained if run["keep_classes"] and names[label] in known]
+
+
+def _advise_on_data(run: Planner, recipe: Recipe, kept_classes: list[int]) -> None:
+    if kept_names := [run.dataset.classes[label].name for label in kept_classes]:
         log.info(
-            f"The data has no training boxes of {some([names[label] for label in kept])}, which the pretrained weights "
-            "know. The run keeps what they know of them. With --keep-classes false they are trained as background."
+            f"The data has no training boxes of {some(kept_names)}, which the pretrained weights know. The run keeps "
+            "what they know of them. With --keep-classes false they are trained as background."
         )
-    return kept
-
-
-def _warn_of_data(run: Planner, recipe: Recipe, kept_classes: list[int]) -> None:
     sampled = run.dataset.with_train(run.samples)
     problems = training_warnings(sampled, run["imgsz"], stride=run.network.stride, kept=kept_classes)
     problems += flip_warnings(run.symmetry, recipe.flip, recipe.flipud, recipe.rotate90)

@@ -104,8 +104,7 @@ def dry_run(settings: TrainSettings) -> Planned:
     with join_world(_device(settings, named), settings.device) as world:
         with holding_back_information():  # the plan says it all
             setup = _prepare(settings, named, world)
-        with torch.random.fork_rng(devices=[]):
-            seconds = estimate_seconds(setup, world.device)
+        seconds = estimate_seconds(setup, world.device)
     record = setup.record
     return Planned(plan=record.plan, started_from=record.started_from, images=len(setup.training), minutes=seconds / 60)
 

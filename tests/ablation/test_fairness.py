@@ -71,7 +71,7 @@ def test_what_one_variant_inherits_is_no_second_difference(few):
         base={}, trained={"settings": {"weights": weights("w.safetensors", **inherited)}}, hot={"settings": {"lr": 1}}
     )
     base, trained, hot = (variant.setup for variant in planned(data=few, model=MINI).values())
-    shared = {"imgsz": 640, "tile": 0, "max_det": 700, "iou": 0.6, "nms": True, "rect": True, "progressive": False}
+    shared = {"imgsz": 256, "tile": 0, "max_det": 700, "iou": 0.6, "nms": True, "rect": True, "progressive": False}
     assert shared.items() <= used_settings(base).items() and shared.items() <= used_settings(trained).items()
     assert find_changes(base, trained, ["weights"]).changed == ["weights from none to w.safetensors"]
     assert any(text.startswith("adam_lr from") for text in find_changes(base, hot, ["lr"]).refitted)

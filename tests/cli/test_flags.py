@@ -121,7 +121,7 @@ def test_help_is_short_and_its_example_is_valid(command, capsys, monkeypatch):
     assert len(text.splitlines()) <= 45
     assert max(map(len, text.splitlines())) <= 80
     assert listed_flags(text) == set(COMMANDS[command].main_flags.split())
-    assert len(listed_flags(text)) <= 10
+    assert len(listed_flags(text)) <= 12
     (example,) = re.findall(r"^  detector (.*)", text, re.MULTILINE)
     name, given, _ = parse_arguments(shlex.split(example))
     assert name == command

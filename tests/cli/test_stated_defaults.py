@@ -38,7 +38,7 @@ def test_a_plain_default_is_the_one_that_is_stated(command):
 
 def test_a_short_run_from_scratch_has_the_values_that_are_stated(few, monkeypatch):
     monkeypatch.setattr("detector.training.run.estimate_seconds", lambda *_: 0)
-    plan = detector.train(data=few, model=MINI, epochs=8, device="cpu", dry_run=True).plan
+    plan = detector.train(data=few, model=MINI, imgsz=64, epochs=8, device="cpu", dry_run=True).plan
     keys = plan.keys() & COMMANDS["train"].settings.model_fields.keys() - {"epochs"}
     promised = {key: leading_value(stated("train", key)) for key in keys}
     # The loader decides these two itself, and the plan holds None.

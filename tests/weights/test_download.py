@@ -212,7 +212,9 @@ def test_the_demos_and_a_scale_without_weights_download_nothing(server):
 def test_yolox_is_fine_tuned_at_one_size_with_our_attention_or_without(server, few, given):
     torch.save({"model": plain_yolox()[0]}, buffer := io.BytesIO())
     server.publish(buffer.getvalue())
-    assert prepare(TrainSettings(data=few, **given)).card.imgsz == (640, 640)
+    assert (
+        prepare(TrainSettings(data=few, **given)).card.imgsz == prepare(TrainSettings(data=few, model=MINI)).card.imgsz
+    )
 
 
 def test_a_released_file_and_another_scale_are_refused_by_both_names(server, cli, few):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from detector.ablation.code_keys import code_key
 from detector.deploy import onnx_graph
-from detector.deploy.latency import time_files
+from detector.deploy.latency import network_file, time_files
 from detector.errors import RunError, UserError, unknown
 from detector.inference.onnx_engine import make_feed, open_session
 from detector.model.attention import KINDS, unknown_kind
@@ -153,11 +153,7 @@ class Timer:
         return build(architecture, len(self.card.classes)).eval()
 
     def _file(self, model: Detector) -> bytes:
-        postprocess = self.card.postprocess
-        body, maps = onnx_graph.trace_body(model, self.card.imgsz, postprocess.nms, dynamic=False)
-        postprocessing = onnx_graph.trace_postprocessing(maps, model.levels, postprocess, dynamic=False, raw=False)
-        joined = onnx_graph.join(body, postprocessing, len(self.card.classes), False, postprocess.max_det)
-        return joined.SerializeToString()
+        return network_file(model, self.card, self.card.imgsz)
 
     @cached_property
     def _baseline_file(self) -> bytes:

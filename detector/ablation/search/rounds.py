@@ -10,7 +10,7 @@ from pathlib import Path
 from detector.ablation.data import StudyData, lineage, open_study_data
 from detector.ablation.executors import choose_devices, local_devices, train_all
 from detector.ablation.jobs import stored_scores
-from detector.ablation.plan import Planned, open_network, plan, variant_settings, with_default_model
+from detector.ablation.plan import SIZE_AND_LENGTH, Planned, open_network, plan, variant_settings, with_default_model
 from detector.ablation.results import Failure
 from detector.ablation.search.candidates import Candidate, as_attention
 from detector.ablation.search.sharing import runs_at_once
@@ -61,8 +61,6 @@ class Rounds:
         self.local_devices = local_devices(settings, self.devices)
         self.folder = StudyFolder(Path(search.out).expanduser())
         self.first_seed = search.seed * _SEEDS_APART
-        usual_screen_epochs = max(math.ceil(search.epochs / 3), MIN_SCREEN_EPOCHS)
-        self.screen_epochs = min(search.screen_epochs or usual_screen_epochs, search.epochs)
         self.failures: list[Failure] = []
         self.runs = 0
 
@@ -78,6 +76,12 @@ class Rounds:
         self.data = open_study_data(self.settings, self.trained_on)
         self.screening_data = self.data.within_train(self.trained_on)
         self.baseline: Setup = self._plan(self._study([[]]), self.settings, self.data)[NO_ATTENTION].setup
+        # The screening trains on fewer images, which must not change these.
+        planned = {name: self.baseline.record.plan[name].value for name in SIZE_AND_LENGTH}
+        self.settings = self.settings.model_copy(update=planned)
+        self.epochs = self.baseline.record.recipe.epochs
+        usual_screen_epochs = max(math.ceil(self.epochs / 3), MIN_SCREEN_EPOCHS)
+        self.screen_epochs = min(search.screen_epochs or usual_screen_epochs, self.epochs)
         if self.local_devices == ["cpu"] and "runs_per_device" not in search.model_fields_set:
             runs_per_device = runs_at_once(self.baseline, self.screen_epochs)
             self.settings = self.settings.model_copy(update={"runs_per_device": runs_per_device})

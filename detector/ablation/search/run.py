@@ -81,7 +81,7 @@ def run_search(settings: SearchSettings) -> Searched:
             budget=budget,
             seeds=len(confirmed[chosen].jobs),
             data=str(settings.data),
-            epochs=settings.epochs,
+            epochs=rounds.epochs,
             screen_epochs=rounds.screen_epochs,
             candidates=list(rows.values()),
             page=folder.path / folder.free_name("report.html"),
@@ -128,7 +128,7 @@ def _announce(rounds: Rounds, schedule: Schedule) -> None:
         images_fraction = len(rounds.screening_data.folds[0].splits["train"]) / len(
             rounds.data.folds[0].splits["train"]
         )
-        screening_cost = _SLOWER_WITH_ATTENTION * images_fraction * rounds.screen_epochs / rounds.settings.epochs
+        screening_cost = _SLOWER_WITH_ATTENTION * images_fraction * rounds.screen_epochs / rounds.epochs
         whole_runs = screening_cost * schedule.screening_runs + confirming_runs
         seconds = whole_runs * seconds_when_shared(rounds.baseline, devices, rounds.settings.runs_per_device)
         duration = describe_duration(seconds, devices, schedule.confirming_seeds)

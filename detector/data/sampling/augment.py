@@ -12,7 +12,7 @@ from detector.data.records import Split
 from detector.data.sampling.cache import ImageCache
 from detector.data.sampling.orientations import Orientations
 from detector.ops.boxes import area, xywh_to_xyxy
-from detector.preprocess.letterbox import GREY
+from detector.preprocess.letterbox import GREY, input_shape
 
 # Past this many images the cache cannot hold them all. Mosaic partners then come from the sample's neighbours in the
 # epoch's order, which are decoded for their own samples anyway: one decode a sample in place of four.
@@ -84,7 +84,7 @@ class Sampler:
     def batch_shape(self, epoch: int, indices: range, side: int, settings: Augmentation) -> tuple[Size, int]:
         """A batch's size, and the `group_size` of the order that it is drawn from."""
         if settings.mosaic or not settings.rect:
-            return (side, side), 0
+            return input_shape(side, settings.aspect, self.orientations.stride), 0
         group_size = len(indices)
         images = self.order(epoch, group_size)[np.array(indices) % self.count]
         return self.orientations.size(images, side), group_size

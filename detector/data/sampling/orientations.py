@@ -1,8 +1,8 @@
 """Batch wide images with wide and tall with tall, so that a batch needs little padding and has one of three shapes."""
 
-import math
-
 import numpy as np
+
+from detector.preprocess.letterbox import input_shape
 
 WIDE, SQUARE, TALL = range(3)
 _NEARLY_SQUARE = 0.9  # the shorter side over the longer
@@ -29,6 +29,4 @@ class Orientations:
         kind, *other_kinds = set(self.kinds[images].tolist())
         if other_kinds or kind == SQUARE:
             return side, side
-        cells = math.ceil(self.ratios[kind] * side / self.stride - 1e-6)
-        shorter = min(cells * self.stride, side)
-        return (shorter, side) if kind == WIDE else (side, shorter)
+        return input_shape(side, self.ratios[kind] if kind == WIDE else 1 / self.ratios[kind], self.stride)

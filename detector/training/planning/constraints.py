@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 
 from detector.config.card import IOU_WITHOUT_NMS
+from detector.config.plan import shown
 from detector.config.recipe import Losses
+from detector.config.schema import flag_of
 from detector.errors import UserError
 from detector.runtime.hardware import fast_dtype
 from detector.training.capacity import float16_works
@@ -17,13 +20,15 @@ if TYPE_CHECKING:
     from detector.training.planning.planner import Planner
 
 
-def _rect(run: Planner) -> Ruling:
+def _square(name: str, square: object, run: Planner) -> Ruling:
     if not run["rotate90"]:
         return None
     reason = "Quarter turns need square images."
-    if run.settings.rect and _are_flags(run, "rect", "rotate90"):
-        raise UserError(f"--rect true and --rotate90 {run['rotate90']} cannot both hold. {reason} Leave one out.")
-    return False, reason
+    given = getattr(run.settings, name)
+    if given != square and _are_flags(run, name, "rotate90"):
+        flags = f"{flag_of(name)} {shown(given)} and --rotate90 {run['rotate90']}"
+        raise UserError(f"{flags} cannot both hold. {reason} Leave one out.")
+    return square, reason
 
 
 def _are_flags(run: Planner, *names: str) -> bool:
@@ -78,7 +83,8 @@ def _amp(run: Planner) -> Ruling:
 
 
 RULES: dict[str, Rule] = {
-    "rect": _rect,
+    "rect": partial(_square, "rect", False),
+    "aspect": partial(_square, "aspect", 1.0),
     "nms": _nms,
     "one2one_weight": _one2one_weight,
     "amp": _amp,

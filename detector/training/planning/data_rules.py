@@ -1,27 +1,37 @@
-"""The settings that follow the data. A rule speaks only where the weights' value or the default would be wrong."""
+"""The settings that follow the data. A rule that returns nothing leaves the weights' value or the default."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detector.config.card import USUAL_MAX_DET
-from detector.data.advice import TOO_SMALL, needed_imgsz, tile_for
-from detector.postprocess.candidates import MAX_VOTERS
+from detector.config.settings import USUAL_IMGSZ
+from detector.data.advice import TOO_SMALL, needed_imgsz, shorter_sides, tile_for
+from detector.data.records import Split
+from detector.evaluation.max_det import model_max_det, most_objects, up_to_hundreds
+from detector.postprocess.candidates import ANCHORS_PER_OBJECT, MAX_VOTERS
 from detector.preprocess.pixel_range import describe, greys_kept
-from detector.runtime import limits
 from detector.training.planning.rule import Rule, Ruling
 
 if TYPE_CHECKING:
     from detector.training.planning.planner import Planner
 
+SMALL_OBJECTS = 0.1  # the fraction of the objects that the input size need not suit
+ENOUGH_PIXELS = 22  # for an object's shorter side
+MOST_ENLARGED = 1.0
+SMALLEST_IMGSZ = 256
+SHARING_A_SHAPE = 0.95  # of the images
+NEARLY_SQUARE = 0.9
+USUAL_EPOCHS = 20  # of fine-tuning, on this many images:
+USUAL_IMAGES = 300
+FROM_SCRATCH = 5  # times the epochs
+ENOUGH_TO_THAW = 10_000  # images
 LARGEST_IMGSZ = 1280  # past this, tiles need less memory than whole images
 SMALLEST_REAL_BOX = 2  # in the image's own pixels. Smaller ones are a mistake of units, which no setting mends.
 FEWEST_GREYS = 16  # that a typical image must keep under the pixel range of pretrained weights
-DETECTIONS_AN_OBJECT = 1.5  # as duplicates and guesses take rows too
-VOTERS_AN_OBJECT = 10  # the anchors that the one2many branch learns an object from
 
 
 def _pixel_range(run: Planner) -> Ruling:
@@ -37,8 +47,49 @@ def _pixel_range(run: Planner) -> Ruling:
 
 
 def _imgsz(run: Planner) -> Ruling:
-    needed = _size_for_tiny_boxes(run)
-    return (needed, _tiny_boxes(run)) if needed and needed <= LARGEST_IMGSZ else None
+    """The smallest size that loses little AP, since it also sets the latency."""
+    if needed := _size_for_tiny_boxes(run):
+        return (needed, _tiny_boxes(run)) if needed <= LARGEST_IMGSZ else None
+    if run.network.has_own_imgsz or not run.samples.objects.usable.any():
+        return None
+    sides = shorter_sides(run.samples, 1)  # as fractions of the image's longer side
+    labels = run.samples.objects.labels[run.samples.objects.usable]
+    weights = 1 / np.bincount(labels)[labels]  # mAP counts every class alike
+    small_side = float(np.quantile(sides, SMALL_OBJECTS, weights=weights, method="inverted_cdf"))
+    image_side = float(np.median(run.samples.images.sizes.max(1)))
+    wanted = min(ENOUGH_PIXELS / small_side, MOST_ENLARGED * image_side)
+    stride = run.network.stride
+    imgsz = stride * round(np.clip(wanted, SMALLEST_IMGSZ, USUAL_IMGSZ) / stride)
+    objects = f"all but the smallest {SMALL_OBJECTS:.0%} of the objects are {small_side * imgsz:.0f} px wide or more"
+    return imgsz, f"The images have {image_side:,.0f} px. At {imgsz} px, {objects}."
+
+
+def _aspect(run: Planner) -> Ruling:
+    """Padding costs as much as the image does, in training and in the ONNX file."""
+    if run.settings.stated("imgsz") or run["tile"]:
+        return None
+    heights, widths = run.train.images.sizes.T
+    widest, tallest = np.quantile(heights / widths, [1 - SHARING_A_SHAPE, SHARING_A_SHAPE])
+    if tallest < NEARLY_SQUARE:
+        return round(float(tallest), 3), f"{SHARING_A_SHAPE:.0%} or more of the images are at least that wide."
+    if widest > 1 / NEARLY_SQUARE:
+        return round(float(widest), 3), f"{SHARING_A_SHAPE:.0%} or more of the images are at least that tall."
+    return None
+
+
+def _epochs(run: Planner) -> Ruling:
+    """Eight times the images get half the epochs."""
+    images = len(run.samples)
+    epochs = USUAL_EPOCHS * (USUAL_IMAGES / images) ** (1 / 3)
+    if all(network.loaded.tensors for network in run.networks("epochs")):
+        return math.ceil(epochs), f"Fine-tuning on {images:,} images needs about that many epochs."
+    return math.ceil(FROM_SCRATCH * epochs), f"Training from scratch on {images:,} images needs about that many epochs."
+
+
+def _unfrozen(name: str, thawed: object, run: Planner) -> Ruling:
+    if len(run.train) < ENOUGH_TO_THAW or not run.without_data(name).value:
+        return None
+    return thawed, f"{len(run.train):,} images are enough to train every layer."
 
 
 def _tile(run: Planner) -> Ruling:
@@ -70,39 +121,35 @@ def _flip(run: Planner) -> Ruling:
 
 
 def _max_det(run: Planner) -> Ruling:
-    most = _most_objects(run)
     usual = run.without_data("max_det").value
-    # Any other limit was chosen for the pretrained weights, and stays unless it would cut objects off.
-    needed = most * DETECTIONS_AN_OBJECT if usual == USUAL_MAX_DET else most
-    if usual >= min(needed, limits.MAX_DET):
-        return None
-    return min(_up_to_hundreds(most * DETECTIONS_AN_OBJECT), limits.MAX_DET), _crowded(run)
+    needed = max(model_max_det(split, usual) for split in _inputs(run))
+    return (needed, _crowded(run)) if needed > usual else None
 
 
 def _voters(run: Planner) -> Ruling:
     usual = run.without_data("voters").value
-    objects = min(_most_objects(run), run["max_det"])
-    needed = min(_up_to_hundreds(objects * VOTERS_AN_OBJECT), MAX_VOTERS)
+    objects = min(max(map(most_objects, _inputs(run))), run["max_det"])
+    needed = min(up_to_hundreds(objects * ANCHORS_PER_OBJECT), MAX_VOTERS)
     return (needed, _crowded(run)) if 0 < usual < needed else None
 
 
-def _most_objects(run: Planner) -> int:
-    splits = [run.samples] if run["tile"] else run.dataset.splits.values()
-    return max(int(np.bincount(split.objects.images[~split.objects.crowd], minlength=1).max()) for split in splits)
+def _inputs(run: Planner) -> list[Split]:
+    """What the network is given: tiles, or the images of every split."""
+    return [run.samples] if run["tile"] else list(run.dataset.splits.values())
 
 
 def _crowded(run: Planner) -> str:
-    return f"{'A tile' if run['tile'] else 'An image'} has up to {_most_objects(run):,} objects."
-
-
-def _up_to_hundreds(count: float) -> int:
-    return math.ceil(count / 100) * 100
+    return f"{'A tile' if run['tile'] else 'An image'} has up to {max(map(most_objects, _inputs(run))):,} objects."
 
 
 RULES: dict[str, Rule] = {
     "pixel_range": _pixel_range,
     "imgsz": _imgsz,
+    "aspect": _aspect,
     "tile": _tile,
+    "epochs": _epochs,
+    "hold_stride": partial(_unfrozen, "hold_stride", 0),
+    "hold_statistics": partial(_unfrozen, "hold_statistics", False),
     "flip": _flip,
     "max_det": _max_det,
     "voters": _voters,

@@ -15,7 +15,7 @@ from detector.training.planning.planner import Planner
 log = logging.getLogger(__name__)
 
 # A config states these even where they are defaults, as they are what a reader looks for, or depend on the machine.
-_ALWAYS_STATED = "model weights scale imgsz batch accumulate lr weight_decay warmup progressive val_every"
+_ALWAYS_STATED = "model weights scale imgsz epochs batch accumulate lr weight_decay warmup progressive val_every"
 
 
 def make_recipe(run: Planner) -> Recipe:

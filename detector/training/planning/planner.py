@@ -5,7 +5,7 @@
 | A constraint   | `constraints.RULES`: what the network or another setting forces  |
 | Flag or config | The settings                                                     |
 | The baseline   | In a study: `shared`                                             |
-| The data       | `data_rules.RULES`, which overrule only a value that is wrong    |
+| The data       | `data_rules.RULES`, which see what the weights store             |
 | The weights    | `weights_rules.RULES`                                            |
 | A default      | `default_rules.RULES`, or the setting's own default              |
 
@@ -24,7 +24,7 @@ from detector.config.settings import NOT_STORED, TrainSettings
 from detector.data.records import Dataset, Split
 from detector.data.symmetry.probe import SymmetryProbe
 from detector.loss.iou import make_box_loss
-from detector.preprocess.letterbox import check_size
+from detector.preprocess.letterbox import check_size, input_shape
 from detector.training.distributed import World
 from detector.training.inputs import training_samples
 from detector.training.network import Network
@@ -60,6 +60,14 @@ class Planner:
         if name not in self._choices:
             self._choices[name] = self._decide(name)
         return self._choices[name]
+
+    def with_choices(self, choices: Plan) -> "Planner":
+        """The same run, planned afresh with these decided."""
+        other = Planner(self.settings, self._networks, self.world, self.runs, self._shared)
+        other._choices |= choices
+        if "symmetry" in vars(self):
+            other.symmetry = self.symmetry
+        return other
 
     def plan(self) -> Plan:
         self.check_settings()
@@ -125,6 +133,9 @@ class Planner:
     @cached_property
     def symmetry(self) -> SymmetryProbe:
         return SymmetryProbe(self.train, self.dataset.classes)
+
+    def input_shape(self, imgsz: int) -> tuple[int, int]:
+        return input_shape(imgsz, self["aspect"], self.network.stride)
 
     @property
     def steps_per_epoch(self) -> int:

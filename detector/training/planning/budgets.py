@@ -1,0 +1,155 @@
+"""Choose the input size and the epochs for `--budget` and `--minutes`. Only these choices depend on the machine."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from detector.config.plan import Choice, Plan
+from detector.errors import UserError
+from detector.training.duration import time_parts
+from detector.training.planning.outcome import make_recipe
+from detector.training.planning.planner import Planner
+from detector.training.setup import Setup
+
+log = logging.getLogger(__name__)
+
+SMALLEST_IMGSZ = 128
+# Few epochs at a large size beat many at a small one. So the size is lowered only to keep this fraction of the epochs.
+_FEWEST_EPOCHS = 1 / 3
+_STARTING_SECONDS = 4.0  # to import PyTorch
+_SCORING_SECONDS = 4.0  # to draw the plots and the error page
+_EXPORT_SECONDS = 9.0
+_CLOSE_ENOUGH = 0.07  # of the time
+
+SetUp = Callable[[Planner], Setup]
+
+
+def fit_budgets(run: Planner, set_up: SetUp, started: float) -> Plan:
+    """`run` is the plan without a budget, and `started` is when the command began, by `time.monotonic`."""
+    settings = run.settings
+    if settings.budget is None and settings.minutes is None:
+        return {}
+    is_size_fixed, are_epochs_fixed = _fixed(run)
+    setup = set_up(run)
+    choices: dict[str, Choice] = {}
+    if settings.budget is not None:
+        choices["imgsz"] = _size_for_latency(run, setup, float(settings.budget.removesuffix("ms")))
+    if settings.minutes is not None:
+        schedule = _Schedule(run.with_choices(choices), setup, is_size_fixed, are_epochs_fixed)
+        choices |= schedule.fit(60 * settings.minutes, started)
+    choices = run.world.gather(choices)[0]  # each process has timed itself
+    for name, choice in choices.items():
+        log.info(f"{choice.reason} So the run uses --{name.replace('_', '-')} {choice.value}.")
+    return choices
+
+
+def _fixed(run: Planner) -> tuple[bool, bool]:
+    """Whether the user has fixed the size, and the epochs. A config gives way where a budget has nothing else."""
+    size, epochs = (run.settings.stated(name) for name in ("imgsz", "epochs"))
+    if run.settings.budget is not None:
+        if size and size.source == "flag":
+            raise UserError("--budget chooses the input size, and --imgsz is given too. Leave one out.")
+        size = None
+    if size and epochs and run.settings.minutes is not None:
+        if size.source == epochs.source == "flag":
+            raise UserError("--minutes chooses the input size or the epochs, and --imgsz and --epochs are both given.")
+        return epochs.source == "config", epochs.source == "flag"
+    return size is not None, epochs is not None
+
+
+def _sizes_up_to(largest: int, stride: int) -> range:
+    """The largest first."""
+    return range(largest, min(max(SMALLEST_IMGSZ, 2 * stride), largest) - 1, -stride)
+
+
+def _size_for_latency(run: Planner, setup: Setup, milliseconds: float) -> Choice:
+    """The largest that meets the budget, up to the size that the data needs."""
+    from detector.deploy.latency import time_network  # the exporter is slow to import
+
+    sizes = _sizes_up_to(run["imgsz"], run.network.stride)
+    size = sizes[0]
+    while (latency := time_network(setup.model, setup.card, run.input_shape(size)).high) > milliseconds:
+        if size == sizes[-1]:
+            raise UserError(
+                f"--budget {milliseconds:g}ms cannot be met. The least here is {latency:.1f}ms, at {size} px."
+            )
+        # A trial takes an export. A part of the latency does not shrink with the image, so larger sizes are skipped.
+        pixels = math.prod(run.input_shape(size)) * milliseconds / latency
+        size = next((side for side in sizes if math.prod(run.input_shape(side)) <= pixels), sizes[-1])
+    reason = f"At this size the ONNX file takes {latency:.1f} ms here, of the {milliseconds:g} that --budget allows."
+    return Choice(size, "flag", reason)
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """Finds a size and epochs that fill a time."""
+
+    run: Planner
+    setup: Setup
+    is_size_fixed: bool
+    are_epochs_fixed: bool
+
+    def fit(self, budget_seconds: float, started: float) -> Plan:
+        size, epochs = self.run["imgsz"], self.run["epochs"]
+        for _ in range(2):  # the second timing is of nearly the run that is chosen
+            cost = self._time(size, epochs)
+            fixed_seconds = _STARTING_SECONDS + time.monotonic() - started + self._ending_seconds
+            size, epochs = self._choose(cost, budget_seconds - fixed_seconds)
+        if cost(size, epochs) + fixed_seconds > (1 + _CLOSE_ENOUGH) * budget_seconds:
+            least = math.ceil((1 + _CLOSE_ENOUGH) * (cost(size, epochs) + fixed_seconds) / 6) / 10
+            raise UserError(
+                f"--minutes {budget_seconds / 60:g} cannot be met. The least here is {least:g}, with "
+                f"--imgsz {size} and --epochs {epochs}."
+            )
+        return self._choices(size, epochs)
+
+    @property
+    def _ending_seconds(self) -> float:
+        return _SCORING_SECONDS * bool(self.run["val_every"]) + _EXPORT_SECONDS * self.run["export"]
+
+    def _choices(self, size: int, epochs: int) -> dict[str, Choice]:
+        reason = f"--minutes {self.run.settings.minutes:g} has time for {epochs:,} epochs at {size} px."
+        choices = {}
+        if not self.is_size_fixed and size != self.run["imgsz"]:
+            choices["imgsz"] = Choice(size, "flag", reason)
+        if not self.are_epochs_fixed:
+            choices["epochs"] = Choice(epochs, "flag", reason)
+        if not self.run.settings.stated("val_every") and not self.run["patience"]:
+            choices["val_every"] = Choice(epochs, "flag", "Under --minutes, only the last epoch is validated.")
+        return choices
+
+    def _time(self, size: int, epochs: int) -> Callable[[int, int], float]:
+        """Time that run, and give the seconds of any other from it."""
+        trial = self.run.with_choices(self._choices(size, epochs))
+        card = self.setup.card.model_copy(update={"imgsz": trial.input_shape(size)})
+        record = self.setup.record.model_copy(update={"recipe": make_recipe(trial), "card": card})
+        settings = self.setup.settings.model_copy(update={"val_every": trial["val_every"]})
+        timed = time_parts(replace(self.setup, record=record, settings=settings), self.run.world.device)
+
+        def cost(other_size: int, other_epochs: int) -> float:
+            pixel_ratio = math.prod(trial.input_shape(other_size)) / math.prod(card.imgsz)
+            return pixel_ratio * (timed.training * other_epochs / epochs + timed.validation)
+
+        return cost
+
+    def _choose(self, cost: Callable[[int, int], float], seconds: float) -> tuple[int, int]:
+        largest = self.run["imgsz"]
+        sizes = [largest] if self.is_size_fixed else _sizes_up_to(largest, self.run.network.stride)
+        runs = [(size, self._epochs_in(seconds, size, cost)) for size in sizes]
+        fitting = [run for run in runs if cost(*run) <= (1 + _CLOSE_ENOUGH) * seconds]
+        if self.are_epochs_fixed or not fitting:
+            return fitting[0] if fitting else runs[-1]
+        # Below the largest size, the epochs fall as the pixels do.
+        fewest = _FEWEST_EPOCHS * self.run["epochs"]
+        long_enough = [(size, epochs) for size, epochs in fitting if epochs >= round(fewest * (size / largest) ** 2)]
+        candidates = (long_enough or fitting[-1:])[:3]
+        filling = [run for run in candidates if cost(*run) >= (1 - _CLOSE_ENOUGH) * seconds]
+        return filling[0] if filling else max(candidates, key=lambda run: cost(*run))
+
+    def _epochs_in(self, seconds: float, size: int, cost: Callable[[int, int], float]) -> int:
+        if self.are_epochs_fixed:
+            return self.run["epochs"]
+        seconds_an_epoch = cost(size, 1) - cost(size, 0)
+        return max(math.floor(((1 + _CLOSE_ENOUGH / 2) * seconds - cost(size, 0)) / seconds_an_epoch), 1)
