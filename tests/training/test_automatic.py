@@ -122,6 +122,7 @@ def test_a_studys_variants_and_folds_share_the_baselines_size_and_length():
 
 def seconds_of(setup):
     """A machine that takes a second an epoch at 256x320 px."""
+    assert setup.record.recipe.imgsz_schedule[-1] == max(setup.card.imgsz)
     return setup.record.recipe.epochs * math.prod(setup.card.imgsz) / (256 * 320)
 
 

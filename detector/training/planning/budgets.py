@@ -37,7 +37,8 @@ def fit_budgets(run: Planner, set_up: SetUp, started: float) -> Plan:
     if settings.budget is not None:
         choices["imgsz"] = _size_for_latency(run, setup, float(settings.budget.removesuffix("ms")))
     if settings.minutes is not None:
-        schedule = _Schedule(run.with_choices(choices), setup, is_size_fixed, are_epochs_fixed)
+        has_tiles = bool(run["tile"])  # a smaller input would need more of them, and save nothing
+        schedule = _Schedule(run.with_choices(choices), setup, is_size_fixed or has_tiles, are_epochs_fixed)
         choices |= schedule.fit(60 * settings.minutes, started)
     choices = run.world.gather(choices)[0]  # each process has timed itself
     for name, choice in choices.items():

@@ -51,7 +51,8 @@ class Planner:
         self.runs = runs
         self._networks = networks
         self._shared = shared or {}
-        self._choices = dict(self.network.decided)
+        self._decided: Plan = self.network.decided  # before any rule ran
+        self._choices = dict(self._decided)
 
     def __getitem__(self, name: str) -> Any:
         return self.choice(name).value
@@ -64,7 +65,8 @@ class Planner:
     def with_choices(self, choices: Plan) -> "Planner":
         """The same run, planned afresh with these decided."""
         other = Planner(self.settings, self._networks, self.world, self.runs, self._shared)
-        other._choices |= choices
+        other._decided = {**self._decided, **choices}
+        other._choices |= other._decided
         if "symmetry" in vars(self):
             other.symmetry = self.symmetry
         return other
