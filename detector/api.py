@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 from pydantic.fields import FieldInfo
 
 from detector.commands import views  # noqa: F401 - it gives the results their tables in a notebook
+from detector.config.export_settings import ExportSettings, InfoSettings
 from detector.config.schema import S, Schema
 from detector.config.settings import (
     AblateSettings,
     CheckSettings,
     CompareSettings,
-    ExportSettings,
-    InfoSettings,
     LoadSettings,
     SearchSettings,
     Settings,

@@ -5,7 +5,7 @@ from pathlib import Path
 from detector.ablation.jobs import is_done
 from detector.ablation.plan import Planned
 from detector.ablation.results import Failure
-from detector.config.settings import ExportSettings
+from detector.config.export_settings import ExportSettings
 from detector.deploy.export import export
 from detector.deploy.latency import time_files
 from detector.runtime.outputs import OutputFolder, OutputKind

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from detector.commands import views
 from detector.config import settings as s
+from detector.config.export_settings import ExportSettings, InfoSettings
 from detector.config.schema import Schema
 from detector.runtime.console import printable
 from detector.runtime.display import print_view, view_of
@@ -60,7 +61,7 @@ def predict(settings: s.PredictSettings, output: Output) -> int:
         if output.as_json:
             print(prediction.to_json(), file=output.file, flush=True)
         elif prediction.frame is None:
-            print(printable(views.prediction(prediction)), file=output.file)
+            print(printable(views.deployment.prediction(prediction)), file=output.file)
 
     result = predict(settings, show)
     failed = f" {len(result.failures):,} could not be read." if result.failures else ""
@@ -97,7 +98,7 @@ COMMANDS = {
         main_flags="--weights --source --conf --classes --imgsz --tile --format --draw --device --out",
     ),
     "export": Command(
-        s.ExportSettings,
+        ExportSettings,
         _showing("commands.export:export"),
         example="--weights runs/train/best.safetensors --precision fp16",
         main_flags="--weights --out --imgsz --precision --data --dynamic --raw --uint8",
@@ -121,7 +122,7 @@ COMMANDS = {
         main_flags="--data --weights --predictions --split --imgsz --device --out",
     ),
     "info": Command(
-        s.InfoSettings,
+        InfoSettings,
         _showing("commands.info:info"),
         example="--model yolo11n.yaml --attention p3=cbam --imgsz 320",
         main_flags="--model --weights --scale --attention --imgsz --latency",

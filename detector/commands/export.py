@@ -11,7 +11,7 @@ import torch
 
 from detector.config.card import ModelCard
 from detector.config.data_source import Data
-from detector.config.settings import ExportSettings
+from detector.config.export_settings import ExportSettings
 from detector.data.dataset import open_dataset
 from detector.data.records import Split
 from detector.data.sampling.tiled import cut_split

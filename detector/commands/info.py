@@ -2,7 +2,8 @@
 
 import logging
 
-from detector.config.settings import USUAL_IMGSZ, InfoSettings, as_pair
+from detector.config.export_settings import InfoSettings
+from detector.config.settings import USUAL_IMGSZ, as_pair
 from detector.errors import first_line
 from detector.model.builder import build
 from detector.model.detector import Detector

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import torch
 
-from detector.config.settings import ExportSettings, TrainSettings
+from detector.config.export_settings import ExportSettings
+from detector.config.settings import TrainSettings
 from detector.errors import RunError, UserError
 from detector.evaluation.scores import Scores
 from detector.evaluation.validation import score_weights

@@ -85,13 +85,13 @@ Options = Annotated[Mapping[str, Any] | Sequence[str], _pairs("KEY=VALUE, such a
 
 _DATA = "a data set's folder, a data YAML, one annotation file, or `demo` for generated shapes"
 _DEVICE = "where to run: auto, cpu, mps, cuda, or a GPU's number"
-_MODEL = "the network: our or Ultralytics' YAML, a shipped name, or a weights file"
+MODEL_HELP = "the network: our or Ultralytics' YAML, a shipped name, or a weights file"
 _SCALE = "model size: n, s, m, l or x, or t for YOLOX (default: n, or the weights' own)"
 _PRETRAINED = "pretrained weights: our .safetensors, an Ultralytics .pt, a YOLOX .pth, or `none` to train from scratch"
 _USUAL_WEIGHTS = "YOLOX's COCO weights, but none for a demo or a --model that names none"
 _RUNNABLE = "our .safetensors or .onnx, an Ultralytics .pt or a YOLOX .pth"
 _PREDICTIONS = "a COCO results list, or the predictions.jsonl of `predict`"
-_SIZE = "input size in pixels: one side, or a height and a width (default: what the weights store)"
+SIZE_HELP = "input size in pixels: one side, or a height and a width (default: what the weights store)"
 
 
 class Settings(Schema):
@@ -124,7 +124,7 @@ class DataFlags(Schema):
 
 
 class LoadSettings(CardFlags, Settings):
-    imgsz: Size = Field(default=None, description=_SIZE)
+    imgsz: Size = Field(default=None, description=SIZE_HELP)
     device: str | int = Field(default="auto", description=_DEVICE)
     threads: int | None = Field(
         default=None,
@@ -141,27 +141,13 @@ class PredictorSettings(LoadSettings):
 class ModelSettings(Settings):
     model: Location | None = Field(
         default=None,
-        description=f"{_MODEL} (default: that of --weights, or else `pretrained`, which is YOLOX with attention)",
+        description=f"{MODEL_HELP} (default: that of --weights, or else `pretrained`, which is YOLOX with attention)",
     )
     scale: str | None = Field(default=None, description=_SCALE)
     attention: AttentionChanges = Field(
         default={}, description="change the attention on the model's nodes, such as p4=window, p3=none or p5=c2psa+cbam"
     )
     weights: Location | None = Field(default=None, description=f"{_PRETRAINED} (default: {_USUAL_WEIGHTS})")
-
-
-class InfoSettings(ModelSettings):
-    """Show a model's nodes, attention and cost."""
-
-    model: Location | None = Field(default=None, description=f"{_MODEL} (default: that of --weights, or `default`)")
-    weights: Location | None = Field(
-        default=None, description="our .safetensors, an Ultralytics .pt or a YOLOX .pth to describe"
-    )
-    imgsz: Size = Field(
-        default=None,
-        description="input size in pixels: one side, or a height and a width (default: the weights' own, or 640)",
-    )
-    latency: bool = Field(default=True, description="time each node in ONNX Runtime, which takes some seconds")
 
 
 class Hardware(Schema):
@@ -381,30 +367,6 @@ class PredictSettings(PredictorSettings):
     insecure: bool = Field(
         default=False,
         description="accept any certificate from an https or rtsps source, such as a camera's self-signed one",
-    )
-
-
-class ExportSettings(CardFlags, DataFlags, Settings):
-    """Write an ONNX file, and check it against the model."""
-
-    weights: Location = Field(description="the model to export: our .safetensors, an Ultralytics .pt or a YOLOX .pth")
-    out: Location | None = Field(default=None, description="the .onnx file to write (default: beside the weights)")
-    imgsz: Size = Field(default=None, description=_SIZE)
-    dynamic: bool = Field(default=False, description="let the file take any batch size, height and width")
-    precision: Literal["fp32", "fp16", "int8"] = Field(
-        default="fp32", description="the file's precision: fp32, fp16, or int8, which needs --data"
-    )
-    data: Location | None = Field(
-        default=None, description="labelled data to score the file on, choose its thresholds on, and calibrate int8 on"
-    )
-    raw: bool = Field(
-        default=False, description="output every anchor, with no top-k or NMS, for runtimes that lack them"
-    )
-    uint8: bool = Field(
-        default=False, description="take uint8 input of [batch, height, width, 3], and scale it inside the file"
-    )
-    symmetric: bool = Field(
-        default=False, description="give an int8 file signed, symmetric activations, as TensorRT requires"
     )
 
 

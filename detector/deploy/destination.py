@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from detector.config.settings import ExportSettings
+from detector.config.export_settings import ExportSettings
 from detector.deploy.metadata import read_metadata
 from detector.errors import UserError
 from detector.inference.onnx_engine import OnnxHeader, read_header

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from detector.config.settings import ExportSettings, as_pair
+from detector.config.export_settings import ExportSettings
+from detector.config.settings import as_pair
 from detector.data.records import Split
 from detector.deploy import onnx_graph
 from detector.deploy.destination import choose_file, replacing_export

@@ -9,7 +9,7 @@ import onnx
 
 from detector import __version__
 from detector.config.card import ModelCard
-from detector.config.settings import ExportSettings
+from detector.config.export_settings import ExportSettings
 from detector.data.splitting.lineage import as_reference
 from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader, read_header
 from detector.preprocess.letterbox import GREY

@@ -25,7 +25,7 @@ _VIEWS: dict[str, Callable[[Any], View]] = {}  # by the record's class name, as 
 
 
 def shows(record: str) -> Callable[[F], F]:
-    """Decorate the function that makes the view of a record. They are in `commands/views.py`."""
+    """Decorate the function that makes the view of a record. They are in `commands/views`."""
 
     def register(make_view: F) -> F:
         _VIEWS[record] = make_view

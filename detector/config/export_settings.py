@@ -1,0 +1,46 @@
+"""The settings of `export` and `info`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from detector.config.card import CardFlags
+from detector.config.settings import MODEL_HELP, SIZE_HELP, DataFlags, Location, ModelSettings, Settings, Size
+
+
+class ExportSettings(CardFlags, DataFlags, Settings):
+    """Write an ONNX file, and check it against the model."""
+
+    weights: Location = Field(description="the model to export: our .safetensors, an Ultralytics .pt or a YOLOX .pth")
+    out: Location | None = Field(default=None, description="the .onnx file to write (default: beside the weights)")
+    imgsz: Size = Field(default=None, description=SIZE_HELP)
+    dynamic: bool = Field(default=False, description="let the file take any batch size, height and width")
+    precision: Literal["fp32", "fp16", "int8"] = Field(
+        default="fp32", description="the file's precision: fp32, fp16, or int8, which needs --data"
+    )
+    data: Location | None = Field(
+        default=None, description="labelled data to score the file on, choose its thresholds on, and calibrate int8 on"
+    )
+    raw: bool = Field(
+        default=False, description="output every anchor, with no top-k or NMS, for runtimes that lack them"
+    )
+    uint8: bool = Field(
+        default=False, description="take uint8 input of [batch, height, width, 3], and scale it inside the file"
+    )
+    symmetric: bool = Field(
+        default=False, description="give an int8 file signed, symmetric activations, as TensorRT requires"
+    )
+
+
+class InfoSettings(ModelSettings):
+    """Show a model's nodes, attention and cost."""
+
+    model: Location | None = Field(default=None, description=f"{MODEL_HELP} (default: that of --weights, or `default`)")
+    weights: Location | None = Field(
+        default=None, description="our .safetensors, an Ultralytics .pt or a YOLOX .pth to describe"
+    )
+    imgsz: Size = Field(
+        default=None,
+        description="input size in pixels: one side, or a height and a width (default: the weights' own, or 640)",
+    )
+    latency: bool = Field(default=True, description="time each node in ONNX Runtime, which takes some seconds")
