@@ -101,7 +101,7 @@ COMMANDS = {
         ExportSettings,
         _showing("commands.export:export"),
         example="--weights runs/train/best.safetensors --precision fp16",
-        main_flags="--weights --out --imgsz --precision --data --dynamic --raw --uint8",
+        main_flags="--weights --out --imgsz --precision --data --layout --dynamic --uint8",
     ),
     "ablate": Command(
         s.AblateSettings,

@@ -73,7 +73,6 @@ _NOTES = {
     "project name": "use --out, with the whole path",
     "plots noplots": "plots are always written with the other results",
     "simplify": "every ONNX file is simplified",
-    "opset": "ONNX files have opset 18",
     "quantize": "use --precision fp16 or --precision int8",
     "half fp16": "mixed precision is on where the hardware has it, and --amp false turns it off",
     "source": "use --data, for images with labels",

@@ -2,10 +2,13 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from detector.config.card import CardFlags
 from detector.config.settings import MODEL_HELP, SIZE_HELP, DataFlags, Location, ModelSettings, Settings, Size
+from detector.runtime import limits
+
+Layout = Literal["detections", "raw", "yolov8", "split"]
 
 
 class ExportSettings(CardFlags, DataFlags, Settings):
@@ -21,8 +24,21 @@ class ExportSettings(CardFlags, DataFlags, Settings):
     data: Location | None = Field(
         default=None, description="labelled data to score the file on, choose its thresholds on, and calibrate int8 on"
     )
-    raw: bool = Field(
-        default=False, description="output every anchor, with no top-k or NMS, for runtimes that lack them"
+    raw: bool = Field(default=False, description="the same as --layout raw")
+    layout: Layout = Field(
+        default="detections",
+        validate_default=True,
+        description="the file's outputs: detections, which are final; yolov8, for clients of YOLOv8; "
+        "split, with boxes and scores apart, for NPUs; or raw, with a row for every anchor",
+    )
+    opset: int | None = Field(
+        default=None, gt=0, description="the ONNX opset; a lower one suits older converters (default: 18)"
+    )
+    threads: int | None = Field(
+        default=None,
+        gt=0,
+        le=limits.THREADS,
+        description="CPU threads to time the file on (default: one for each core)",
     )
     uint8: bool = Field(
         default=False, description="take uint8 input of [batch, height, width, 3], and scale it inside the file"
@@ -30,6 +46,15 @@ class ExportSettings(CardFlags, DataFlags, Settings):
     symmetric: bool = Field(
         default=False, description="give an int8 file signed, symmetric activations, as TensorRT requires"
     )
+
+    @field_validator("layout")
+    @classmethod
+    def _raw_names_a_layout(cls, layout: Layout, info: ValidationInfo) -> Layout:
+        if not info.data.get("raw"):
+            return layout
+        if layout not in ("detections", "raw"):
+            raise ValueError("--raw is a layout too, so leave one out")
+        return "raw"
 
 
 class InfoSettings(ModelSettings):
