@@ -19,9 +19,11 @@ def measure_latency(models: Sequence[Path | bytes], size: tuple[int, int] | None
     return [timing.ms for timing in time_files(models, size, rounds)]
 
 
-def time_files(models: Sequence[Path | bytes], size: tuple[int, int] | None, rounds: int = 40) -> list[Timing]:
+def time_files(
+    models: Sequence[Path | bytes], size: tuple[int, int] | None, rounds: int = 40, threads: int | None = None
+) -> list[Timing]:
     """A `size` of None stands for each static file's own."""
-    sessions = [open_session(model, spin=False) for model in models]
+    sessions = [open_session(model, spin=False, threads=threads) for model in models]
     feeds = []
     for session in sessions:
         height, width = size or session.get_inputs()[0].shape[2:]
