@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, create_model
 
+from detector.config.class_mapping import ClassMapping
 from detector.config.plan import shown
 from detector.config.schema import Schema
 from detector.errors import UserError
@@ -97,6 +98,7 @@ class ModelCard(Schema):
     pretrained: bool = False  # whether they descend from another project's weights, and so from a large data set
     family: str | None = None  # that project's, as `weights.families` names it
     trained_on: str = ""  # the images that these weights and their ancestors saw, as `data.splitting` encodes them
+    mapping: ClassMapping = ClassMapping()  # from the classes of their data's label files to their own
 
     def card(self) -> "ModelCard":
         """The card alone, of a file's header that extends it."""

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, PrivateAttr
 from pydantic.fields import FieldInfo
 
-from detector.config.card import CardFlags, NewRunCardFlags
-from detector.config.data_source import DataSource, MissingLabels
+from detector.config.card import CardFlags, ModelCard, NewRunCardFlags
+from detector.config.class_mapping import ClassMapping, ClassName
+from detector.config.data_source import DataSource, MissingLabels, as_list as as_list
 from detector.config.plan import Choice, shown
 from detector.config.recipe import Fraction, Hyperparameters
 from detector.config.schema import S, Schema, parse
@@ -21,6 +22,16 @@ from detector.runtime.files import find_config
 
 def _listed(value: object) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _sources(value: object) -> object:
+    """One source stays bare, as runs store it."""
+    if not isinstance(value, list | tuple):
+        return value
+    if not value:
+        raise ValueError("name at least one source")
+    distinct = [item for position, item in enumerate(value) if item not in value[:position]]
+    return distinct if len(distinct) > 1 else distinct[0]
 
 
 def _sides(value: object) -> object:
@@ -76,14 +87,17 @@ Location = str | Path
 Side = Annotated[int, Field(gt=0, le=limits.IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side] | int | None, BeforeValidator(_sides)]  # always (height, width) once parsed
 Locations = Annotated[Sequence[Location] | Location, BeforeValidator(_listed)]  # always a list once parsed
+Sources = Annotated[Location | Sequence[Location], BeforeValidator(_sources)]  # a list only if there are several
 Budget = Annotated[float | str, BeforeValidator(_budget)]
 Latency = Annotated[str, BeforeValidator(_latency)]
 Names = Annotated[Sequence[str], BeforeValidator(_listed)]
 Loggers = Annotated[Sequence[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)]
 AttentionChanges = Annotated[Mapping[str, Any] | Sequence[str], _pairs("NODE=TYPE, such as p4=window", "a node")]
+Renames = Annotated[Mapping[ClassName, ClassName] | Sequence[str], _pairs("OLD=NEW, such as van=car", "a class")]
+ClassNames = Annotated[Sequence[ClassName], BeforeValidator(_listed)]
 Options = Annotated[Mapping[str, Any] | Sequence[str], _pairs("KEY=VALUE, such as partition=gpu", "an option")]
 
-_DATA = "a data set's folder, a data YAML, one annotation file, or `demo` for generated shapes"
+_DATA = "one or more sources: a folder, a zip, a data YAML or an annotation file; or `demo` for generated shapes"
 _DEVICE = "where to run: auto, cpu, mps, cuda, or a GPU's number"
 MODEL_HELP = "the network: our or Ultralytics' YAML, a shipped name, or a weights file"
 _SCALE = "model size: n, s, m, l or x, or t for YOLOX (default: n, or the weights' own)"
@@ -118,9 +132,17 @@ class DataFlags(Schema):
         description="what an image with no label file is: `background`, or one to `skip` "
         "(default: background, but a split is refused if most of its images have none)",
     )
+    rename: Renames | None = Field(
+        default=None, description="rename classes, such as van=car; those that get one name are merged"
+    )
+    classes: ClassNames | None = Field(default=None, description="keep only these classes, named as after --rename")
+    single_class: bool | None = Field(default=None, description="make all classes one, named `object`")
 
-    def data_source(self, location: Location) -> DataSource:
-        return DataSource(location, self.missing_labels)
+    def data_source(self, location: Location | Sequence[Location], *cards: ModelCard) -> DataSource:
+        """`cards` are those of the weights that the data is opened for. The flags are laid over their mapping."""
+        given = {name: getattr(self, name) for name in ClassMapping.model_fields if getattr(self, name) is not None}
+        stored = ClassMapping.shared_by([card.mapping for card in cards])
+        return DataSource(location, self.missing_labels, mapping=ClassMapping(**given), stored_mapping=stored)
 
 
 class LoadSettings(CardFlags, Settings):
@@ -171,7 +193,7 @@ class Hardware(Schema):
 class RunSettings(NewRunCardFlags, Hardware, Hyperparameters, DataFlags, Settings):
     """What `train` and `ablate` share."""
 
-    data: Location | None = Field(default=None, description=f"{_DATA} (required)")
+    data: Sources | None = Field(default=None, description=f"{_DATA} (required)")
     config: Location | None = Field(
         default=None, description="a YAML file of these settings, or a shipped name; flags override it"
     )
@@ -241,7 +263,7 @@ class ManyRunsSettings(RunSettings):
 class AblateSettings(ManyRunsSettings):
     """Say whether attention helps on your data, with error bars."""
 
-    data: Location | None = Field(default=None, description=f"{_DATA} (required, unless the study lists `datasets`)")
+    data: Sources | None = Field(default=None, description=f"{_DATA} (required, unless the study lists `datasets`)")
     study: Location | dict[str, Any] = Field(
         description="the variants to compare: a study YAML, or a shipped name such as placement or kinds"
     )
@@ -308,7 +330,7 @@ class SearchSettings(ManyRunsSettings):
 class CompareSettings(DataFlags, PredictorSettings):
     """Say whether models differ on your data, with error bars."""
 
-    data: Location = Field(description=_DATA)
+    data: Sources = Field(description=_DATA)
     weights: Locations = Field(default=(), description=f"the models, of which the first is the baseline: {_RUNNABLE}")
     predictions: Locations = Field(
         default=(), description=f"saved detections to compare, after any --weights: {_PREDICTIONS}"
@@ -322,7 +344,7 @@ class CompareSettings(DataFlags, PredictorSettings):
 class ValSettings(DataFlags, PredictorSettings):
     """Give the COCO scores (mAP) of weights, an ONNX file or a results list."""
 
-    data: Location | None = Field(
+    data: Sources | None = Field(
         default=None, description=f"{_DATA} (default: the data of the run that wrote --weights)"
     )
     weights: Location | None = Field(default=None, description=f"the model to score: {_RUNNABLE}")
@@ -382,7 +404,7 @@ class ConvertSettings(Settings):
 class CheckSettings(DataFlags):
     """Show what a data set holds, and what is wrong with it."""
 
-    data: Location = Field(description=_DATA)
+    data: Sources = Field(description=_DATA)
     imgsz: Side = Field(default=640, description="the input size at which to count boxes that are too small")
     labels_only: bool = Field(default=False, description="check only the labels, and decode no image")
     out: Location | None = Field(
@@ -402,7 +424,8 @@ def description_of(field: FieldInfo) -> str:
 def resolve(schema: type[S], given: Mapping[str, Any]) -> S:
     """Validate flags or keywords, laid over the `config` file that they name."""
     stored: dict[str, Any] = {}
-    config = given.get("config") or (given.get("data") if given.get("data") in DEMOS else None)
+    sources = _listed(given.get("data"))
+    config = given.get("config") or (sources[0] if len(sources) == 1 and sources[0] in DEMOS else None)
     if config is not None and "config" in schema.model_fields:
         path = find_config(str(config), "train")
         written = read_yaml(path)
@@ -436,7 +459,3 @@ def _check_max_det(max_det: int | None) -> None:
 
 def as_pair(size: tuple[int, int] | int | None, default: tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size or default
-
-
-def as_list(locations: Sequence[Location] | Location) -> list[str]:
-    return [str(locations)] if isinstance(locations, str | Path) else [str(item) for item in locations]

@@ -1,7 +1,6 @@
 """Check a split's images and boxes against each other. What cannot be used is counted and reported."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,7 +14,7 @@ from detector.data.splitting import appearance
 from detector.errors import UserError
 from detector.media.images import OversizedImageError, Probe, UnreadableImageError, probe_image
 from detector.ops.boxes import area, xywh_to_xyxy
-from detector.ops.categories import Category
+from detector.ops.categories import Category, spelling_key
 from detector.preprocess.pixel_range import describe, greys_kept
 from detector.runtime import install
 from detector.runtime.cores import usable_cores
@@ -254,11 +253,10 @@ def audit_spelling(classes: list[Category], findings: Findings) -> None:
     """Such classes stay apart, since `a` and `A` are two letters, and `Bishop` and `bishop` two sides in chess."""
     spellings = defaultdict(list)
     for category in classes:
-        letters = re.sub(r"(?<=\w)[-_ ]+(?=[^\W\d])", "", category.name.casefold())
-        spellings[letters].append(category.name)
+        spellings[spelling_key(category.name)].append(category.name)
     findings.add(
         "similar_classes",
         "names that differ only in capitals or separators, kept as classes of their own",
         [" / ".join(names) for names in spellings.values() if len(names) > 1],
-        advice="If they are one class, give them one spelling.",
+        advice="If they are one class, merge them with --rename.",
     )

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from detector.config.card import PixelRange
+from detector.config.class_mapping import ClassMapping
 from detector.data.splitting.appearance import HASHES
 from detector.errors import some
 from detector.media.images import read_picture
@@ -78,6 +79,9 @@ class Images:
     windows: np.ndarray  # [images, 4]: the xyxy of a tile in its file; 0 for a whole image
     appearances: np.ndarray  # [images, HASHES]: a perceptual hash and a miniature; 0 where not read
     layouts: np.ndarray  # [images, LAYOUT_BOXES, 4] of uint8: the xyxy of its largest boxes, then zeros
+    sources: np.ndarray  # positions in the split's `source_names`; 0 where there is one source
+    # [images, classes]: the classes that nobody has labelled in each image. It has no columns where there are none.
+    unknown: np.ndarray
     pixel_range: PixelRange = None
 
     @classmethod
@@ -96,6 +100,8 @@ class Images:
             windows=np.zeros((count, 4), np.int64),
             appearances=np.zeros((count, HASHES), np.uint64),
             layouts=np.zeros((count, LAYOUT_BOXES, 4), np.uint8),
+            sources=np.zeros(count, np.int64),
+            unknown=np.zeros((count, 0), bool),
         )
 
     @classmethod
@@ -110,11 +116,21 @@ class Images:
         columns = {name: column[rows] for name, column in self._columns().items()}
         return replace(self, **columns)
 
-    def joined(self, other: Self) -> Self:
+    def joined(self, *others: Self) -> Self:
+        class_count = max(part.unknown.shape[1] for part in (self, *others))
+        parts = [part._with_unknown_columns(class_count) for part in (self, *others)]
         columns: dict[str, Any] = {}
-        for name, column in self._columns().items():
-            columns[name] = np.concatenate([column, getattr(other, name)])
+        for name in self._columns():
+            columns[name] = np.concatenate([getattr(part, name) for part in parts])
         return replace(self, **columns)
+
+    def _with_unknown_columns(self, count: int) -> Self:
+        return replace(self, unknown=np.pad(self.unknown, [(0, 0), (0, count - self.unknown.shape[1])]))
+
+    @property
+    def unknown_classes(self) -> np.ndarray | None:
+        """[images, classes] of bool, or None where every class is labelled in every image."""
+        return self.unknown if self.unknown.any() else None
 
     def _columns(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
@@ -166,10 +182,12 @@ class Objects:
 @dataclass(frozen=True)
 class Split:
     name: str
-    source: Path
+    source: Path | str  # for messages
     images: Images
     objects: Objects
     categories: list[Category]  # this file's own; several ids may share a name
+    source_names: Sequence[str] = ()  # where the data has several sources
+    mapping: ClassMapping = field(default_factory=ClassMapping)  # that its classes were read with
 
     def __len__(self) -> int:
         return len(self.images.files)
@@ -181,11 +199,20 @@ class Split:
         objects = replace(objects, images=new_positions[objects.images])
         return replace(self, name=name or self.name, images=self.images.take(keep), objects=objects)
 
-    def joined(self, other: Self) -> Self:
-        """With the other's images after its own. Both must number their classes alike."""
-        later_objects = replace(other.objects, images=other.objects.images + len(self))
-        objects = Objects.concatenate([self.objects, later_objects])
-        return replace(self, images=self.images.joined(other.images), objects=objects)
+    def joined(self, *others: Self) -> Self:
+        """With the others' images after its own. All must number their classes and their sources alike."""
+        objects = []
+        start = 0
+        for part in (self, *others):
+            objects.append(replace(part.objects, images=part.objects.images + start))
+            start += len(part)
+        images = self.images.joined(*(other.images for other in others))
+        return replace(self, images=images, objects=Objects.concatenate(objects))
+
+    def source_masks(self) -> dict[str, np.ndarray]:
+        """By name, which images each source has here. It is empty for data of one source."""
+        masks = {name: self.images.sources == number for number, name in enumerate(self.source_names)}
+        return {name: mask for name, mask in masks.items() if mask.any()}
 
     def divided(self, is_scored: np.ndarray) -> dict[str, "Split"]:
         return {"train": self.subset(~is_scored, "train"), "val": self.subset(is_scored, "val")}
@@ -233,6 +260,7 @@ class Dataset:
             digest.update(split.images.apply_exif.tobytes())
             for column in ("images", "xywh", "labels", "areas", "crowd", "usable"):
                 digest.update(getattr(split.objects, column).tobytes())
+            digest.update(split.images.unknown.tobytes())
         if self.pixel_range is not None:
             digest.update(repr(self.pixel_range).encode())
         return digest.hexdigest()
