@@ -101,7 +101,7 @@ COMMANDS = {
         ExportSettings,
         _showing("commands.export:export"),
         example="--weights runs/train/best.safetensors --precision fp16",
-        main_flags="--weights --out --imgsz --precision --data --layout --dynamic --uint8",
+        main_flags="--weights --out --imgsz --precision --data --layout --conf --recall --min-precision --dynamic",
     ),
     "ablate": Command(
         s.AblateSettings,
@@ -137,6 +137,6 @@ COMMANDS = {
         s.CheckSettings,
         _showing("commands.check:check"),
         example="--data my-data",
-        main_flags="--data --imgsz --labels-only --missing-labels --out",
+        main_flags="--data --imgsz --labels-only --missing-labels --rename --classes --out",
     ),
 }

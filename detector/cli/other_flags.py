@@ -44,6 +44,7 @@ _SWITCHES = {
     "save_txt": "--format yolo",
     "save_json": "--save-predictions predictions.json",
     "visualize": "--attention-maps",
+    "single_cls": "--single-class",
     "nosave": "--draw false",
     "noval no_val": "--val-every 0",
 }
@@ -63,9 +64,7 @@ _NOTES = {
     "cfg": "a network's YAML goes to --model, and a YAML of settings to --config",
     "model_cfg cfg": "a network's YAML goes to --model",
     "task mode": "the only task is detection, and the command is the first word after `detector`",
-    "time": "there is no time limit, so set the length with --epochs",
-    "single_cls single_class": "classes cannot be merged here, so give them one name in the labels",
-    "classes": "every class of the data or the weights is used, and only `detector predict --classes` keeps a few",
+    "time": "use --minutes, which takes minutes and not hours",
     "nc num_classes": "the classes come from the data",
     "exist_ok": "a run is never overwritten, and --resume continues one",
     "deterministic": "training is repeatable, and --seed fixes the initial weights and every batch",
@@ -81,7 +80,6 @@ _NOTES = {
 _NOTES_BY_COMMAND = {
     "export": {
         "format include": "the only format is ONNX, so leave it out",
-        "conf conf_thres": "the file stores the weights' thresholds, and --data chooses new ones on labelled images",
         "batch batch_size": "the file takes one image at a time, or any number with --dynamic",
     },
     "val": {"task": "use --split, such as --split test"},

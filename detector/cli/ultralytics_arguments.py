@@ -13,6 +13,7 @@ from detector.config.schema import flag_of
 _TASK = "detect"
 _OTHER_TASKS = "segment", "classify", "pose", "obb"
 _STRIDE = 32
+_FLAGS_WITH_PAIRS = "--attention", "--slurm", "--rename", "--conf"
 
 # These have a flag of the same name here, whose value means something else.
 _FALSE_FRIENDS = {
@@ -74,12 +75,12 @@ def _sorted_out(arguments: Sequence[str]) -> tuple[list[str], list[tuple[str, st
     words: list[str] = []
     pairs: list[tuple[str, str]] = []
     flags: list[str] = []
-    takes_pairs = False  # as --attention and --slurm do
+    takes_pairs = False
     previous = ""
     for argument in _with_lists_joined(arguments):
         is_value_of_flag = previous.startswith("--") and previous != "--json" and "=" not in previous
         if argument.startswith("--"):
-            takes_pairs = argument in ("--attention", "--slurm")
+            takes_pairs = argument in _FLAGS_WITH_PAIRS
             flags.append(argument)
         elif is_pair(argument) and not takes_pairs and not is_value_of_flag:
             key, _, value = argument.partition("=")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from detector.config.card import ModelCard
+from detector.config.card import ModelCard, Thresholds
 from detector.config.data_source import Data
-from detector.config.export_settings import ExportSettings
+from detector.config.export_settings import ALL_CLASSES, ExportSettings
 from detector.data.dataset import open_dataset
 from detector.data.records import Split
 from detector.data.sampling.tiled import cut_split
@@ -23,12 +23,22 @@ from detector.deploy.metadata import with_header
 from detector.errors import UserError
 from detector.evaluation.assessment import assess_detections
 from detector.evaluation.detections import detect_split
+from detector.evaluation.goals import (
+    Goal,
+    checked_conf,
+    curves_by_name,
+    measure_thresholds,
+    thresholds_for,
+    warn_of_shortfalls,
+    with_conf,
+)
 from detector.evaluation.max_det import model_max_det, most_objects
 from detector.evaluation.scores import score
-from detector.evaluation.thresholds import choose_thresholds
+from detector.evaluation.thresholds import Curves, choose_thresholds
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
+from detector.ops.categories import Category
 from detector.preprocess.letterbox import fitted
 
 log = logging.getLogger(__name__)
@@ -39,13 +49,11 @@ WORTHWHILE_AREA = 0.85  # of the input, or less, for that shape to be named
 
 
 def export(settings: ExportSettings) -> Exported:
-    if settings.precision == "int8" and settings.data is None:
-        raise UserError("--precision int8 is calibrated on your training images. Add --data.")
-    if settings.symmetric and settings.precision != "int8":
-        raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
+    _check_flags(settings)
     plan = plan_export(settings)
-    data = None if settings.data is None else settings.data_source(settings.data)
-    scored = None if data is None else _open_scored(data, plan.header)
+    conf = checked_conf(settings.given_conf, plan.header.classes)
+    data = None if settings.data is None else settings.data_source(settings.data, plan.header)
+    scored = None if data is None else _open_scored(data, plan.header, _goal(settings))
     if scored:
         plan = _with_enough_rows(plan, scored.split)
     calibration = None
@@ -55,18 +63,58 @@ def export(settings: ExportSettings) -> Exported:
     content, exported = build_export(plan, calibration, trial=scored.split if scored else calibration)
     with replacing_export(plan.file) as partial:
         partial.write_bytes(content)
+        changes: dict[str, Any] = {"thresholds": with_conf(plan.header.thresholds, conf)}
         if scored:
-            exported, measured = _score_as_plain_client(exported, plan, partial, scored, settings.max_det)
-            exported = replace(exported, bytes=partial.write_bytes(with_header(content, measured)))
+            exported, curves, changes["scores"] = _score_as_plain_client(
+                exported, plan, partial, scored, settings.max_det
+            )
+            changes["thresholds"] = _thresholds_on(curves, scored.classes, plan, conf)
+        file_bytes = partial.write_bytes(with_header(content, changes))
+    thresholds = changes["thresholds"]
+    exported = replace(exported, bytes=file_bytes, conf=thresholds.overall, class_conf=thresholds.by_class)
     _report(exported, plan)
     return exported
 
 
-def _open_scored(data: Data, card: ModelCard) -> ScoredSplit | None:
+def _goal(settings: ExportSettings) -> Goal:
+    return Goal(settings.recall, settings.min_precision)
+
+
+def _check_flags(settings: ExportSettings) -> None:
+    if settings.precision == "int8" and settings.data is None:
+        raise UserError("--precision int8 is calibrated on your training images. Add --data.")
+    if settings.symmetric and settings.precision != "int8":
+        raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
+    if any(_goal(settings)):
+        flag = "--recall" if settings.recall else "--min-precision"
+        if settings.data is None:
+            raise UserError(f"{flag} chooses thresholds on labelled images. Add --data.")
+        if ALL_CLASSES in settings.given_conf:
+            raise UserError(f"--conf sets every threshold, which leaves {flag} none. Name classes, as in helmet=0.6.")
+
+
+def _thresholds_on(curves: Curves, classes: list[Category], plan: ExportPlan, conf: dict[str, float]) -> Thresholds:
+    """Those that were given win over those for the goal, and these over those of the best F1."""
+    goal = _goal(plan.settings)
+    named_curves = curves_by_name(curves, classes, plan.header)
+    for_goal = thresholds_for(goal, named_curves) if any(goal) else {}
+    thresholds = with_conf(choose_thresholds(curves, classes, plan.header), for_goal | conf)
+    rows = measure_thresholds(plan.header.model_copy(update={"thresholds": thresholds}), named_curves, goal, conf)
+    if any(goal):
+        warn_of_shortfalls(rows, goal, conf)
+    return thresholds
+
+
+def _open_scored(data: Data, card: ModelCard, goal: Goal) -> ScoredSplit | None:
     """The images that `val` would score."""
     try:
         scored = open_for_scoring(data, trained_on=card.trained_on)
     except NothingUnseenError:
+        if any(goal):
+            raise UserError(
+                f"The weights were trained on the images of {data}, so thresholds for {goal} would not hold on "
+                "others. Give other --data."
+            ) from None
         log.warning(f"The weights were trained on the images of {data}, so the file is not scored. Give other --data.")
         return None
     return scored._replace(split=scored.split.with_pixel_range(card.preprocess.pixel_range))
@@ -86,8 +134,8 @@ def _with_enough_rows(plan: ExportPlan, split: Split) -> ExportPlan:
 
 def _score_as_plain_client(
     exported: Exported, plan: ExportPlan, file: Path, scored: ScoredSplit, max_det: int | None
-) -> tuple[Exported, dict[str, Any]]:
-    """Score the file as docs/example.py runs it, and give what its header gains. `max_det` is the user's own."""
+) -> tuple[Exported, Curves, dict[str, Any]]:
+    """Score the file as docs/example.py runs it, and give its header's `scores`. `max_det` is the user's own."""
     split = scored.split
     after = Pipeline(OnnxEngine(file, "cpu", rect=False, reduce_jpeg=False), exported.imgsz)
     before = Pipeline(TorchEngine(plan.checkpoint, torch.device("cpu"), plan.model), exported.imgsz, after.preprocess)
@@ -95,7 +143,6 @@ def _score_as_plain_client(
     detections = detect_split(after, split, scored.classes)
     assessment = assess_detections(split, scored.classes, detections, max_det)
     scores = assessment.scores
-    thresholds = choose_thresholds(assessment.curves, scored.classes, plan.header)
     exported = replace(
         exported,
         ap_before=scores_before.ap,
@@ -103,14 +150,10 @@ def _score_as_plain_client(
         images=len(split),
         left_out=scored.left_out,
         leak_share=scored.leak_share,
-        conf=thresholds.overall,
-        class_conf=thresholds.by_class,
         faster_imgsz=None if plan.header.preprocess.tile else _faster_shape(split, exported.imgsz, plan.model.stride),
     )
-    return exported, {
-        "thresholds": thresholds,
-        "scores": {"ap": scores.ap, "ap50": scores.ap50, "images": len(split), "leak_share": scored.leak_share},
-    }
+    figures = {"ap": scores.ap, "ap50": scores.ap50, "images": len(split), "leak_share": scored.leak_share}
+    return exported, assessment.curves, figures
 
 
 def _faster_shape(split: Split, imgsz: tuple[int, int], stride: int) -> tuple[int, int] | None:

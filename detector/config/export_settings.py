@@ -1,14 +1,44 @@
 """The settings of `export` and `info`."""
 
-from typing import Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from detector.config.card import CardFlags
-from detector.config.settings import MODEL_HELP, SIZE_HELP, DataFlags, Location, ModelSettings, Settings, Size
+from detector.config.settings import MODEL_HELP, SIZE_HELP, DataFlags, Location, ModelSettings, Settings, Size, Sources
 from detector.runtime import limits
 
 Layout = Literal["detections", "raw", "yolov8", "split"]
+ALL_CLASSES = ""  # in place of a class's name, in a parsed `conf`
+
+
+def _by_class(value: object) -> dict[str, float]:
+    """From a number, from a mapping, or from items such as `0.4` and `helmet=0.6`. A name may itself hold `=`."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        items = value if isinstance(value, list | tuple) else [value]
+        pairs = [str(item).rpartition("=")[::2] for item in items]
+    thresholds = {name: _as_score(score) for name, score in pairs}
+    if len(thresholds) < len(pairs):
+        raise ValueError("a class has two thresholds")
+    return thresholds
+
+
+def _as_score(value: object) -> float:
+    try:
+        score = float(str(value))
+    except ValueError:
+        score = math.nan
+    if not 0 <= score <= 1:
+        raise ValueError("give a score from 0 to 1, such as 0.4, or NAME=SCORE for one class")
+    return score
+
+
+# Always a mapping once parsed.
+Conf = Annotated[Mapping[str, float] | Sequence[str | float] | float, BeforeValidator(_by_class)]
 
 
 class ExportSettings(CardFlags, DataFlags, Settings):
@@ -21,8 +51,22 @@ class ExportSettings(CardFlags, DataFlags, Settings):
     precision: Literal["fp32", "fp16", "int8"] = Field(
         default="fp32", description="the file's precision: fp32, fp16, or int8, which needs --data"
     )
-    data: Location | None = Field(
+    data: Sources | None = Field(
         default=None, description="labelled data to score the file on, choose its thresholds on, and calibrate int8 on"
+    )
+    conf: Conf | None = Field(
+        default=None,
+        description="the confidence thresholds to store: one for all classes, or some such as helmet=0.6 "
+        "(default: the weights' own, or those with the best F1 on --data)",
+    )
+    recall: float | None = Field(
+        default=None, gt=0, le=1, description="store the thresholds at which each class has this recall on --data"
+    )
+    min_precision: float | None = Field(
+        default=None,
+        gt=0,
+        le=1,
+        description="store the thresholds with the most recall at which each class has this precision on --data",
     )
     raw: bool = Field(default=False, description="the same as --layout raw")
     layout: Layout = Field(
@@ -46,6 +90,10 @@ class ExportSettings(CardFlags, DataFlags, Settings):
     symmetric: bool = Field(
         default=False, description="give an int8 file signed, symmetric activations, as TensorRT requires"
     )
+
+    @property
+    def given_conf(self) -> Mapping[str, float]:
+        return self.conf if isinstance(self.conf, Mapping) else {}
 
     @field_validator("layout")
     @classmethod

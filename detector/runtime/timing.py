@@ -1,5 +1,6 @@
 """Time several calls fairly, and rank only those that differ by more than their spread."""
 
+import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from detector.errors import some
 
 _WARM_UP_ROUNDS = 3
+_FEWEST_ROUNDS = 5  # where time is short
 _RESOLUTION = 1.03  # two sessions of one file differ by a few percent, however steady each is
 _BUSY_SPREAD = 1.25
 METHOD = (
@@ -35,11 +37,17 @@ def _shown(ms: float) -> str:
     return f"{ms:.2f}" if ms < 4 else f"{ms:.1f}"
 
 
-def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int) -> list[Timing]:
-    """With 40 rounds, chance ranks two equal calls less than once in a thousand times."""
+def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int, seconds: float = math.inf) -> list[Timing]:
+    """With 40 rounds, chance ranks two equal calls less than once in a thousand times.
+
+    Slow calls get fewer rounds, if those have already taken `seconds`.
+    """
     random = np.random.default_rng(0)
     milliseconds = np.zeros((_WARM_UP_ROUNDS + rounds, len(calls)))
-    for one_round in milliseconds:
+    for finished, one_round in enumerate(milliseconds):
+        if finished >= _WARM_UP_ROUNDS + _FEWEST_ROUNDS and milliseconds.sum() > 1000 * seconds:
+            milliseconds = milliseconds[:finished]
+            break
         # In a fixed order, the system's time slices can end on the same call in every round.
         for number in random.permutation(len(calls)):
             started = perf_counter()

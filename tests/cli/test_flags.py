@@ -51,20 +51,19 @@ def test_a_repeated_flag_keeps_both_values_or_is_refused(command):
 
 
 def test_a_flag_may_be_repeated_with_its_value():
-    _, given, _ = parse_arguments(["train", "--data", "a", "--data", "a", "--resume", "--resume", "true"])
-    assert given == {"data": "a", "resume": "true"}
+    _, given, _ = parse_arguments(["train", "--out", "a", "--out", "a", "--resume", "--resume", "true"])
+    assert given == {"out": "a", "resume": "true"}
 
 
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("train --data a b", "'b' is one value too many for --data"),
+        ("train --out a b", "'b' is one value too many for --out"),
         ("train --data a --imgsz 720 1280", "'1280' is one value too many for --imgsz"),
         ("train my-data", "needs a flag before it"),
         ("train data=a data=b", "data= is given more than once"),
-        ("train --classes 0", "only `detector predict --classes`"),
-        ("train --single-cls", "one name in the labels"),
-        ("export --conf 0.3", "--data chooses new ones"),
+        ("train --single-cls", "Use --single-class"),
+        ("export --conf-thres 0.3", "Use --conf"),
         ("export --format onnx", "The only format is ONNX"),
         ("train --img 640", "Use --imgsz"),
         ("train --batch-size 8", "Use --batch"),

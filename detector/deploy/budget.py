@@ -1,0 +1,82 @@
+"""Find the input sizes at which a network's file meets a latency budget, for `train` and `export` alike."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.deploy.latency import time_files
+from detector.errors import UserError
+from detector.preprocess.letterbox import letterbox
+from detector.runtime.timing import Timing, busy_advice
+
+Shape = tuple[int, int]  # height and width
+
+SMALLEST_IMGSZ = 128
+HEADROOM = 1.05  # even on a quiet machine, a usual round takes a few percent longer than the fastest
+_ROUNDS = 100
+_SECONDS = 1.0  # that the rounds at one size may take
+
+
+@dataclass(frozen=True)
+class TriedSize:
+    imgsz: Shape
+    latency_ms: float  # the fastest round
+    fits: bool
+    ap: float | None  # None with no data to score on
+
+
+def sides_up_to(largest: int, stride: int) -> range:
+    """The largest first."""
+    return range(largest, min(max(SMALLEST_IMGSZ, 2 * stride), largest) - 1, -stride)
+
+
+class SizeTimer:
+    """Makes and times the file of each size at most once."""
+
+    def __init__(
+        self,
+        budget: str,
+        make_file: Callable[[Shape], bytes],
+        threads: int | None = None,
+        picture: np.ndarray | None = None,
+    ) -> None:
+        """`budget` is as in `15ms`. The files run on `picture`, as NMS takes longer where there are objects."""
+        self.budget_ms = float(budget.removesuffix("ms"))
+        self.file = functools.cache(make_file)
+        self.timings: dict[Shape, Timing] = {}
+        self._threads = threads
+        self._picture = picture
+
+    def timing(self, shape: Shape) -> Timing:
+        if shape not in self.timings:
+            images = None if self._picture is None else letterbox(self._picture, shape)[0][None]
+            (self.timings[shape],) = time_files([self.file(shape)], shape, _ROUNDS, self._threads, _SECONDS, images)
+        return self.timings[shape]
+
+    def fits(self, shape: Shape) -> bool:
+        return HEADROOM * self.timing(shape).ms <= self.budget_ms
+
+    def fitting(self, shapes: Sequence[Shape]) -> Sequence[Shape]:
+        """`shapes` from the largest that fits on. They are in falling order. Only those near the budget are timed."""
+        place = self._guess(shapes)
+        while place > 0 and self.fits(shapes[place]) and self.fits(shapes[place - 1]):
+            place -= 1
+        while place < len(shapes) and not self.fits(shapes[place]):
+            place += 1
+        return shapes[place:]
+
+    def _guess(self, shapes: Sequence[Shape]) -> int:
+        """Latency is nearly in proportion to the pixels."""
+        known = next(reversed(self.timings), shapes[0])
+        pixels = math.prod(known) * self.budget_ms / (HEADROOM * self.timing(known).ms)
+        return next((place for place, shape in enumerate(shapes) if math.prod(shape) <= pixels), len(shapes) - 1)
+
+    def refusal(self) -> UserError:
+        """For when nothing fits. It names a budget that can be met."""
+        (height, width), timing = min(self.timings.items(), key=lambda timed: timed[1].ms)
+        least = math.ceil(10 * HEADROOM * timing.ms) / 10
+        problem = f"--budget {self.budget_ms:g}ms cannot be met. The least here is {least:g}ms, at {height}x{width} px."
+        return UserError(" ".join([problem, *busy_advice([timing])]))

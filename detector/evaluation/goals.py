@@ -1,0 +1,109 @@
+"""The thresholds that a user asks for: given as numbers, or as the recall and the precision that each class needs."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from detector.config.card import ModelCard, Thresholds
+from detector.config.export_settings import ALL_CLASSES
+from detector.errors import some
+from detector.evaluation.thresholds import MIN_CLASS_BOXES, Curve, Curves
+from detector.inference.results import find_classes
+from detector.ops.categories import Category, match_classes
+
+log = logging.getLogger(__name__)
+
+
+class Goal(NamedTuple):
+    recall: float | None = None
+    min_precision: float | None = None
+
+    def is_met(self, precision: float, recall: float) -> bool:
+        return recall >= (self.recall or 0) and precision >= (self.min_precision or 0)
+
+    def __str__(self) -> str:
+        named = {"recall": self.recall, "precision": self.min_precision}
+        return " and ".join(f"a {name} of {value:g}" for name, value in named.items() if value)
+
+
+@dataclass(frozen=True)
+class ClassThreshold:
+    """A stored threshold, and what it gives on the scored images at IoU 0.5."""
+
+    name: str
+    conf: float
+    boxes: int
+    precision: float | None  # both are None for a class with no boxes
+    recall: float | None
+    reached: bool | None  # whether it meets the goal; None if none was applied to it
+
+
+def checked_conf(conf: Mapping[str, float], classes: Sequence[Category]) -> dict[str, float]:
+    """The thresholds of `--conf`, under the names that the model has."""
+    typed = [name for name in conf if name != ALL_CLASSES]
+    labels = find_classes(typed, classes, argument="--conf") or []
+    names = {name: classes[label].name for name, label in zip(typed, labels, strict=True)}
+    return {names.get(name, name): threshold for name, threshold in conf.items()}
+
+
+def with_conf(thresholds: Thresholds, conf: Mapping[str, float]) -> Thresholds:
+    """A threshold for all classes also replaces those that single classes had."""
+    by_class = dict(conf)
+    if ALL_CLASSES in by_class:
+        thresholds = Thresholds(overall=by_class.pop(ALL_CLASSES))
+    return Thresholds(overall=thresholds.overall, by_class=thresholds.by_class | by_class)
+
+
+def curves_by_name(curves: Curves, classes: Sequence[Category], card: ModelCard) -> dict[str, Curve]:
+    """For those of the model's classes that have boxes in the data, whose own are `classes`."""
+    matches = match_classes(classes, card.classes)
+    named = {card.classes[model_label].name: curves.by_class[label] for label, model_label in matches.items()}
+    return {name: curve for name, curve in named.items() if curve.objects}
+
+
+def thresholds_for(goal: Goal, curves: Mapping[str, Curve]) -> dict[str, float]:
+    """A class with no right detection gets none, as a lower threshold would only add false alarms."""
+    return {name: _threshold_for(goal, curve) for name, curve in curves.items() if curve.recall.any()}
+
+
+def _threshold_for(goal: Goal, curve: Curve) -> float:
+    """The highest that meets the goal, or that comes nearest. Where the two conflict, precision is kept."""
+    is_precise = curve.precision >= min(goal.min_precision or 0, curve.precision.max())
+    recall = min(goal.recall or 1, curve.recall[is_precise].max())
+    return curve.threshold(int(np.argmax(is_precise & (curve.recall >= recall))))
+
+
+def measure_thresholds(
+    card: ModelCard, curves: Mapping[str, Curve], goal: Goal, given: Mapping[str, float]
+) -> list[ClassThreshold]:
+    """The card's thresholds. The goal does not apply to the classes that were `given` their own."""
+    rows = []
+    for (_, name), conf in zip(card.classes, card.thresholds.of(card.classes), strict=True):
+        if name not in curves:
+            rows.append(ClassThreshold(name, conf, boxes=0, precision=None, recall=None, reached=None))
+            continue
+        measured = curves[name].at(conf)
+        precision, recall = measured["precision"], measured["recall"]
+        reached = goal.is_met(precision, recall) if any(goal) and name not in given else None
+        rows.append(ClassThreshold(name, conf, curves[name].objects, precision, recall, reached))
+    return rows
+
+
+def warn_of_shortfalls(rows: Sequence[ClassThreshold], goal: Goal, given: Mapping[str, float]) -> None:
+    for row in rows:
+        if row.reached is False:
+            log.warning(f"{row.name} cannot reach {goal}. {_nearest(row, goal)}")
+    if absent := [row.name for row in rows if not row.boxes and row.name not in given]:
+        log.warning(f"The data has no boxes of {some(absent)}, so the thresholds of those classes stay as they were.")
+    if rare := [row.name for row in rows if row.reached and row.boxes < MIN_CLASS_BOXES]:
+        log.warning(f"With under {MIN_CLASS_BOXES} boxes, {some(rare)} may well miss {goal} on other images.")
+
+
+def _nearest(row: ClassThreshold, goal: Goal) -> str:
+    if not row.recall:
+        return f"It finds none of its {row.boxes:,} boxes, so it keeps its usual threshold."
+    remedy = "--conf NAME=X overrides that." if goal.min_precision else "--min-precision limits its false alarms."
+    return f"The nearest is stored, with a recall of {row.recall:.3f} and a precision of {row.precision:.3f}. {remedy}"
