@@ -16,6 +16,9 @@ from detector.ops.categories import Category, match_classes
 
 log = logging.getLogger(__name__)
 
+# In standard errors. A threshold that only just meets a goal would miss it on other images half of the time.
+MARGIN = 1.28
+
 
 class Goal(NamedTuple):
     recall: float | None = None
@@ -70,10 +73,26 @@ def thresholds_for(goal: Goal, curves: Mapping[str, Curve]) -> dict[str, float]:
 
 
 def _threshold_for(goal: Goal, curve: Curve) -> float:
-    """The highest that meets the goal, or that comes nearest. Where the two conflict, precision is kept."""
+    """One that meets the goal with a margin, or else without, or else the one that comes nearest."""
+    for standard_errors in (MARGIN, 0):
+        recall = _raised(goal.recall or 1, curve.objects, standard_errors)
+        is_precise = curve.precision >= _raised(goal.min_precision or 0, curve.detections, standard_errors)
+        if is_precise.any():
+            place = _first_with(recall, curve, is_precise)
+            if goal.is_met(curve.precision[place], curve.recall[place]):
+                return curve.threshold(place)
     is_precise = curve.precision >= min(goal.min_precision or 0, curve.precision.max())
-    recall = min(goal.recall or 1, curve.recall[is_precise].max())
-    return curve.threshold(int(np.argmax(is_precise & (curve.recall >= recall))))
+    return curve.threshold(_first_with(goal.recall or 1, curve, is_precise))
+
+
+def _raised(proportion: float, count: np.ndarray | int, standard_errors: float) -> np.ndarray:
+    return proportion + standard_errors * np.sqrt(proportion * (1 - proportion) / count)
+
+
+def _first_with(recall: np.ndarray | float, curve: Curve, is_allowed: np.ndarray) -> int:
+    """The place of the highest allowed threshold with that recall, or with the most that any has."""
+    reachable = np.minimum(recall, curve.recall[is_allowed].max())
+    return int(np.argmax(is_allowed & (curve.recall >= reachable)))
 
 
 def measure_thresholds(
@@ -98,8 +117,8 @@ def warn_of_shortfalls(rows: Sequence[ClassThreshold], goal: Goal, given: Mappin
             log.warning(f"{row.name} cannot reach {goal}. {_nearest(row, goal)}")
     if absent := [row.name for row in rows if not row.boxes and row.name not in given]:
         log.warning(f"The data has no boxes of {some(absent)}, so the thresholds of those classes stay as they were.")
-    if rare := [row.name for row in rows if row.reached and row.boxes < MIN_CLASS_BOXES]:
-        log.warning(f"With under {MIN_CLASS_BOXES} boxes, {some(rare)} may well miss {goal} on other images.")
+    if rare := [row.name for row in rows if row.reached and (row.recall or 0) * row.boxes < MIN_CLASS_BOXES]:
+        log.warning(f"With under {MIN_CLASS_BOXES} objects found, {some(rare)} may well miss {goal} on other images.")
 
 
 def _nearest(row: ClassThreshold, goal: Goal) -> str:

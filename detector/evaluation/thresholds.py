@@ -32,6 +32,12 @@ class Curve(NamedTuple):
     def f1(self) -> np.ndarray:
         return 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-30)
 
+    @property
+    def detections(self) -> np.ndarray:
+        """How many are kept. It is given as 1 until one of them is right."""
+        hits = self.recall * self.objects
+        return np.divide(hits, self.precision, out=np.ones_like(hits), where=hits > 0)
+
     def threshold(self, place: int) -> float:
         """Any threshold down to the next score keeps the same boxes. The middle leaves room for other images."""
         next_score = self.conf[place + 1] if place + 1 < len(self.conf) else self.conf[place]
