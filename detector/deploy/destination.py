@@ -62,7 +62,7 @@ def _differences(header: OnnxHeader, earlier: OnnxHeader | None) -> list[str]:
     for name, value in _options(header).items():
         if value == earlier_options[name]:
             continue
-        if name in ("precision", "imgsz"):
+        if name in ("precision", "imgsz", "layout"):
             words.append(value)
         elif isinstance(value, bool):
             words.append(name if value else f"no_{name}")
@@ -79,7 +79,7 @@ def _options(header: OnnxHeader) -> dict[str, Any]:
         "symmetric": header.symmetric,
         "imgsz": f"{height}x{width}",
         "dynamic": header.dynamic,
-        "raw": header.raw,
+        "layout": header.layout,
         "uint8": header.preprocessing.get("range") == [0, 255],
         **dict(header.preprocess),
         **dict(header.postprocess),

@@ -12,9 +12,11 @@ from detector.config.export_settings import ExportSettings
 from detector.config.settings import as_pair
 from detector.data.records import Split
 from detector.deploy import onnx_graph
+from detector.deploy.assembly import take_uint8, with_outputs
 from detector.deploy.destination import choose_file, replacing_export
 from detector.deploy.latency import time_files
 from detector.deploy.metadata import describe, make_header
+from detector.deploy.tracing import Tracer
 from detector.deploy.verify import TOLERANCES, Difference, input_shape, made_up_images, reshapes, verify
 from detector.errors import RunError
 from detector.inference.onnx_engine import OnnxHeader
@@ -77,7 +79,7 @@ def plan_export(settings: ExportSettings) -> ExportPlan:
     model = checkpoint.model()
     size = as_pair(settings.imgsz, checkpoint.card.imgsz)
     check_size(size, model.stride)
-    if settings.raw and settings.nms is None and model.head.one2one is not None:
+    if settings.layout == "raw" and settings.nms is None and model.head.one2one is not None:
         # A program that reads a raw file runs no NMS unless it asked for it, so that file has the NMS-free branch.
         settings = settings.model_copy(update={"nms": False})
     checkpoint = checkpoint.with_flags(settings)
@@ -87,27 +89,34 @@ def plan_export(settings: ExportSettings) -> ExportPlan:
     return ExportPlan(settings=settings, checkpoint=checkpoint, model=model, header=header, file=file)
 
 
+def draft_export(plan: ExportPlan, tracer: Tracer, calibration: Split | None = None) -> bytes:
+    """A file to time or to score, which is not checked. INT8 needs `calibration`."""
+    graph = _assemble(plan, tracer, plan.header.precision, calibration)
+    describe(graph, plan.header)
+    return graph.SerializeToString()
+
+
 def build_export(
-    plan: ExportPlan, calibration: Split | None = None, trial: Split | None = None
+    plan: ExportPlan, calibration: Split | None = None, trial: Split | None = None, tracer: Tracer | None = None
 ) -> tuple[bytes, Exported]:
     """The file's content. INT8 needs `calibration`. The check runs on the images of `trial`, or on made-up ones."""
     header = plan.header
-    body, maps = onnx_graph.trace_body(plan.model, header.imgsz, header.postprocess.nms, header.dynamic)
-    postprocessing = onnx_graph.trace_postprocessing(
-        maps, plan.model.levels, header.postprocess, header.dynamic, header.raw
-    )
-    content = _assemble(plan, _at_precision(body, header, calibration), postprocessing)
+    tracer = tracer or Tracer()
+    graph = _assemble(plan, tracer, header.precision, calibration)
+    if not header.dynamic and plan.model.frames == 1 and reshapes(graph, plan.model, header):
+        header = header.model_copy(update={"reshapable_levels": list(plan.model.levels)})
+    describe(graph, header)
+    content = graph.SerializeToString()
     batches = _trial_batches(plan, trial)
     error = _check(plan, content, batches)
 
     fp32_timing = None
     if header.precision == "int8":
-        timing, fp32_timing = time_files(
-            [content, _join(body, postprocessing, header).SerializeToString()], header.imgsz
-        )
+        in_float = _assemble(plan, tracer, "fp32").SerializeToString()
+        timing, fp32_timing = time_files([content, in_float], header.imgsz, threads=plan.settings.threads)
         _report_int8_speed(timing, fp32_timing)
     else:
-        (timing,) = time_files([content], header.imgsz, rounds=10)
+        (timing,) = time_files([content], header.imgsz, rounds=10, threads=plan.settings.threads)
 
     shapes = [tuple(input_shape(images)) for images in batches]
     return content, Exported(
@@ -132,33 +141,29 @@ def _report_int8_speed(int8: Timing, fp32: Timing) -> None:
         log.warning(f"INT8 may be no faster on this machine. The timings overlap: {int8} ms, and {fp32} ms in fp32.")
 
 
-def _at_precision(body: onnx.ModelProto, header: OnnxHeader, calibration: Split | None) -> onnx.ModelProto:
+def _assemble(plan: ExportPlan, tracer: Tracer, precision: str, calibration: Split | None = None) -> onnx.ModelProto:
+    header = plan.header
+    body, maps = tracer.body(plan.model, header.imgsz, header.postprocess.nms, header.dynamic)
+    graph = with_outputs(_at_precision(body, precision, header, calibration), maps, header.postprocess, header.layout)
+    if plan.settings.uint8:
+        take_uint8(graph)
+    return graph
+
+
+def _at_precision(
+    body: onnx.ModelProto, precision: str, header: OnnxHeader, calibration: Split | None
+) -> onnx.ModelProto:
     """ONNX Runtime's tools are slow to import, so only the one that is needed is."""
-    if header.precision == "fp16":
+    if precision == "fp16":
         from detector.deploy.fp16 import to_half
 
         return to_half(body)
-    if header.precision == "int8":
+    if precision == "int8":
         from detector.deploy.int8 import to_int8
 
         assert calibration is not None
         return to_int8(body, _letterboxed(calibration, CALIBRATION_IMAGES, header.imgsz), header.symmetric)
     return body
-
-
-def _join(body: onnx.ModelProto, postprocessing: onnx.ModelProto, header: OnnxHeader) -> onnx.ModelProto:
-    return onnx_graph.join(body, postprocessing, len(header.classes), header.raw, header.postprocess.max_det)
-
-
-def _assemble(plan: ExportPlan, body: onnx.ModelProto, postprocessing: onnx.ModelProto) -> bytes:
-    header = plan.header
-    graph = _join(body, postprocessing, header)
-    if plan.settings.uint8:
-        onnx_graph.take_uint8(graph)
-    if not header.dynamic and plan.model.frames == 1 and reshapes(graph, plan.model, header):
-        header = header.model_copy(update={"reshapable_levels": list(plan.model.levels)})
-    describe(graph, header)
-    return graph.SerializeToString()
 
 
 def _check(plan: ExportPlan, content: bytes, batches: Sequence[np.ndarray]) -> Difference:

@@ -10,6 +10,7 @@ import numpy as np
 
 from detector.config.card import ModelCard
 from detector.deploy import onnx_graph
+from detector.deploy.assembly import with_outputs
 from detector.inference.onnx_engine import make_feed, open_session
 from detector.model.detector import Detector
 from detector.runtime.timing import Timing, time_in_turn
@@ -43,8 +44,7 @@ def network_file(model: Detector, card: ModelCard, size: tuple[int, int]) -> byt
     """The graph of an fp32 export, to be timed. It is not checked."""
     postprocess = card.postprocess
     body, maps = onnx_graph.trace_body(model, size, postprocess.nms, dynamic=False)
-    postprocessing = onnx_graph.trace_postprocessing(maps, model.levels, postprocess, dynamic=False, raw=False)
-    return onnx_graph.join(body, postprocessing, len(card.classes), False, postprocess.max_det).SerializeToString()
+    return with_outputs(body, maps, postprocess, "detections").SerializeToString()
 
 
 def time_network(model: Detector, card: ModelCard, size: tuple[int, int]) -> Timing:

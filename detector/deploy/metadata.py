@@ -15,9 +15,12 @@ from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader, read_header
 from detector.preprocess.letterbox import GREY
 from detector.stored.migrations.models import ONNX
 
-# Ultralytics' client would take a raw file's rows for its own layout, and give wrong boxes without a word. It reads
+# Ultralytics' client would take the outputs of these layouts for its own, and give wrong boxes without a word. It reads
 # `batch` as a number, so it stops at this text and shows it.
-_REFUSAL = "Ultralytics cannot read a --raw file. Export it again without --raw."
+_REFUSALS = {
+    "raw": "Ultralytics cannot read a --raw file. Export it again without --raw.",
+    "split": "Ultralytics cannot read this layout. Export the file again with --layout yolov8.",
+}
 
 
 def make_header(card: ModelCard, stride: int, settings: ExportSettings) -> OnnxHeader:
@@ -32,7 +35,8 @@ def make_header(card: ModelCard, stride: int, settings: ExportSettings) -> OnnxH
         **dict(card),
         stride=stride,
         dynamic=settings.dynamic,
-        raw=settings.raw,
+        layout=settings.layout,
+        raw=settings.layout != "detections",
         precision=settings.precision,
         symmetric=settings.symmetric,
         preprocessing=preprocessing,
@@ -44,7 +48,7 @@ def describe(model: onnx.ModelProto, header: OnnxHeader) -> None:
     literals = {
         "task": "detect",
         "stride": header.stride,
-        "batch": _REFUSAL if header.raw else 1,
+        "batch": _REFUSALS.get(header.layout, 1),
         "channels": 3,
         "imgsz": list(header.imgsz),
         "names": {label: category.name for label, category in enumerate(header.classes)},

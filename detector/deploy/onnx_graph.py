@@ -1,4 +1,4 @@
-"""Export a detector as two ONNX graphs: the body, whose precision may be lowered, and post-processing in float32."""
+"""Trace a detector's body, which runs from the images to the head's maps, as an ONNX graph."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,24 +12,15 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 from torch.export import Dim
 
-from detector.config.card import Postprocess
-from detector.deploy.operators import BODY_TRANSLATIONS, POSTPROCESSING_TRANSLATIONS, nms_operator, strip_pools_as_means
+from detector.deploy.decoding import Maps
+from detector.deploy.operators import TRANSLATIONS, strip_pools_as_means
+from detector.deploy.opsets import OPSET
 from detector.errors import RunError, first_line
-from detector.inference.onnx_engine import INPUT, OUTPUT, open_session
+from detector.inference.onnx_engine import INPUT, open_session
 from detector.inference.onnx_network import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
-from detector.postprocess.candidates import voter_count
-from detector.postprocess.tensors import all_anchors, best_pairs, boxes_and_logits, finish, select
 from detector.runtime.console import quiet
-
-OPSET = 18
-# Tensors inside a file, which the check reads.
-BOXES = "boxes"  # [batch, 4, anchors]
-LOGITS = "logits"  # [batch, classes, anchors]
-# What box voting starts from, in a file that has it: [batch, n, 6] each.
-CANDIDATES = "candidates"
-KEPT = "kept"
 
 # What a dynamic file is traced at. torch.export takes a size of 1 for a constant, and two equal sizes for one.
 _EXAMPLE_BATCH = 2
@@ -49,40 +40,17 @@ class Body(nn.Module):
         return [*self.deployed(images, memory), *memory.next_states]
 
 
-class _Postprocessing(nn.Module):
-    def __init__(self, levels: Sequence[int], postprocess: Postprocess, raw: bool) -> None:
-        super().__init__()
-        self.levels = levels
-        self.postprocess = postprocess
-        self.raw = raw
-
-    def forward(self, maps: list[Tensor]) -> tuple[Tensor, ...]:
-        boxes, logits = boxes_and_logits(maps, self.levels)
-        if self.raw:
-            return all_anchors(boxes, logits), boxes, logits
-        group_count = 1 if self.postprocess.agnostic else logits.shape[1]
-        candidates = best_pairs(boxes, logits, self.postprocess)
-        kept = select(candidates, self.postprocess, partial(nms_operator, group_count=group_count))
-        output = finish(kept, candidates, self.postprocess)
-        if voter_count(self.postprocess):
-            return output, boxes, logits, candidates, kept
-        return output, boxes, logits
-
-
-def inner_names(postprocess: Postprocess, raw: bool) -> list[str]:
-    votes = voter_count(postprocess) and not raw
-    return [BOXES, LOGITS, CANDIDATES, KEPT] if votes else [BOXES, LOGITS]
-
-
-def trace_body(
-    model: Detector, size: tuple[int, int], nms: bool, dynamic: bool
-) -> tuple[onnx.ModelProto, list[Tensor]]:
-    """The graph from the images to the network's maps, and an example of those."""
+def trace_body(model: Detector, size: tuple[int, int], nms: bool, dynamic: bool) -> tuple[onnx.ModelProto, Maps]:
     body = Body(model.deployed(nms))
     images = _example(model.stride, size, dynamic)
     names = map_names(model.levels)
     outputs = body(images, [])
-    maps = outputs[: len(names)]
+    maps = Maps(
+        levels=model.levels,
+        classes=outputs[len(model.levels)].shape[1],
+        bins=outputs[0].shape[1] // 4,
+        size=None if dynamic else size,
+    )
     states = [state.contiguous() for state in outputs[len(names) :]]
     state_names = [f"state{number}" for number in range(len(states))]
     try:
@@ -101,21 +69,6 @@ def trace_body(
     if dynamic:
         _name_free_axes(graph, [images, *states])
     return graph, maps
-
-
-def trace_postprocessing(
-    maps: list[Tensor], levels: Sequence[int], postprocess: Postprocess, dynamic: bool, raw: bool
-) -> onnx.ModelProto:
-    """The graph from the network's maps to the detections, and to `inner_names`."""
-    translated = translate(
-        _Postprocessing(levels, postprocess, raw),
-        (maps,),
-        free_shapes=[_free_shapes(maps)] if dynamic else None,
-        input_names=map_names(levels),
-        output_names=[OUTPUT, *inner_names(postprocess, raw)],
-        translations=POSTPROCESSING_TRANSLATIONS,
-    )
-    return slimmed(translated)
 
 
 def _example(stride: int, size: tuple[int, int], dynamic: bool) -> Tensor:
@@ -147,14 +100,7 @@ def _name_free_axes(graph: onnx.ModelProto, examples: Sequence[Tensor]) -> None:
         axes[-1].dim_param = f"width{divided}"
 
 
-def translate(
-    module: nn.Module,
-    inputs: Any,
-    free_shapes: Any,
-    input_names: list[str],
-    output_names: list[str],
-    translations: Any = BODY_TRANSLATIONS,
-) -> Any:
+def translate(module: nn.Module, inputs: Any, free_shapes: Any, input_names: list[str], output_names: list[str]) -> Any:
     """The `torch.onnx.ONNXProgram`, whose nodes still say which module each came from."""
     with quiet():
         # Exported here, as torch.onnx would answer a failure by trying slower ways that may freeze a shape.
@@ -167,7 +113,7 @@ def translate(
             input_names=input_names,
             output_names=output_names,
             opset_version=OPSET,
-            custom_translation_table=translations,
+            custom_translation_table=TRANSLATIONS,
             verbose=False,
         )
 
@@ -213,49 +159,3 @@ def _compare_at_another_size(graph: onnx.ModelProto, layer: nn.Module, x: Tensor
     feed = {value.name: inputs[value.name].numpy() for value in session.get_inputs()}  # `source` may be unused
     (output,) = session.run(None, feed)
     torch.testing.assert_close(torch.from_numpy(output), layer(*inputs.values()), atol=1e-3, rtol=1e-3)
-
-
-def join(
-    body: onnx.ModelProto, postprocessing: onnx.ModelProto, classes: int, raw: bool, max_det: int
-) -> onnx.ModelProto:
-    """One graph, whose first output is the detections."""
-    # Nodes and inner tensors of both graphs are numbered from 0, so those of the post-processing need a prefix.
-    del postprocessing.graph.value_info[:]  # `add_prefix` would rename the inputs and outputs that it lists
-    postprocessing = onnx.compose.add_prefix(postprocessing, "decode/", rename_inputs=False, rename_outputs=False)
-    joined = onnx.compose.merge_models(
-        body, postprocessing, [(value.name, value.name) for value in postprocessing.graph.input]
-    )
-
-    boxes_shape = postprocessing.graph.output[1].type.tensor_type.shape.dim
-    batch = boxes_shape[0].dim_value or "batch"
-    anchors = boxes_shape[2].dim_value or "anchors"
-    shape = [batch, anchors, 4 + classes] if raw else [batch, max_det, 6]
-    del joined.graph.output[:]
-    joined.graph.output.append(onnx.helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, shape))
-    for state in body.graph.input[1:]:
-        joined.graph.output.add(name=f"next_{state.name}").type.CopyFrom(state.type)
-
-    del joined.graph.value_info[:]
-    del joined.opset_import[:]  # the quantiser lists domains that it does not use
-    joined.opset_import.add(domain="", version=OPSET)
-    return joined
-
-
-def take_uint8(model: onnx.ModelProto) -> None:
-    """Make the input uint8 [batch, height, width, 3], as decoders give it: a quarter of the bytes."""
-    graph = model.graph
-    for node in graph.node:
-        node.input[:] = ["input/scaled" if name == INPUT else name for name in node.input]
-    graph.initializer.append(onnx.helper.make_tensor("input/255", onnx.TensorProto.FLOAT, [], [255]))
-    steps = [
-        onnx.helper.make_node("Transpose", [INPUT], ["input/planes"], perm=[0, 3, 1, 2]),
-        onnx.helper.make_node("Cast", ["input/planes"], ["input/floats"], to=onnx.TensorProto.FLOAT),
-        onnx.helper.make_node("Div", ["input/floats", "input/255"], ["input/scaled"]),
-    ]
-    for position, node in enumerate(steps):
-        graph.node.insert(position, node)
-
-    image_type = graph.input[0].type.tensor_type
-    image_type.elem_type = onnx.TensorProto.UINT8
-    del image_type.shape.dim[1]
-    image_type.shape.dim.add(dim_value=3)

@@ -11,18 +11,21 @@ import onnx
 import torch
 from torch import Tensor
 
-from detector.deploy.onnx_graph import BOXES, CANDIDATES, KEPT, LOGITS, inner_names
+from detector.deploy.decoding import BOXES, LOGITS
+from detector.deploy.selection import KEPT, VOTERS
 from detector.deploy.verify_postprocessing import is_raw_output, is_selection, is_voted
 from detector.errors import RunError, first_line
-from detector.inference.onnx_engine import OUTPUT, OnnxHeader, as_input, make_feed, open_session
+from detector.inference.onnx_engine import OnnxHeader, as_input, make_feed, open_session
+from detector.inference.onnx_layouts import OUTPUT, as_anchors, output_count
 from detector.inference.onnx_network import cut_postprocessing, free_size
 from detector.model.detector import Detector
 from detector.model.memory import Stream
 from detector.ops.anchors import make_anchors
+from detector.postprocess.candidates import voter_count
 from detector.postprocess.tensors import all_anchors, boxes_and_logits
 
 Video = list[np.ndarray]  # uint8 [batch, height, width, 3] inputs of one shape, which a frame memory runs through
-Tensors = dict[str, np.ndarray]  # a file's output and its `inner_names`, for one input
+Tensors = dict[str, np.ndarray]  # a file's output and some of its inner tensors, for one input
 
 _TOP_ANCHORS = 100
 
@@ -110,7 +113,9 @@ def reshapes(graph: onnx.ModelProto, model: Detector, header: OnnxHeader) -> boo
 
 def _run_file(content: bytes, videos: list[Video], header: OnnxHeader) -> list[list[Tensors]]:
     """The output comes from the file as it is written, and the rest from a copy that also gives its inner tensors."""
-    names = inner_names(header.postprocess, header.raw)
+    votes = voter_count(header.postprocess) and not header.raw
+    names = [BOXES, LOGITS, VOTERS, KEPT] if votes else [BOXES, LOGITS]
+    count = output_count(header.layout)
     results: list[list[Tensors]] = []
     try:
         graph = onnx.load_from_string(content)
@@ -123,7 +128,9 @@ def _run_file(content: bytes, videos: list[Video], header: OnnxHeader) -> list[l
             state = None
             for images in video:
                 feed = make_feed(written, images, state)
-                output, *state = written.run(None, feed)
+                outputs = written.run(None, feed)
+                state = outputs[count:]
+                output = as_anchors(outputs[:count], header.layout) if header.raw else outputs[0]
                 inner = dict(zip(names, probed.run(names, feed), strict=True))
                 results[-1].append({OUTPUT: output} | inner)
     except Exception as error:  # ONNX Runtime's errors share no other base
@@ -137,7 +144,7 @@ def _check_postprocessing(tensors: Tensors, anchors: np.ndarray, header: OnnxHea
     selected = is_raw_output(output, anchors) if header.raw else is_selection(kept, anchors, header.postprocess)
     if not selected:
         raise RunError(f"at {shape}, its output is not made of its own best boxes and scores")
-    if KEPT in tensors and not is_voted(output, kept, tensors[CANDIDATES], header.postprocess):
+    if KEPT in tensors and not is_voted(output, kept, tensors[VOTERS], header.postprocess):
         raise RunError(f"at {shape}, its boxes are not those that box voting gives")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from detector.config.card import Postprocess
 from detector.ops.boxes import area, iou
 from detector.postprocess.arrays import best_pairs
-from detector.postprocess.candidates import rival_groups, voter_count
+from detector.postprocess.candidates import LOWEST_SCORE, rival_groups
 from detector.postprocess.voting import after_voting
 
 _BOX_SLACK = 0.02  # px
@@ -39,12 +39,11 @@ def is_selection(kept: np.ndarray, anchors: np.ndarray, postprocess: Postprocess
     return True
 
 
-def is_voted(output: np.ndarray, kept: np.ndarray, candidates: np.ndarray, postprocess: Postprocess) -> bool:
+def is_voted(output: np.ndarray, kept: np.ndarray, voters: np.ndarray, postprocess: Postprocess) -> bool:
     """A box is not judged if one of its voters has an IoU so near the threshold that rounding decides."""
     kept = _padded(kept, postprocess)
     if output.shape != kept.shape:
         return False
-    voters = candidates[:, : voter_count(postprocess)]
     loose = after_voting(kept, voters, postprocess.model_copy(update={"iou": postprocess.iou - 1e-3}))
     strict = after_voting(kept, voters, postprocess.model_copy(update={"iou": postprocess.iou + 1e-3}))
     settled = (loose == strict).all(2)
@@ -63,7 +62,7 @@ def _is_suppressed(rows: np.ndarray, candidates: np.ndarray, postprocess: Postpr
     apart = (iou(kept[ranks, :4], kept[:, :4])[later_rivals] < postprocess.iou + _IOU_SLACK).all()
 
     # A candidate that ties with the last may have lost its place among them to another.
-    min_score = max(rows[-1, 4], candidates[:, 4].min(initial=1))
+    min_score = max(rows[-1, 4], candidates[:, 4].min(initial=1), LOWEST_SCORE)
     strong = candidates[(candidates[:, 4] > _just_above(min_score)) & (area(candidates[:, :4]) > 1)]
     strong = _sample(strong, len(kept))
     rivals = rival_groups(strong[:, 5:], postprocess) == kept_groups

@@ -13,19 +13,20 @@ import onnxruntime
 from pydantic import ConfigDict, Field, PositiveInt
 
 from detector.config.card import ModelCard, Postprocess
+from detector.config.export_settings import Layout
 from detector.config.schema import parse
 from detector.errors import UserError
 from detector.inference.engine import State
+from detector.inference.onnx_layouts import as_anchors, output_count
 from detector.ops.categories import Category
 from detector.postprocess.arrays import best_rows, decode_maps
-from detector.postprocess.candidates import min_score
+from detector.postprocess.candidates import LOWEST_SCORE, min_score
 from detector.runtime.cores import usable_cores
 from detector.stored.migrations.models import ONNX
 
 log = logging.getLogger(__name__)
 
 INPUT = "images"
-OUTPUT = "output0"
 HEADER_KEY = "detector"  # in the file's metadata
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
@@ -38,7 +39,8 @@ class OnnxHeader(ModelCard):
     classes: list[Category] = Field(min_length=1)
     stride: PositiveInt
     dynamic: bool
-    raw: bool
+    layout: Layout = "detections"
+    raw: bool  # whether the layout gives every anchor, with no top-k or NMS
     precision: str = "fp32"
     symmetric: bool = False
     preprocessing: dict[str, Any] = {}  # spelt out for other clients
@@ -154,7 +156,8 @@ class OnnxEngine:
         postprocess = self.card.postprocess
         if max_det is not None and (self._header.raw or self._network):
             postprocess = postprocess.model_copy(update={"max_det": max_det})
-        run = self._run_file if self._file_suffices(postprocess, labels) else self._run_network
+        wants_weaker = conf < LOWEST_SCORE and postprocess.nms and not self._header.raw and self._network is not None
+        run = self._run_file if self._file_suffices(postprocess, labels) and not wants_weaker else self._run_network
         rows = []
         for batch in np.split(images, len(images)) if self.fixed else [images]:
             batch_rows, next_state = run(batch, state, postprocess, conf, labels)
@@ -173,10 +176,12 @@ class OnnxEngine:
     def _run_file(
         self, images: np.ndarray, state: State | None, postprocess: Postprocess, conf: float, labels: Any
     ) -> tuple[list[np.ndarray], State]:
-        output, *next_state = self._session.run(None, make_feed(self._session, images, state))
+        outputs = self._session.run(None, make_feed(self._session, images, state))
+        count = output_count(self._header.layout)
         if self._header.raw:
-            return [best_rows(anchors, postprocess, conf, labels) for anchors in output], next_state
-        return list(output[:, : postprocess.max_det]), next_state
+            by_image = as_anchors(outputs[:count], self._header.layout)
+            return [best_rows(anchors, postprocess, conf, labels) for anchors in by_image], outputs[count:]
+        return list(outputs[0][:, : postprocess.max_det]), outputs[count:]
 
     def _run_network(
         self, images: np.ndarray, state: State | None, postprocess: Postprocess, conf: float, labels: Any

@@ -1,5 +1,6 @@
 """Which of the network's (anchor, class) pairs post-processing looks at. Every engine follows these rules."""
 
+import math
 from typing import Any
 
 from detector.config.card import Postprocess
@@ -8,11 +9,19 @@ ANCHORS_PER_OBJECT = 10  # about what the one2many branch gives
 MAX_VOTERS = 4000  # Voting compares each kept box with each voter, so its cost is quadratic.
 # Of the kept box's score. Because it is a fraction, a threshold on the scores can still spare most of the work.
 MIN_VOTER_FRACTION = 0.25
+_VOTERS_PER_VOTED = 4  # NMS keeps about one in four of the best candidates, and rows below those find no voter
+LOWEST_SCORE = 0.001  # that counts for mAP. The NMS in an ONNX file spends no time on weaker boxes.
+NO_CANDIDATE = -1e4  # the logit of padding, and of a class that is filtered out
 
 
 def voter_count(postprocess: Postprocess) -> int:
     """How many of the best candidates vote on the boxes that NMS keeps."""
     return min(postprocess.voters, MAX_VOTERS) if postprocess.nms else 0
+
+
+def voted_count(postprocess: Postprocess) -> int:
+    """How many of the best boxes that NMS keeps are voted on."""
+    return math.ceil(voter_count(postprocess) / _VOTERS_PER_VOTED)
 
 
 def candidate_count(postprocess: Postprocess) -> int:

@@ -1,4 +1,4 @@
-"""Non-maximum suppression (NMS) in PyTorch, with an output of fixed shape so that it can be exported."""
+"""Non-maximum suppression (NMS) in PyTorch, with an output of one shape for a whole batch."""
 
 import torch
 from torch import Tensor

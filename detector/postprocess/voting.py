@@ -1,7 +1,7 @@
 """Box voting (Gidaris and Komodakis, 2015): a box that NMS keeps becomes the mean of those that it suppresses.
 
 The one2many branch predicts an object from about ten anchors, and their mean is nearer to it than the best one is.
-Rows are NumPy arrays or tensors alike, so that every engine and the ONNX file share one formula.
+Rows are NumPy arrays or tensors alike, so that both engines share one formula.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from detector.config.card import Postprocess
-from detector.postprocess.candidates import MIN_VOTER_FRACTION, rival_groups
+from detector.postprocess.candidates import MIN_VOTER_FRACTION, rival_groups, voted_count
 
 # An area in pixels overflows float16 from a side of 256. At this scale, which as a power of two rounds nothing, areas
 # stay in its normal range for sides from 1 to 16,384 px.
@@ -20,8 +20,7 @@ _BLOCK = 512  # kept rows that are compared with the voters at once, which bound
 
 def after_voting(kept: Any, voters: Any, postprocess: Postprocess, concatenate: Callable[..., Any] = np.concat) -> Any:
     """The [..., n, 6] rows with their voted boxes. `voters` are [..., m, 6], and both are best first."""
-    # A kept row that ranks below all the voters is weaker than they are, and so gets no vote.
-    voted = min(kept.shape[-2], voters.shape[-2])
+    voted = min(kept.shape[-2], voted_count(postprocess))
     blocks = [kept[..., first : min(first + _BLOCK, voted), :] for first in range(0, voted, _BLOCK)]
     boxes = [_voted_boxes(block, voters, postprocess) for block in blocks]
     boxes.append(kept[..., voted:, :4])

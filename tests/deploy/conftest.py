@@ -6,14 +6,12 @@ import pytest
 from detector.deploy import onnx_graph
 
 _bodies = {}
-_postprocessing_graphs = {}
 
 
 @pytest.fixture(autouse=True)
 def traced_once(monkeypatch):
-    """Tracing is most of an export's time, so the same network or post-processing is traced once for all tests."""
+    """Tracing is most of an export's time, so the same network is traced once for all tests."""
     trace_body = onnx_graph.trace_body
-    trace_postprocessing = onnx_graph.trace_postprocessing
 
     def body(model, *options):
         weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
@@ -23,11 +21,4 @@ def traced_once(monkeypatch):
             _bodies[key] = trace_body(model, *options)
         return copy.deepcopy(_bodies[key])
 
-    def postprocessing(maps, *options):
-        key = repr([[level_map.shape for level_map in maps], options])
-        if key not in _postprocessing_graphs:
-            _postprocessing_graphs[key] = trace_postprocessing(maps, *options)
-        return copy.deepcopy(_postprocessing_graphs[key])
-
     monkeypatch.setattr(onnx_graph, "trace_body", body)
-    monkeypatch.setattr(onnx_graph, "trace_postprocessing", postprocessing)

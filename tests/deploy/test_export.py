@@ -13,15 +13,13 @@ import torch
 import detector
 from detector.data.dataset import open_split
 from detector.data.splitting.lineage import remember
-from detector.deploy import int8, onnx_graph
+from detector.deploy import export, int8, onnx_graph, selection
 from detector.deploy.int8_errors import OutputError
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.media.images import read_image
 from detector.model.attention import KINDS
 from detector.ops.boxes import iou
-from detector.postprocess import tensors
-from detector.postprocess.voting import after_voting
 from detector.preprocess.letterbox import letterbox
 from detector.runtime.plugins import load_plugins
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
@@ -118,14 +116,14 @@ def test_tiling_changes_no_int8_value_and_joins_convert_nothing(mini, monkeypatc
 
 
 def spoil(monkeypatch, damage):
-    join = onnx_graph.join
+    with_outputs = export.with_outputs
 
-    def damaged_join(*arguments):
-        model = join(*arguments)
+    def damaged(*arguments):
+        model = with_outputs(*arguments)
         damage(model)
         return model
 
-    monkeypatch.setattr(onnx_graph, "join", damaged_join)
+    monkeypatch.setattr(export, "with_outputs", damaged)
 
 
 def wrong_weight(model):
@@ -135,7 +133,7 @@ def wrong_weight(model):
 
 def worst_first(model):
     node = [node for node in model.graph.node if node.op_type == "TopK"][-1]
-    next(attribute for attribute in node.attribute if attribute.name == "largest").i = 0
+    node.attribute.append(onnx.helper.make_attribute("largest", 0))
 
 
 def baked_batch(model):
@@ -170,11 +168,8 @@ def test_the_check_catches_wrong_scores_that_are_all_tiny(cli, mini, monkeypatch
 
 
 def test_the_check_catches_wrong_box_voting(cli, learnt, monkeypatch):
-    def strict_voting(kept, voters, postprocess, concatenate):
-        return after_voting(kept, voters, postprocess.model_copy(update={"iou": 0.9}), concatenate)
-
-    monkeypatch.setattr(tensors, "after_voting", strict_voting)
-    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--iou", 0.55)  # traced anew
+    monkeypatch.setattr(selection, "MIN_VOTER_FRACTION", 0.9)
+    failed = cli("export", "--weights", learnt.weights, "--out", "m.onnx")
     assert failed.status == 1 and "box voting" in failed.err
 
 

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
-import torch
 
 from detector.config.card import Postprocess
-from detector.deploy.onnx_graph import trace_postprocessing
+from detector.deploy.assembly import with_outputs
+from detector.deploy.decoding import Maps
 from detector.inference.onnx_engine import open_session
 from detector.inference.onnx_network import map_names
 from detector.ops.boxes import iou
@@ -41,11 +41,14 @@ def scene(size, classes, objects, seed=0):
 @functools.cache
 def tail(size, classes, **options):
     """A `size` of None leaves it free."""
-    example = [torch.zeros(2, channels, 7, 11) for channels in (4, classes)]
-    maps = list(map(torch.from_numpy, scene(size, classes, 0))) if size else example
-    model = trace_postprocessing(maps, LEVELS, Postprocess(**NMS_FREE | options), dynamic=size is None, raw=False)
-    del model.graph.output[1:]
-    return model
+    sides = [side // LEVELS[0] for side in size] if size else ["rows", "columns"]
+    inputs = [
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1 if size else "batch", channels, *sides])
+        for name, channels in zip(map_names(LEVELS), (4, classes), strict=True)
+    ]
+    body = onnx.helper.make_model(onnx.helper.make_graph([], "maps", inputs, []), ir_version=10)
+    maps = Maps(levels=LEVELS, classes=classes, bins=1, size=size)
+    return with_outputs(body, maps, Postprocess(**NMS_FREE | options), "detections")
 
 
 def run(model, maps):
@@ -53,7 +56,9 @@ def run(model, maps):
 
 
 def in_numpy(maps, **options):
-    return best_rows(decode_maps([level_map[0] for level_map in maps], LEVELS), Postprocess(**NMS_FREE | options))
+    postprocess = Postprocess(**NMS_FREE | options)
+    anchors = decode_maps([level_map[0] for level_map in maps], LEVELS)
+    return best_rows(anchors, postprocess, conf=0.001 if postprocess.nms else 0)
 
 
 @pytest.mark.parametrize(
@@ -73,16 +78,42 @@ def test_half_precision_keeps_every_box_and_class(side, classes, free):
 
 
 def test_half_precision_pads_a_small_input_with_scores_of_0():
-    (rows,) = run(rounded_to_half(tail(None, 80, **DEFAULT)), scene((32, 64), 80, objects=0))
-    assert rows.shape == (300, 6) and np.isfinite(rows).all()
-    assert 80 <= (rows[:, 4] > 0).sum() <= 2 * 80
+    (rows,) = run(rounded_to_half(tail(None, 80)), scene((32, 64), 80, objects=0))
+    assert rows.shape == (300, 6)
+    assert np.isfinite(rows).all()
+    assert (rows[:, 4] > 0).sum() == 2 * 80
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_file_gives_what_numpy_gives_down_to_the_lowest_score(seed):
+    random = np.random.default_rng(seed)
+    size = tuple(32 * int(side) for side in random.integers(1, 24, 2))
+    classes = int(random.integers(1, 6))
+    options = {
+        "nms": seed % 4 > 0,
+        "agnostic": seed % 3 == 0,
+        "multi_label": seed % 5 > 0,
+        "iou": random.uniform(0.3, 0.7),
+        "max_det": int(random.choice([5, 300])),
+        "voters": int(random.choice([0, 30, 500])),
+    }
+    sides = (size[0] // 32, size[1] // 32)
+    maps = [random.uniform(1, 3, (1, 4, *sides)), random.normal(-7, 2, (1, classes, *sides))]
+    maps = [level_map.astype(np.float32) for level_map in maps]
+    exact = in_numpy(maps, **options)
+    is_real = exact[:, 4] > 0
+    for model in (tail(size, classes, **options), tail(None, classes, **options)):
+        (rows,) = run(model, maps)
+        np.testing.assert_array_equal(rows[:, 4] > 0, is_real)
+        in_order = [np.sort(found[is_real], axis=0) for found in (rows, exact)]  # scores that all but tie may swap
+        np.testing.assert_allclose(*in_order, atol=1e-3)
 
 
 def test_each_image_of_a_batch_gets_its_own_rows_in_onnx_runtime_and_openvino(monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # it would report the import to its makers
     import openvino
 
-    scenes = [scene((640, 960), 80, objects=20 + seed, seed=seed) for seed in range(2)]
+    scenes = [scene((640, 960), 80, objects=count, seed=count) for count in (20, 0, 21)]
     batch = [np.concatenate(maps) for maps in zip(*scenes, strict=True)]
     exact = np.stack([in_numpy(maps, **DEFAULT) for maps in scenes])
     model = tail(None, 80, **DEFAULT)
@@ -91,7 +122,11 @@ def test_each_image_of_a_batch_gets_its_own_rows_in_onnx_runtime_and_openvino(mo
         core.read_model(model.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
     for rows in (run(model, batch), compiled(batch)[0]):
-        np.testing.assert_allclose(rows[:, :20], exact[:, :20], atol=1e-3)
+        np.testing.assert_allclose(rows[::2, :20], exact[::2, :20], atol=1e-3)
+    nothing = [scenes[1][0], scenes[1][1] - 10]
+    for rows in (run(model, nothing), compiled(nothing)[0]):
+        assert np.isfinite(rows).all()
+        assert not rows[..., 4].any()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,3 @@
+"""The opset of a file."""
+
+OPSET = 18
