@@ -45,15 +45,15 @@ def find_candidates(targets: Targets, anchors: Anchors, padded: bool = False) ->
     counts = rectangles[0]
     total = int(counts.sum())
     first_pair = counts.cumsum().reshape(counts.shape) - counts
-    table = _send(np.stack([first_pair, *rectangles]).reshape(5, counts.size), device)
-    labels, starts, counts = _send(np.stack([labels, first_pair[:, 0], counts.sum(1)]), device)
+    table = send(np.stack([first_pair, *rectangles]).reshape(5, counts.size), device)
+    labels, starts, counts = send(np.stack([labels, first_pair[:, 0], counts.sum(1)]), device)
 
     rectangle_of_pair = torch.repeat_interleave(table[1], output_size=total)
     first_pair, _, first_anchor, width, map_width = table.gather(1, rectangle_of_pair.expand(5, -1))
     place = torch.arange(total, device=device) - first_pair
     inside = first_anchor + place // width * map_width + place % width
     return Candidates(
-        boxes=_send(boxes.T, device),
+        boxes=send(boxes.T, device),
         labels=labels,
         starts=starts,
         counts=counts,
@@ -93,6 +93,7 @@ def _pad(boxes: np.ndarray, labels: np.ndarray, rectangles: np.ndarray) -> tuple
     return np.concatenate([boxes, far]), np.pad(labels, (0, len(far))), np.concatenate([rectangles, spare], axis=1)
 
 
-def _send(array: np.ndarray, device: torch.device) -> Tensor:
+def send(array: np.ndarray, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -13,6 +13,8 @@ from detector.loss.candidates import Candidates, Targets, find_candidates
 from detector.loss.iou import DEFAULT_BOX_LOSS, BoxLoss, make_box_loss
 from detector.ops.anchors import Anchors, Predictions, decode, make_anchors
 
+_NEVER = -1e4  # a logit that has no loss
+
 
 class Loss(NamedTuple):
     value: Tensor  # as it is logged
@@ -32,16 +34,29 @@ class Criterion(nn.Module):
         self.box_loss = make_box_loss(settings.box_loss)
         self._anchors = functools.cache(make_anchors)
 
-    def forward(self, branches: Sequence[Predictions], targets: Targets, size: tuple[int, int]) -> dict[str, Loss]:
-        """Every loss by the name that it is logged and plotted under, from the one2many and any one2one predictions."""
+    def anchors(self, size: tuple[int, int], device: torch.device) -> Anchors:
+        return self._anchors(size, self.levels, device)
+
+    def forward(
+        self, branches: Sequence[Predictions], targets: Targets, size: tuple[int, int], unknown: Tensor | None = None
+    ) -> dict[str, Loss]:
+        """Every loss by the name that it is logged and plotted under, from the one2many and any one2one predictions.
+
+        `unknown` is [batch, anchors, classes], and true for the logits that the labels say nothing of.
+        """
         settings = self.settings
         shared = branches[0]
         device = shared.logits.device
-        anchors = self._anchors(size, self.levels, device)
+        anchors = self.anchors(size, device)
         candidates = find_candidates(targets, anchors, padded=device.type != "cpu")
         boxes = decode(shared.distances.mT, anchors.points, anchors.strides).transpose(0, 1).flatten(1)
         iou = candidate_iou(boxes, candidates)
         logits = [branch.logits.float().flatten(0, 1) for branch in branches]
+        if unknown is not None:
+            unknown = unknown.flatten(0, 1)
+            logits = [branch_logits.masked_fill(unknown, _NEVER) for branch_logits in logits]
+            # A tiny box at a mosaic's seam has candidates in the next image, where its class may be unknown.
+            iou = iou.masked_fill(unknown[candidates.anchors, candidates.labels[candidates.objects]], 0)
 
         alpha = settings.tal_alpha
         beta = settings.tal_beta

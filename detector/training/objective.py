@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from detector.config.recipe import Recipe
+from detector.data.records import Split
 from detector.data.sampling.loader import Batch
 from detector.loss.candidates import Targets
 from detector.loss.criterion import Criterion, Loss
@@ -13,6 +14,7 @@ from detector.model.detector import Detector
 from detector.model.memory import Clips
 from detector.ops.anchors import Predictions
 from detector.training.retention import Retention
+from detector.training.unknown_classes import UnknownClasses
 
 
 class Outputs(NamedTuple):
@@ -24,14 +26,20 @@ class Outputs(NamedTuple):
 class Objective(nn.Module):
     """The detection losses. `forward` is what runs under autocast, DDP and torch.compile."""
 
-    def __init__(self, model: Detector, recipe: Recipe, kept_classes: Sequence[int] = ()) -> None:
-        """`kept_classes` are those that the model knows, and that have no boxes to train on."""
+    def __init__(
+        self, model: Detector, recipe: Recipe, kept_classes: Sequence[int] = (), split: Split | None = None
+    ) -> None:
+        """`kept_classes` are those that the model knows, and that have no boxes to train on.
+
+        `split` has the images that the batches are made of, and says which classes are unknown in each.
+        """
         super().__init__()
         self.model = model
         self.criterion = Criterion(recipe, model.levels)
         self.clips = Clips(recipe.clip_frames)
         self.auxiliary = nn.ModuleDict()  # layers that train with the model, and are no part of its weights
         self.retention = Retention(model, kept_classes, recipe) if kept_classes else None
+        self.unknown_classes = UnknownClasses.of(kept_classes, split)
 
     def forward(self, images: Tensor) -> Outputs:
         return Outputs(branches=self.model(images, self.clips), pretrained=self.predict_pretrained(images))
@@ -41,11 +49,13 @@ class Objective(nn.Module):
 
     def losses(self, outputs: Outputs, batch: Batch) -> dict[str, Loss]:
         targets = Targets(batch.boxes, batch.labels, batch.batch_idx)
-        if self.retention is None:
+        if self.unknown_classes is None:
             return self.criterion(outputs.branches, targets, batch.size)
-        labelled = [self.retention.without_kept(branch) for branch in outputs.branches]
-        kept_loss = self.retention.loss(outputs.branches, outputs.pretrained)
-        return self.criterion(labelled, targets, batch.size) | {"kept": kept_loss}
+        logits = outputs.branches[0].logits
+        anchors = self.criterion.anchors(batch.size, logits.device)
+        unknown = self.unknown_classes.among(logits, anchors, batch.placements)
+        kept = {"kept": self.retention.loss(outputs.branches, outputs.pretrained, unknown)} if self.retention else {}
+        return self.criterion(outputs.branches, targets, batch.size, unknown) | kept
 
     def trained(self) -> dict[str, nn.Parameter]:
         """Every parameter that may train, by the name that it has in a resume file."""

@@ -1,7 +1,7 @@
 """Keep the classes that pretrained weights know, and that the new data has no boxes of.
 
-Their objects may well be in the images, unlabelled, so the labels must not teach that they are background. Leaving the
-classes out of the loss is not enough, as the features under them move. So they learn from a frozen copy of the
+Their objects may well be in the images, unlabelled, so they are among the `UnknownClasses`. Leaving them out of the
+loss is not enough, as the features under them move and no image trains them. So they learn from a frozen copy of the
 pretrained weights, as in Learning without Forgetting (Li and Hoiem, 2016).
 """
 
@@ -17,8 +17,6 @@ from detector.loss.criterion import Loss
 from detector.model.detector import Detector
 from detector.model.memory import Memory
 from detector.ops.anchors import Predictions
-
-_NEVER = -1e4  # a logit that has neither a loss nor a gradient
 
 
 class Retention(nn.Module):
@@ -37,18 +35,18 @@ class Retention(nn.Module):
     def forward(self, images: Tensor, memory: Memory) -> list[Predictions]:
         return self.start(images, memory)
 
-    def without_kept(self, branch: Predictions) -> Predictions:
-        """The predictions that the labels may judge."""
-        return branch._replace(logits=branch.logits.index_fill(2, self.classes, _NEVER))
+    def loss(self, branches: Sequence[Predictions], pretrained: Sequence[Predictions], unknown: Tensor) -> Loss:
+        """Scaled as the detection losses are: by their gains, and by the sum of the target scores.
 
-    def loss(self, branches: Sequence[Predictions], pretrained: Sequence[Predictions]) -> Loss:
-        """Scaled as the detection losses are: by their gains, and by the sum of the target scores."""
+        Where a kept class is not `unknown`, the image is a background, whatever the pretrained weights see in it.
+        """
+        may_be_there = unknown.index_select(2, self.classes)
         recipe = self.recipe
         branch_weights = 1 - recipe.one2one_weight, recipe.one2one_weight
         terms = []
         for weight, branch, target in zip(branch_weights, branches, pretrained, strict=False):
             logits = branch.logits.index_select(2, self.classes).float()
-            target_scores = target.logits.index_select(2, self.classes).float().sigmoid()
+            target_scores = target.logits.index_select(2, self.classes).float().sigmoid() * may_be_there
             class_loss = nn.functional.binary_cross_entropy_with_logits(logits, target_scores, reduction="sum")
             # As a fraction of the box's size, this is near to 1 - IoU.
             box_errors = (branch.distances - target.distances).abs().sum(2) / target.distances.sum(2).clamp(min=1)

@@ -39,9 +39,9 @@ class Setup:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.settings.seed)  # for the objective's own layers
             if features is None:
-                return Objective(self.model, recipe, self.record.kept_classes)
+                return Objective(self.model, recipe, self.record.kept_classes, self.training)
             labelled = recipe.batch // world.size
-            return Distillation(self.model, recipe, self.record.kept_classes, features, labelled)
+            return Distillation(self.model, recipe, self.record.kept_classes, self.training, features, labelled)
 
     def _teachers_features(self, device: torch.device) -> Features:
         teacher = open_teacher(str(self.settings.teacher), max(self.card.imgsz))

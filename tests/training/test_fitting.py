@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-import torch
 
 import detector
 from detector.config.card import ModelCard
@@ -18,7 +17,6 @@ from detector.data.advice import training_warnings
 from detector.data.dataset import open_dataset
 from detector.data.demo import generate
 from detector.data.splitting.lineage import seen
-from detector.ops.anchors import Predictions
 from detector.ops.categories import Category
 from detector.stored.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from detector.training import batches
@@ -170,10 +168,8 @@ def test_labels_do_not_reach_a_kept_class_and_its_run_resumes_without_the_start(
     settings = QUICK | {"data": data, "model": MINI}
     start = detector.train(**settings | {"epochs": 1}, out="start").last
     settings |= {"data": without_squares(data), "weights": start}
-    retention = prepare(TrainSettings(**settings)).objective(ALONE).retention
-    logits = torch.randn(2, 5, 3, requires_grad=True)
-    torch.nn.functional.softplus(retention.without_kept(Predictions(None, logits)).logits).sum().backward()
-    assert logits.grad.ne(0).flatten(0, 1).any(0).tolist() == [True, False, True]
+    unknown = prepare(TrainSettings(**settings)).objective(ALONE).unknown_classes
+    assert unknown == ([1], None, None)
 
     whole = detector.train(**settings)
     interrupt(monkeypatch, 4)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from detector.config.recipe import Recipe
+from detector.data.records import Split
 from detector.data.sampling.loader import Batch
 from detector.loss.criterion import Loss
 from detector.model.detector import Detector
@@ -18,10 +19,16 @@ _BACKBONE = "p4", "p5"  # taught beside the maps that the head reads
 
 class Distillation(Objective):
     def __init__(
-        self, model: Detector, recipe: Recipe, kept_classes: Sequence[int], features: Features, labelled: int
+        self,
+        model: Detector,
+        recipe: Recipe,
+        kept_classes: Sequence[int],
+        split: Split,
+        features: Features,
+        labelled: int,
     ) -> None:
         """The first `labelled` images of a batch have labels, and the rest only the teacher."""
-        super().__init__(model, recipe, kept_classes)
+        super().__init__(model, recipe, kept_classes, split)
         self.gain = recipe.teacher_gain
         self.features = features
         self.labelled = labelled
