@@ -52,16 +52,22 @@ def _split(count: int, clip_frames: int, images: np.ndarray, xywh: np.ndarray, l
     return Split(name="val", source="", images=replace(listed, videos=clips), objects=objects, categories=CLASSES)
 
 
-def true_difference() -> float:
+def true_differences() -> np.ndarray:
+    """In mAP, and then in each class's AP."""
     split, detections = make_world(seed=2**31, image_count=20_000)
-    first, second = (score(split, CLASSES, rows).ap for rows in detections)
-    return second - first
+    first, second = (score(split, CLASSES, rows) for rows in detections)
+    by_class = [after.ap - before.ap for before, after in zip(first.per_class, second.per_class, strict=True)]
+    return np.array([second.ap - first.ap, *by_class])
 
 
-def covers(seed: int, truth: float, image_count: int, clip_frames: int) -> bool:
+def covers(seed: int, truth: np.ndarray, image_count: int, clip_frames: int) -> tuple[bool, bool]:
+    """Whether the interval of mAP does, and whether those of the classes all do."""
     split, detections = make_world(seed, image_count, clip_frames)
-    low, high = differences(split, detections, [score(split, CLASSES, rows) for rows in detections])[1].interval
-    return low <= truth <= high
+    _, second = differences(split, detections, [score(split, CLASSES, rows) for rows in detections])
+    low, high = second.overall.interval
+    class_truth = {category.name: delta for category, delta in zip(CLASSES, truth[1:], strict=True)}
+    judged = [row for row in second.per_class if row.interval]
+    return low <= truth[0] <= high, all(row.interval[0] <= class_truth[row.name] <= row.interval[1] for row in judged)
 
 
 def main() -> None:
@@ -69,14 +75,12 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     args = parser.parse_args()
-    truth = true_difference()
+    truth = true_differences()
     for image_count, clip_frames in (WORLDS[name] for name in args.worlds):
-        covered = sum(covers(seed, truth, image_count, clip_frames) for seed in range(args.trials))
-        print(
-            json.dumps(
-                {"images": image_count, "clip_frames": clip_frames, "truth": truth, "coverage": covered / args.trials}
-            )
-        )
+        trials = [covers(seed, truth, image_count, clip_frames) for seed in range(args.trials)]
+        coverage, class_coverage = np.mean(trials, axis=0).tolist()
+        world = {"images": image_count, "clip_frames": clip_frames, "truth": truth[0]}
+        print(json.dumps(world | {"coverage": coverage, "class_coverage": class_coverage}))
 
 
 if __name__ == "__main__":

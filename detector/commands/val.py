@@ -2,9 +2,12 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from detector.config.data_source import Data, DataSource
+from detector.config.card import ModelCard
+from detector.config.data_source import Data, DataSource, MissingLabels, as_list
 from detector.config.settings import DEMOS, ValSettings
 from detector.data.dataset import with_located_images
 from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
@@ -27,16 +30,17 @@ def validate(settings: ValSettings) -> Scores:
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
     if settings.out and not install.has("matplotlib"):
         raise install.needs_scoring_extra("Plotting for --out")
-    data = settings.data_source(settings.data) if settings.data else _data_of_run(settings)
+    of_run = None if settings.data else _data_of_run(settings)
     folder = open_out(settings.out, kind=OutputKind.SCORES, names=SCORE_FILES) if settings.out else None
     results_path = _results_path(settings)
 
     card = None
     if settings.weights is None:
-        scored, detections = _read_predictions(settings, data)
+        scored, detections = _read_predictions(settings, _data_source(settings, of_run))
     else:
         pipeline = open_pipeline(settings.weights, settings)
         card = pipeline.engine.card
+        data = _data_source(settings, of_run, card)
         scored = open_for_scoring(data, settings.split, remembered(settings.weights, card))
         detections = detect_scored(pipeline, scored, settings)
     assessment = assess(scored, detections, settings, card)
@@ -51,20 +55,33 @@ def validate(settings: ValSettings) -> Scores:
     return assessment.scores
 
 
-def _data_of_run(settings: ValSettings) -> DataSource:
-    """The run's data, read as the run read it."""
+class _RunData(NamedTuple):
+    locations: list[str]
+    missing_labels: MissingLabels | None
+
+
+def _data_of_run(settings: ValSettings) -> _RunData:
     record = Path(str(settings.weights)).expanduser().parent / "run.json"
     if settings.weights is None or not record.is_file():
         raise UserError("--data is required, unless --weights lie in the folder of their run.")
     try:
         stored = read_json(record, "The run's record")["settings"]  # every format has them there
-        data = str(stored["data"])
+        locations = as_list(stored["data"])
     except (KeyError, TypeError):
         raise UserError(f"{record} names no data. Give --data.") from None
-    if data not in DEMOS and not Path(data).exists():
-        raise UserError(f"This run was trained on {data}, which is no longer there. Give --data.")
-    log.info(f"The run was trained on {data}, so it is scored on that.")
-    return DataSource(data, settings.missing_labels or stored.get("missing_labels"), allow_incomplete=True)
+    for location in locations:
+        if location not in DEMOS and not Path(location).exists():
+            raise UserError(f"This run was trained on {location}, which is no longer there. Give --data.")
+    log.info(f"The run was trained on {', '.join(locations)}, so it is scored on that.")
+    return _RunData(locations=locations, missing_labels=stored.get("missing_labels"))
+
+
+def _data_source(settings: ValSettings, of_run: _RunData | None, *cards: ModelCard) -> DataSource:
+    """A run's data is read as the run read it."""
+    if of_run is None:
+        return settings.data_source(settings.data or (), *cards)
+    data = settings.data_source(of_run.locations, *cards)
+    return replace(data, missing_labels=data.missing_labels or of_run.missing_labels, allow_incomplete=True)
 
 
 def _results_path(settings: ValSettings) -> Path | None:

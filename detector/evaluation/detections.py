@@ -1,24 +1,21 @@
 """The detections of a whole split, and how a predictor gives them."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, starmap
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from detector.data.records import Split
 from detector.data.videos import sequences
-from detector.errors import UserError, some
+from detector.evaluation.class_labels import NOT_SCORED, checked_labels
 from detector.inference.pipeline import Input, Pipeline
 from detector.media.images import Picture
-from detector.ops.categories import Category, match_classes
+from detector.ops.categories import Category
 from detector.runtime.console import progress_bar
 
-log = logging.getLogger(__name__)
-
 LOWEST_SCORE = 0.001
-NOT_SCORED = -1  # in place of the label of a class that the data lacks
 
 
 class Detections(NamedTuple):
@@ -29,6 +26,16 @@ class Detections(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Detections":
         return Detections(*(column[rows] for column in self))
+
+    def reach(self, thresholds: np.ndarray) -> np.ndarray:
+        """Whether each has the threshold of its class, or more."""
+        return self.scores >= thresholds[self.labels]
+
+
+def are_unknown(split: Split, detections: Detections) -> np.ndarray:
+    """Whether each is of a class that nobody has labelled in its image. It is then neither right nor wrong."""
+    unknown = split.images.unknown_classes
+    return np.zeros(len(detections.labels), bool) if unknown is None else unknown[detections.images, detections.labels]
 
 
 def group_rows(keys: np.ndarray, count: int) -> Iterator[np.ndarray]:
@@ -65,7 +72,8 @@ def detect_split(
     Each video is run in order, from an empty memory. `part` picks among the videos and stills.
     """
     card = pipeline.engine.card
-    labels = _data_labels(card.classes, classes, split)
+    labels = checked_labels(card.classes, classes, split)
+    merged_labels = np.flatnonzero(np.bincount(labels[labels != NOT_SCORED]) > 1)
     images = split.with_pixel_range(card.preprocess.pixel_range).images
     frames = []  # each one's position, and whether it continues a video
     for video in sequences(images)[part]:
@@ -83,25 +91,18 @@ def detect_split(
             rows[:, 2:4] -= rows[:, :2]
             rows[:, 5] = labels[rows[:, 5].astype(int)]
             scored_rows = rows[rows[:, 5] != NOT_SCORED]
+            if len(merged_labels):
+                scored_rows = _without_doubles(scored_rows, merged_labels, card.postprocess.iou)
             gathered += np.insert(scored_rows, 0, detected.key, axis=1).tobytes()
             advance()
     return from_table(np.frombuffer(gathered, np.float64).reshape(-1, 7))
 
 
-def _data_labels(model_classes: Sequence[Category], classes: Sequence[Category], split: Split) -> np.ndarray:
-    """For each of the model's classes, its position in the data's."""
-    model_names = [category.name for category in model_classes]
-    names = [category.name for category in classes]
-    matches = match_classes(classes, model_classes)
-    if not matches:
-        raise UserError(
-            f"The model's classes ({some(model_names)}) and those of {split.source} ({some(names)}) have no name in "
-            "common. Score it on its own data, or fine-tune it with `detector train --weights`."
-        )
-    if set(names).isdisjoint(model_names):
-        log.info("The weights do not name their classes, so they are matched to the data's in the order of its ids.")
-    if strangers := [name for label, name in enumerate(names) if label not in matches]:
-        log.warning(f"The model has no class named {some(strangers)}, so all such objects count as missed.")
-    labels = np.full(len(model_classes), NOT_SCORED)
-    labels[list(matches.values())] = list(matches)
-    return labels
+def _without_doubles(rows: np.ndarray, merged_labels: np.ndarray, iou: float) -> np.ndarray:
+    """Where several of a model's classes are scored as one, an object may have a box of each. NMS keeps the best."""
+    is_kept = ~np.isin(rows[:, 5], merged_labels)
+    rivals = np.flatnonzero(~is_kept)
+    labels = rows[rivals, 5].astype(int).tolist()
+    survivors = cv2.dnn.NMSBoxesBatched(rows[rivals, :4].tolist(), rows[rivals, 4].tolist(), labels, 0.0, iou)
+    is_kept[rivals[list(survivors)]] = True
+    return rows[is_kept]

@@ -11,9 +11,9 @@ import numpy as np
 from detector.data.records import Split
 from detector.data.splitting.leaks import describe_leak
 from detector.errors import some
+from detector.evaluation.assessment import Assessment
 from detector.evaluation.detections import Detections, best_first
-from detector.evaluation.errors import HIT, IGNORED, KINDS, ImageCounts, Verdicts, costs, count_by_image
-from detector.evaluation.scores import Scores
+from detector.evaluation.errors import HIT, IGNORED, KINDS, ImageCounts, Verdicts, costs, count_by_image, judge
 from detector.evaluation.suspects import find_suspects
 from detector.evaluation.thresholds import describe_conf
 from detector.media.images import UnreadableImageError
@@ -44,35 +44,41 @@ class Box(NamedTuple):
     score: float  # an object has the score that it was found at, or -1
 
 
-def error_files(
-    split: Split,
-    detections: Detections,
-    verdicts: Verdicts,
-    scores: Scores,
-    conf: float,
-    stored: Sequence[float] | None = None,
-) -> dict[str, str]:
-    """The two files' contents, by their names. `stored` are the thresholds that the weights predict with."""
+def error_files(split: Split, detections: Detections, assessment: Assessment) -> dict[str, str]:
+    """The two files' contents, by their names."""
+    scores = assessment.scores
+    thresholds = assessment.thresholds
     names = [row.name for row in scores.per_class]
-    counts = count_by_image(split, detections, verdicts, conf)
+    verdicts = judge(split, detections, assessment.matches)
+    counts = count_by_image(split, detections, verdicts, thresholds)
     worst_first = best_first(counts.errors).tolist()
-    suspects = find_suspects(split, names, detections, verdicts, conf)
-    summary = _counts_at(conf, split, detections, verdicts) | {
+    suspects = find_suspects(split, names, detections, verdicts, thresholds)
+    as_scored = {"conf": scores.conf} | _counts_at(thresholds, split, detections, verdicts)
+    summary = as_scored | {
+        "thresholds": thresholds.tolist(),
         "costs": costs(split, len(names), detections, verdicts),
         "left_out": scores.left_out,
         "leak_share": scores.leak_share,
     }
     images = [_describe_image(split, counts, position) for position in worst_first]
+
     hundredths = np.arange(round(100 * LOWEST_ON_SLIDER), 100) / 100
-    slider_scores = sorted({conf, *hundredths.tolist()})
+    other_steps = [
+        {"conf": conf} | _counts_at(np.full(len(names), conf), split, detections, verdicts)
+        for conf in hundredths.tolist()
+        if conf != scores.conf
+    ]
+    middle = float(np.median(thresholds))  # where the classes' own thresholds lie on the slider
+    slider = sorted([as_scored, *other_steps], key=lambda step: middle if step is as_scored else step["conf"])
+    min_score = min(LOWEST_ON_SLIDER, thresholds.min())
     page = summary | {
         "leak": describe_leak(scores.leak_share) if scores.leak_share else "",
         "names": names,
         "threshold": describe_conf(scores.conf),
         "unlabelled": some([row.name for row in scores.per_class if row.false_alarms and not row.boxes]),
-        "lower": _lower_thresholds(names, stored, scores.conf),
-        "slider": [_counts_at(score, split, detections, verdicts) for score in slider_scores],
-        "images": _shown(split, detections, verdicts, slider_scores[0], worst_first, suspects),
+        "lower": _lower_thresholds(names, assessment.stored, scores.conf),
+        "slider": slider,
+        "images": _shown(split, detections, verdicts, min_score, worst_first, suspects),
         "total": len(split),
         "suspects": suspects[:MAX_SUSPECTS],
         "all_suspects": len(suspects),
@@ -91,12 +97,12 @@ def _lower_thresholds(names: list[str], stored: Sequence[float] | None, conf: fl
     return some(lower, 8)
 
 
-def _counts_at(conf: float, split: Split, detections: Detections, verdicts: Verdicts) -> dict[str, Any]:
-    kind_counts = np.bincount(verdicts.kinds[detections.scores >= conf], minlength=len(KINDS)).tolist()
+def _counts_at(thresholds: np.ndarray, split: Split, detections: Detections, verdicts: Verdicts) -> dict[str, Any]:
+    kind_counts = np.bincount(verdicts.kinds[detections.reach(thresholds)], minlength=len(KINDS)).tolist()
     false_counts = {name: kind_counts[kind] for kind, name in enumerate(KINDS) if kind > IGNORED}
     hits = kind_counts[HIT]
     totals = {"hits": hits, "missed": int((~split.objects.crowd).sum()) - hits, "false": sum(false_counts.values())}
-    return {"conf": conf, "totals": totals, "counts": false_counts}
+    return {"totals": totals, "counts": false_counts}
 
 
 def _describe_image(split: Split, counts: ImageCounts, position: int) -> dict[str, Any]:

@@ -66,8 +66,8 @@ def _kinds_of_errors(objects: Objects, false_alarms: Detections) -> tuple[np.nda
     return np.select(conditions, list(tests), CLASS_AND_BOX), np.select(conditions, targets, UNMATCHED)
 
 
-def count_by_image(split: Split, detections: Detections, verdicts: Verdicts, conf: float) -> ImageCounts:
-    is_kept = detections.scores >= conf
+def count_by_image(split: Split, detections: Detections, verdicts: Verdicts, thresholds: np.ndarray) -> ImageCounts:
+    is_kept = detections.reach(thresholds)
     objects = np.bincount(split.objects.images[~split.objects.crowd], minlength=len(split))
     hits = np.bincount(detections.images[is_kept & (verdicts.kinds == HIT)], minlength=len(split))
     false = np.bincount(detections.images[is_kept & (verdicts.kinds > IGNORED)], minlength=len(split))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.data.records import Split
-from detector.evaluation.detections import Detections, best_first, group_rows
+from detector.evaluation.detections import Detections, are_unknown, best_first, group_rows
 from detector.ops.boxes import area, intersection, iou, xywh_to_xyxy
 
 OVERLAP = 0.5
@@ -17,7 +17,7 @@ class Matches(NamedTuple):
     """One entry for each detection, in their order."""
 
     objects: np.ndarray  # the row in the split's objects that it found, or -1
-    counts: np.ndarray  # one that only lies in a crowd is neither right nor wrong
+    counts: np.ndarray  # one that only lies in a crowd, or whose class is unknown there, is neither right nor wrong
 
     @property
     def hits(self) -> np.ndarray:
@@ -40,7 +40,7 @@ def by_image(split: Split, detections: Detections) -> Iterator[tuple[np.ndarray,
 def match(split: Split, detections: Detections, min_iou: float = OVERLAP) -> Matches:
     """Each detection takes the free object of its class that it overlaps most, best score first."""
     count = len(detections.scores)
-    matches = Matches(objects=np.full(count, UNMATCHED), counts=np.ones(count, bool))
+    matches = Matches(objects=np.full(count, UNMATCHED), counts=~are_unknown(split, detections))
     for object_rows, rows in by_image(split, detections):
         objects = split.objects.take(object_rows)
         boxes = xywh_to_xyxy(detections.xywh[rows])
@@ -52,7 +52,7 @@ def match(split: Split, detections: Detections, min_iou: float = OVERLAP) -> Mat
         inside = intersection(boxes, truth) >= min_iou * np.maximum(area(boxes), 1e-12)[:, None]
         excuses = np.where(objects.distractor, overlaps >= min_iou, inside) & same_class & objects.crowd
         matches.objects[rows] = matched
-        matches.counts[rows] = (matched != UNMATCHED) | ~excuses.any(axis=1)
+        matches.counts[rows] &= (matched != UNMATCHED) | ~excuses.any(axis=1)
     return matches
 
 
@@ -68,13 +68,13 @@ def _assign(overlaps: np.ndarray, object_rows: np.ndarray, min_iou: float) -> np
     return matched
 
 
-def confusion_matrix(split: Split, detections: Detections, matches: Matches, classes: int, conf: float) -> np.ndarray:
-    """Counts by [true, predicted] class. The last row and column are the background.
+def confusion_matrix(split: Split, detections: Detections, matches: Matches, thresholds: np.ndarray) -> np.ndarray:
+    """Counts by [true, predicted] class, at each class's threshold. The last row and column are the background.
 
     A confusion is a false alarm on a missed object of another class, so one count stands for both of those errors.
     """
     objects = split.objects
-    is_counted = (detections.scores >= conf) & matches.counts
+    is_counted = detections.reach(thresholds) & matches.counts
     counted = detections.take(is_counted)
     matched = matches.objects[is_counted]
     is_free = ~objects.crowd
@@ -86,9 +86,9 @@ def confusion_matrix(split: Split, detections: Detections, matches: Matches, cla
         matched[false_rows] = _assign(overlaps, missed_rows, OVERLAP)
     is_free[matched[matched != UNMATCHED]] = False
 
-    background = classes
+    background = len(thresholds)
     true_labels = np.append(objects.labels, background)[matched]  # UNMATCHED picks the last
-    matrix = np.zeros((classes + 1, classes + 1), np.int64)
+    matrix = np.zeros((background + 1, background + 1), np.int64)
     np.add.at(matrix, (true_labels, counted.labels), 1)
     np.add.at(matrix, (objects.labels[is_free], background), 1)
     return matrix

@@ -51,15 +51,19 @@ def ranks_within_class(split: Split, detections: Detections) -> np.ndarray:
     return ranks(detections.labels * len(split) + detections.images, detections.scores)
 
 
-def report_scoring_max_det(
-    split: Split, detections: Detections, matches: Matches, max_det: int, is_given: bool
-) -> None:
-    """A maximum that only drops wrong guesses, as it does for every model, is not worth a word."""
-    if not is_given and max_det > COCO_MAX_DET:
+def report_scoring_max_det(split: Split) -> None:
+    max_det = scoring_max_det(split)
+    if max_det > COCO_MAX_DET:
         log.info(
             f"An image has {most_of_a_class(split):,} objects of one class, so {max_det:,} detections count in each "
             f"image and class, in place of COCO's {COCO_MAX_DET}."
         )
+
+
+def warn_of_scoring_max_det(
+    split: Split, detections: Detections, matches: Matches, max_det: int, is_given: bool
+) -> None:
+    """A maximum that only drops wrong guesses, as it does for every model, is not worth a word."""
     lost = int((matches.hits & (ranks_within_class(split, detections) >= max_det)).sum())
     if lost and (lost >= NOTABLE_FRACTION * (~split.objects.crowd).sum() or most_of_a_class(split) > max_det):
         rule = f"--max-det {max_det}" if is_given else "COCO's method"

@@ -45,15 +45,16 @@ def plot_precision_recall(precision: np.ndarray, curve: Curve, scores: Scores, n
 
 def plot_thresholds(by_class: list[Curve], scores: Scores, names: list[str]) -> "Figure":
     figure = new_figure(13, 4)
+    figure.supxlabel(f"The dots are at {describe_conf(scores.conf)}.", fontsize="small")
     labels = _scored_labels(scores)
     for axes, measure in zip(figure.subplots(1, 3), ("precision", "recall", "f1"), strict=True):
         for label in labels:
             curve = by_class[label]
             step = len(curve.conf) // 500 + 1
             values = getattr(curve, measure)
-            axes.plot(curve.conf[::step], values[::step], **_line_style(literal(names[label]), len(labels)))
-        if labels:
-            axes.axvline(scores.conf, color="k", linestyle=":")
+            (line,) = axes.plot(curve.conf[::step], values[::step], **_line_style(literal(names[label]), len(labels)))
+            row = scores.per_class[label]
+            axes.plot(row.conf, getattr(row, measure), "o", color=line.get_color())
         axes.set(title=f"{measure.title()} at IoU 0.5", xlabel="--conf", **_UNIT_SQUARE)
     if 0 < len(labels) <= MAX_LEGEND:
         axes.legend(fontsize="small")

@@ -21,6 +21,15 @@ def count_groups(split: Split) -> int:
     return int(_group_numbers(split).max()) + 1
 
 
+def groups_with_classes(split: Split, classes: int) -> np.ndarray:
+    """[groups, classes]: whether each group has an object of each class."""
+    groups = _group_numbers(split)
+    objects = split.objects.take(~split.objects.crowd)
+    has_class = np.zeros((groups.max() + 1, classes), bool)
+    has_class[groups[objects.images], objects.labels] = True
+    return has_class
+
+
 def draw_weights(split: Split) -> np.ndarray:
     """[RESAMPLINGS, images]: how often each image is drawn. It depends on the images alone, so runs are paired."""
     groups = _group_numbers(split)
@@ -37,25 +46,37 @@ def _group_numbers(split: Split) -> np.ndarray:
 
 def weighted_ap(split: Split, classes: int, detections: Detections, weights: np.ndarray, max_det: int) -> np.ndarray:
     """[resamplings, 10]: mAP at each IoU from 0.5, were each image there as often as its weight says."""
+    return mean_over_classes(weighted_class_ap(split, classes, detections, weights, max_det))
+
+
+def weighted_class_ap(
+    split: Split, classes: int, detections: Detections, weights: np.ndarray, max_det: int
+) -> np.ndarray:
+    """[resamplings, classes, 10], with NaN where a resampling has no object of a class."""
     detections = detections.take(ranks_within_class(split, detections) < max_det)
     detections = detections.take(best_first(detections.scores))
     matches_by_iou = [match(split, detections, min_iou) for min_iou in _IOUS]
     objects = split.objects.take(~split.objects.crowd)
-    ap_sums = np.zeros((len(weights), len(_IOUS)))
-    scored_classes = np.zeros((len(weights), 1))
+    ap = np.zeros((len(weights), classes, len(_IOUS)))
 
     by_class = zip(group_rows(detections.labels, classes), group_rows(objects.labels, classes), strict=True)
-    for rows, object_rows in by_class:
+    for label, (rows, object_rows) in enumerate(by_class):
         for draws in np.array_split(np.arange(len(weights)), len(weights) * len(rows) // _MAX_VALUES + 1):
             object_counts = weights[draws][:, objects.images[object_rows]].sum(axis=1)
-            scored_classes[draws, 0] += object_counts > 0
             repeats = weights[draws][:, detections.images[rows]]
             for column, matches in enumerate(matches_by_iou):
                 hits = matches.objects[rows] != UNMATCHED
                 hits_so_far = repeats[:, hits].cumsum(axis=1)
                 detections_so_far = (repeats * matches.counts[rows]).cumsum(axis=1)[:, hits]
-                ap_sums[draws, column] += interpolated_ap(hits_so_far, detections_so_far, object_counts[:, None])
-    return ap_sums / np.maximum(scored_classes, 1)
+                ap[draws, label, column] = interpolated_ap(hits_so_far, detections_so_far, object_counts[:, None])
+            ap[draws[object_counts == 0], label] = np.nan
+    return ap
+
+
+def mean_over_classes(class_ap: np.ndarray) -> np.ndarray:
+    """Along the second axis, of those that have objects. It is 0 where none has."""
+    scored_classes = np.isfinite(class_ap).sum(axis=1)
+    return np.nansum(class_ap, axis=1) / np.maximum(scored_classes, 1)
 
 
 def resampled_half_width(resampled: np.ndarray, comparisons: int, groups: int) -> float:

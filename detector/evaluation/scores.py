@@ -1,13 +1,13 @@
 """The twelve COCO figures, through faster-coco-eval. Tests compare them with pycocotools'."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from detector.data.records import Objects, Split, id_order
-from detector.evaluation.detections import Detections, group_rows
+from detector.evaluation.detections import Detections, are_unknown, group_rows
 from detector.evaluation.matching import count_objects
 from detector.evaluation.max_det import COCO_MAX_DET, scoring_max_det
 from detector.ops.categories import Category, Id
@@ -19,6 +19,9 @@ IOU_75 = 5
 ALL, SMALL, MEDIUM, LARGE = range(4)
 TOP_1, TOP_10, TOP_100, TOP_MAX_DET = range(4)
 
+# Of the thresholds: --conf, those that the weights store, the best F1 on the scored images, or else 0.25.
+ConfSource = Literal["flag", "weights", "data", "default"]
+
 
 @dataclass(frozen=True)
 class ClassScores:
@@ -29,13 +32,27 @@ class ClassScores:
     ap50: float
     ap75: float
     ar100: float
-    precision: float | None = (
-        None  # these four are at `Scores.conf`; the first three are None for a class with no boxes
-    )
+    precision: float | None = None  # these three are None for a class with no boxes
     recall: float | None = None
     f1: float | None = None
     false_alarms: int | None = None
     for_recall: list[dict[str, float | None]] | None = None
+    conf: float | None = None  # the threshold of its precision, recall, F1 and false alarms
+
+
+@dataclass(frozen=True)
+class SourceScores:
+    """The figures of `Scores` on one source's images, at the same thresholds."""
+
+    name: str
+    images: int
+    boxes: int
+    ap: float
+    ap50: float
+    precision: float | None
+    recall: float | None
+    false_alarms: int
+    class_ap: dict[str, float]  # of the classes that it has boxes of
 
 
 @dataclass(frozen=True)
@@ -59,7 +76,7 @@ class Scores(Displayed):
     best_f1: float | None = None
     max_det: int = COCO_MAX_DET  # detections that count in each image and class
     ar_max_det: float | None = None  # recall with that many; `ar100` stays at 100
-    conf: float | None = None  # where the next four are taken, at IoU 0.5; None for each class's stored threshold
+    conf: float | None = None  # where the next four are taken, at IoU 0.5; None if the classes' thresholds differ
     precision: float | None = None  # these three are over the classes that have boxes, and None if there is none
     recall: float | None = None
     f1: float | None = None
@@ -68,12 +85,14 @@ class Scores(Displayed):
     images: int | None = None  # that were scored
     left_out: int = 0  # images of a one-split folder that were not scored, as the weights have seen them
     leak_share: float | None = None  # of the scored images, those with a near copy in training; None if unknown
+    conf_source: ConfSource | None = None
+    per_source: list[SourceScores] = field(default_factory=list)  # empty for data of one source
 
     def figures(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in FIGURES}
 
 
-FIGURES = [field.name for field in fields(Scores)[:12]]  # COCO's twelve
+FIGURES = [figure.name for figure in fields(Scores)[:12]]  # COCO's twelve
 
 
 class Tables(NamedTuple):
@@ -105,11 +124,13 @@ def evaluate(split: Split, classes: int, detections: Detections, max_det: int | 
     image_numbers = np.empty(len(split), np.int64)
     image_numbers[by_id] = np.arange(len(split)) + 1
 
+    is_unknown = are_unknown(split, detections)
     by_class = zip(group_rows(split.objects.labels, classes), group_rows(detections.labels, classes), strict=True)
     for label, (object_rows, detection_rows) in enumerate(by_class):
         if len(object_rows):
             objects = split.objects.take(object_rows)
-            precision, recall = _evaluate_class(objects, detections.take(detection_rows), image_numbers, limits)
+            counted = detections.take(detection_rows[~is_unknown[detection_rows]])
+            precision, recall = _evaluate_class(objects, counted, image_numbers, limits)
             tables.ap[label] = precision.mean(axis=1)
             tables.recall[label] = recall
             tables.precision50[label] = precision[IOU_50, :, ALL]

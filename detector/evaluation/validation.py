@@ -7,24 +7,33 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from detector.config.card import ModelCard
 from detector.config.settings import ValSettings
 from detector.data.records import Images, Split
 from detector.data.splitting.leaks import ScoredSplit, leak_share
 from detector.errors import UserError, some
 from detector.evaluation.assessment import Assessment, assess_detections
+from detector.evaluation.by_source import score_sources
+from detector.evaluation.class_labels import data_labels
 from detector.evaluation.detections import Detections, detect_split
 from detector.evaluation.error_page import error_files
-from detector.evaluation.errors import judge
 from detector.evaluation.json_lines import is_json_lines, read_json_lines
-from detector.evaluation.matching import confusion_matrix
-from detector.evaluation.max_det import model_max_det, most_objects, report_scoring_max_det, warn_of_model_max_det
+from detector.evaluation.matching import confusion_matrix, count_objects
+from detector.evaluation.max_det import (
+    model_max_det,
+    most_objects,
+    report_scoring_max_det,
+    warn_of_model_max_det,
+    warn_of_scoring_max_det,
+)
 from detector.evaluation.plots import plot_confusion, plot_precision_recall, plot_thresholds
 from detector.evaluation.results import read_results
 from detector.evaluation.scores import Scores
 from detector.inference.pipeline import Pipeline
 from detector.inference.predictor import open_pipeline
-from detector.ops.categories import Category, match_classes
+from detector.ops.categories import Category
 from detector.runtime.files import json_text
 from detector.runtime.outputs import OutputFolder, OutputKind, write_together
 from detector.viz.figures import render
@@ -75,50 +84,63 @@ def assess(
     scored: ScoredSplit, detections: Detections, settings: ValSettings, card: ModelCard | None = None
 ) -> Assessment:
     """Score detections, and say what the scores hide. `card` is that of the weights that made them."""
+    report_split(scored, settings)
+    assessment = assess_model(scored, detections, settings, card)
+    per_source = score_sources(scored.split, scored.classes, detections, assessment)
+    return assessment._replace(scores=replace(assessment.scores, per_source=per_source))
+
+
+def report_split(scored: ScoredSplit, settings: ValSettings) -> None:
+    """What is true of any model's scores on it."""
+    _warn_of_absent_classes(scored.split, scored.classes)
+    if settings.max_det is None:
+        report_scoring_max_det(scored.split)
+
+
+def assess_model(
+    scored: ScoredSplit, detections: Detections, settings: ValSettings, card: ModelCard | None = None
+) -> Assessment:
     split = scored.split
-    stored = _stored_thresholds(card, scored.classes) if card else None
+    stored = _stored_thresholds(card, scored) if card else None
     assessment = assess_detections(split, scored.classes, detections, settings.max_det, settings.conf, stored)
     scores = replace(assessment.scores, left_out=scored.left_out, leak_share=scored.leak_share)
-    _warn_of_absent_classes(split, scores)
-    report_scoring_max_det(split, detections, assessment.matches, scores.max_det, settings.max_det is not None)
+    warn_of_scoring_max_det(split, detections, assessment.matches, scores.max_det, settings.max_det is not None)
     return assessment._replace(scores=scores)
 
 
-def _stored_thresholds(card: ModelCard, classes: Sequence[Category]) -> list[float]:
-    """In the order of the data's classes."""
-    stored = card.thresholds.of(card.classes)
-    matches = match_classes(classes, card.classes)
-    return [stored[matches[label]] if label in matches else card.thresholds.overall for label in range(len(classes))]
+def _stored_thresholds(card: ModelCard, scored: ScoredSplit) -> list[float]:
+    """In the order of the data's classes. One that stands for several of the model's takes the lowest of theirs."""
+    stored = np.array(card.thresholds.of(card.classes))
+    labels = data_labels(card.classes, scored.classes, scored.split.mapping)
+    return [
+        min(stored[labels == label].tolist(), default=card.thresholds.overall) for label in range(len(scored.classes))
+    ]
 
 
 def score_files(scored: ScoredSplit, detections: Detections, assessment: Assessment) -> dict[str, str | bytes]:
     """The contents of `SCORE_FILES`."""
     split = scored.split
     scores = assessment.scores
-    matches = assessment.matches
-    conf = float(assessment.thresholds.min(initial=1))
-    if scores.conf is None:  # the files show one threshold, so each class's own is applied first
-        is_kept = detections.scores >= assessment.thresholds[detections.labels]
-        matches = matches._replace(counts=matches.counts & is_kept)
     names = legible_names(scored.classes)
-    matrix = confusion_matrix(split, detections, matches, len(scored.classes), conf)
+    matrix = confusion_matrix(split, detections, assessment.matches, assessment.thresholds)
     precision = assessment.tables.precision50
     return {
         "scores.json": json_text(asdict(scores) | {"confusion": matrix.tolist()}),
         "precision_recall.png": render(plot_precision_recall(precision, assessment.curves.overall, scores, names)),
         "thresholds.png": render(plot_thresholds(assessment.curves.by_class, scores, names)),
         "confusion.png": render(plot_confusion(matrix, names, scores.conf)),
-        **error_files(split, detections, judge(split, detections, matches), scores, conf, assessment.stored),
+        **error_files(split, detections, assessment),
     }
 
 
-def _warn_of_absent_classes(split: Split, scores: Scores) -> None:
-    absent = [row.name for row in scores.per_class if not row.boxes]
-    present = len(scores.per_class) - len(absent)
+def _warn_of_absent_classes(split: Split, classes: Sequence[Category]) -> None:
+    counts = count_objects(split, len(classes))
+    absent = [category.name for category, count in zip(classes, counts, strict=True) if not count]
+    present = len(classes) - len(absent)
     if absent and present:
         log.warning(
             f"The {split.name} split has no boxes of {some(absent)}, so AP, precision and F1 cover only "
-            f"{present:,} of the {len(scores.per_class):,} classes."
+            f"{present:,} of the {len(classes):,} classes."
         )
 
 

@@ -7,9 +7,12 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from detector.errors import RunError, UserError
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _log = logging.getLogger("detector")
@@ -85,6 +88,32 @@ def each_warning_once() -> Iterator[None]:
     finally:
         for handler in handlers:
             handler.removeFilter(is_new)
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Begin our messages and errors with what they are about, for work on one of several things."""
+    make_record = logging.getLogRecordFactory()
+
+    def named(text: str) -> str:
+        is_named = re.search(rf"(?<![\w/.-]){re.escape(subject)}(?![\w/-])", text)
+        return text if is_named else f"{subject}: {text}"
+
+    def make_named_record(*args: Any, **keywords: Any) -> logging.LogRecord:
+        record = make_record(*args, **keywords)
+        if record.name.startswith(f"{_log.name}."):
+            record.msg = named(record.getMessage())
+            record.args = ()
+        return record
+
+    logging.setLogRecordFactory(make_named_record)
+    try:
+        yield
+    except (UserError, RunError) as error:
+        error.args = (named(str(error)),)
+        raise
+    finally:
+        logging.setLogRecordFactory(make_record)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from detector.data.dataset import open_split
 from detector.evaluation.plots import plot_confusion
 from detector.evaluation.resampling import weighted_ap
 from detector.evaluation.results import read_results
+from detector.stored.checkpoint import load_checkpoint, save_checkpoint
 from tests.support import ANNOTATIONS, MINI, coco_figures, edit_json, network, save
 
 NAME = "</script><b>&"
@@ -145,3 +147,25 @@ def test_the_page_names_the_classes_that_predict_finds_more_of(few):
     weights = save(network(MINI), Path("w.safetensors"), thresholds=thresholds)
     detector.validate(weights=weights, data=few, conf=0.5, out="out")
     assert "a lower threshold for square (0.06)." in Path("out/errors.html").read_text()
+
+
+def test_weights_are_judged_at_their_stored_thresholds_as_predict_uses_them(cli, learnt):
+    stored = {"circle": 0.03, "square": 0.3, "triangle": 0.7}
+    checkpoint = load_checkpoint(learnt.weights)
+    card = checkpoint.card.model_copy(update={"thresholds": Thresholds(by_class=stored)})
+    save_checkpoint(Path("w.safetensors"), replace(checkpoint, card=card))
+    assert cli("predict", "--weights", "w.safetensors", "--source", learnt.data / "valid", "--out", "p").status == 0
+    predicted = detector.validate(data=learnt.data, predictions="p/predictions.jsonl", conf=0)
+
+    shown = cli("val", "--weights", "w.safetensors", "--data", learnt.data, "--out", "out").out
+    scores = json.loads(Path("out/scores.json").read_text())
+    assert "each class's stored threshold" in shown
+    assert (scores["conf"], scores["conf_source"]) == (None, "weights")
+    assert {row["name"]: row["conf"] for row in scores["per_class"]} == stored
+    for ours, reference in zip([scores, *scores["per_class"]], [predicted, *predicted.per_class], strict=True):
+        assert ours["precision"] == pytest.approx(reference.precision)
+        assert ours["recall"] == pytest.approx(reference.recall)
+    totals = json.loads(Path("out/errors.json").read_text())["totals"]
+    assert totals["false"] == predicted.false_alarms
+    assert totals["hits"] == np.trace(scores["confusion"])
+    assert totals["hits"] / (totals["hits"] + totals["missed"]) == pytest.approx(predicted.recall)

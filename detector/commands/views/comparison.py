@@ -11,13 +11,12 @@ if TYPE_CHECKING:
 
 @shows("Comparison")
 def compared(result: "Comparison") -> View:
-    from detector.evaluation.comparison_page import HEADERS, method, table_rows
+    from detector.evaluation.comparison_text import class_tables, findings, method, model_table
 
-    runtimes = {model.runtime for model in result.models} - {None}
-    shown_columns = len(HEADERS) if len(runtimes) > 1 else HEADERS.index("runtime")  # a terminal has little room
-    return [
-        Table(HEADERS[:shown_columns], [row[:shown_columns] for row in table_rows(result)]),
-        *scored_images(result.images, result.left_out, None),
-        *method(result),
-        f"Report: {result.page}",
-    ]
+    models = model_table(result)
+    if len({model.runtime for model in result.models} - {None}) < 2:  # a terminal has little room for the last column
+        models = Table(models.headers[:-1], [row[:-1] for row in models.rows])
+    view: View = [models, *findings(result)]
+    for title, table in class_tables(result):
+        view += [title, table]
+    return [*view, *scored_images(result.images, result.left_out, None), *method(result), f"Report: {result.page}"]

@@ -22,24 +22,31 @@ def _named_points(figures: Mapping[str, float | None]) -> str:
 
 def class_table(result: "Scores", columns: dict[str, str]) -> Table:
     """`columns` has the field under each header. `Scores` and `ClassScores` both have these fields."""
+    shows_conf = result.conf is None
 
     def row(name: str, boxes: int, figures: "Scores | ClassScores") -> tuple[object, ...]:
-        return name, boxes, *(points(getattr(figures, field) if boxes else None) for field in columns.values())
+        cells = [points(getattr(figures, field) if boxes else None) for field in columns.values()]
+        conf = "-" if figures.conf is None else conf_text(figures.conf)
+        return name, boxes, *cells, *[conf] * shows_conf
 
     rows = [row(scored.name, scored.boxes, scored) for scored in result.per_class]
     total = row("all classes", sum(scored.boxes for scored in result.per_class), result)
-    return Table(["class", "boxes", *columns], [total, *rows])
+    return Table(["class", "boxes", *columns, *["conf"] * shows_conf], [total, *rows])
 
 
 def _threshold(result: "Scores") -> View:
     if result.conf is None:
-        return []
-    used = f"Precision and recall are at IoU 0.5 and --conf {conf_text(result.conf)}"
+        used = "each class's stored threshold (conf), as `predict` uses them"
+    elif result.conf_source == "weights":
+        used = f"the stored threshold of {conf_text(result.conf)}, as `predict` uses it"
+    else:
+        used = f"--conf {conf_text(result.conf)}"
+    opening = f"Precision and recall are at IoU 0.5 and {used}"
     if result.best_conf is None:
-        return [f"{used}."]
+        return [f"{opening}."]
     if result.best_conf == result.conf:
-        return [f"{used}, which balances them best."]
-    return [f"{used}. --conf {conf_text(result.best_conf)} balances them best."]
+        return [f"{opening}, which balances them best."]
+    return [f"{opening}. For these images, --conf {conf_text(result.best_conf)} is the best single threshold."]
 
 
 def _for_recall(result: "Scores") -> View:
@@ -50,6 +57,20 @@ def _for_recall(result: "Scores") -> View:
     confs = ["use --conf", *(conf_text(row["conf"] or 0) for row in reached)]
     precisions = ["precision is then", *(points(row["precision"]) for row in reached)]
     return [Table(headers, [confs, precisions])]
+
+
+def source_table(result: "Scores") -> View:
+    """Nothing for data of one source."""
+    rows = []
+    for row in result.per_source:
+        figures = map(points, (row.ap, row.ap50, row.precision, row.recall))
+        rows.append((row.name, row.images, row.boxes, *figures, row.false_alarms))
+    if not rows:
+        return []
+    view: View = [Table(["source", "images", "boxes", *AP_COLUMNS, "precision", "recall", "false alarms"], rows)]
+    if len({tuple(row.class_ap) for row in result.per_source if row.boxes}) > 1:
+        view.append("A source's figures cover the classes that it has boxes of, and those differ between the sources.")
+    return view
 
 
 def has_objects(result: "Scores") -> bool:
@@ -70,8 +91,9 @@ def false_alarms(result: "Scores") -> View:
 
 @shows("Scores")
 def scores(result: "Scores") -> View:
+    caveats = scored_images(result.images, result.left_out, result.leak_share)
     if not has_objects(result):
-        return false_alarms(result) + scored_images(result.images, result.left_out, result.leak_share)
+        return [*false_alarms(result), *source_table(result), *caveats]
     ap_by_size = {"small": result.ap_small, "medium": result.ap_medium, "large": result.ap_large}
     ar_by_size = {"small": result.ar_small, "medium": result.ar_medium, "large": result.ar_large}
     ar_by_count = {"AR1": result.ar1, "AR10": result.ar10, "AR100": result.ar100}
@@ -86,4 +108,4 @@ def scores(result: "Scores") -> View:
             f"Up to {result.max_det:,} detections count in each image and class, and average recall is then "
             f"{points(result.ar_max_det)}."
         )
-    return [*view, *scored_images(result.images, result.left_out, result.leak_share), *_for_recall(result)]
+    return [*view, *source_table(result), *caveats, *_for_recall(result)]
