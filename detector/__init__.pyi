@@ -18,7 +18,12 @@ from .api import (
     train as train,
     validate as validate,
 )
-from .commands.check import Checked as Checked, ClassCount as ClassCount, SplitCount as SplitCount
+from .commands.check import (
+    Checked as Checked,
+    ClassCount as ClassCount,
+    SourceCount as SourceCount,
+    SplitCount as SplitCount,
+)
 from .config.plan import Choice as Choice
 from .data.records import Problem as Problem
 from .deploy.export import Exported as Exported

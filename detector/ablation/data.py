@@ -13,7 +13,7 @@ from detector.errors import UserError
 from detector.ops.categories import Category
 from detector.stored.migrations.lineage import trained_on
 from detector.training.distillation.teachers import teacher_weights
-from detector.weights.loading import open_weights, weights_file
+from detector.weights.loading import as_weights, open_weights, weights_file
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def lineage(variants: Collection[TrainSettings]) -> list[str]:
 
 def open_study_data(settings: AblateSettings, seen: Sequence[str]) -> StudyData:
     """All variants are scored on the same images, so no hold-out or fold has any of `seen`, their `lineage`."""
-    source = settings.require_data()
+    weights = weights_file(as_weights(settings).weights)
+    source = settings.require_data(*([open_weights(weights).card] if weights else []))
     scored_split = split_name(settings.split or "val")
     if settings.folds and scored_split != "val":
         raise UserError("--folds scores each fold on its own part of the images, so it takes no --split.")

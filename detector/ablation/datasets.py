@@ -9,7 +9,7 @@ from pathlib import Path
 from detector.ablation.data import StudyData
 from detector.ablation.plan import Planned
 from detector.ablation.study import Study
-from detector.config.settings import DEMOS, AblateSettings, resolve
+from detector.config.settings import DEMOS, AblateSettings, Sources, resolve
 from detector.errors import UserError, brief
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def settings_by_set(study: Study, settings: AblateSettings) -> dict[str, AblateS
     return {name: _with_data(settings, data) for name, data in study.datasets.items()}
 
 
-def _with_data(settings: AblateSettings, data: str) -> AblateSettings:
+def _with_data(settings: AblateSettings, data: Sources) -> AblateSettings:
     if data in DEMOS and settings.config is None:  # it brings its own config, as it does to `--data`
         given = {key: getattr(settings, key) for key in settings.model_fields_set}
         return resolve(AblateSettings, given | {"data": data})

@@ -11,7 +11,7 @@ from detector.ablation.factorial import MOST_FACTORS, design
 from detector.config.card import CardFlags
 from detector.config.recipe import Hyperparameters
 from detector.config.schema import Schema, parse
-from detector.config.settings import DEMOS
+from detector.config.settings import DEMOS, Sources
 from detector.config.yaml_files import read_yaml
 from detector.errors import UserError, brief, unknown
 from detector.model.spec import find_model
@@ -44,7 +44,7 @@ class Study:
     factors: list[str]  # in a factorial study, whose variants are the rows of `design`
     first_seed: int = 0
     validations: int = 4  # in each run, for the learning curves
-    datasets: dict[str, str] = field(default_factory=dict)  # what `--data` would be, by name
+    datasets: dict[str, Sources] = field(default_factory=dict)  # what `--data` would be, by name
 
     @property
     def usual_seeds(self) -> int | None:
@@ -83,18 +83,23 @@ def read_study(given: str | Path | dict[str, Any], model: str | Path | None = No
     return Study(variants=variants, factors=list(factors), datasets=datasets)
 
 
-def _read_datasets(entries: dict[Any, Any], path: Path) -> dict[str, str]:
+def _read_datasets(entries: dict[Any, Any], path: Path) -> dict[str, Sources]:
     if not entries:
         raise UserError(f"{path}: 'datasets' is empty. Write NAME: DATA for each data set, or remove the key.")
-    datasets = {}
+    datasets: dict[str, Sources] = {}
     for name, data in entries.items():
         if type(name) not in (str, int) or not str(name).strip():  # 1.10 would be shown as 1.1
             raise UserError(f"{path}: {brief(name)} cannot name a data set. Write a name in quotes.")
-        if type(data) not in (str, int) or data == "":
-            raise UserError(f"{path}: data set {brief(name)} needs one path, as --data takes, and has {brief(data)}.")
-        location = path.parent / os.path.expanduser(str(data))
-        datasets[str(name)] = data if data in DEMOS else str(location.absolute())
+        sources = data if isinstance(data, list) and data else [data]
+        if any(type(source) not in (str, int) or source == "" for source in sources):
+            raise UserError(f"{path}: data set {brief(name)} needs one path or a list of them, and has {brief(data)}.")
+        locations = [_location(str(source), path) for source in sources]
+        datasets[str(name)] = locations if len(locations) > 1 else locations[0]
     return datasets
+
+
+def _location(source: str, study: Path) -> str:
+    return source if source in DEMOS else str((study.parent / os.path.expanduser(source)).absolute())
 
 
 def _read_entries(entries: dict[Any, Any], what: str, path: Path) -> dict[str, Variant]:

@@ -1,6 +1,6 @@
 """`detector check`: what a data set contains, and what is wrong with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ from detector.config.card import PixelRange
 from detector.config.settings import CheckSettings
 from detector.data.advice import TOO_SMALL, flip_warnings, shorter_sides, training_warnings
 from detector.data.dataset import open_dataset
+from detector.data.finding import find_sources
 from detector.data.records import Dataset, Problem, Split
-from detector.data.splitting.leaks import leak_problems, leaking, split_names
+from detector.data.splitting.leaks import leak_problems, leaking
 from detector.data.symmetry.probe import SymmetryProbe
 from detector.ops.boxes import xywh_to_xyxy
 from detector.ops.categories import Category
+from detector.ops.ranks import ranks
 from detector.preprocess.letterbox import letterbox
 from detector.runtime.display import Displayed
 from detector.runtime.files import claim_folder
@@ -38,6 +40,18 @@ class ClassCount:
 
 
 @dataclass(frozen=True)
+class SourceCount:
+    """One source's part of a split."""
+
+    name: str
+    images: int
+    boxes: int
+    backgrounds: int
+    per_class: list[ClassCount]
+    unknown_classes: list[str]  # that none of its images is labelled for
+
+
+@dataclass(frozen=True)
 class SplitCount:
     name: str
     images: int
@@ -47,6 +61,7 @@ class SplitCount:
     per_class: list[ClassCount]
     samples: Path | None
     leak_share: float | None = None  # of its images, those with a near copy in `train`; None if unknown
+    per_source: list[SourceCount] = field(default_factory=list)  # where the data has several
 
 
 @dataclass(frozen=True)
@@ -59,10 +74,11 @@ class Checked(Displayed):
 
 
 def check(settings: CheckSettings) -> Checked:
+    found = find_sources(settings.data_source(settings.data))
     folder = None
     if settings.out and not settings.labels_only:
-        folder = open_out(settings.out, OutputKind.SAMPLES, [f"{name}.jpg" for name in split_names(settings.data)])
-    dataset = open_dataset(settings.data_source(settings.data), settings.labels_only)
+        folder = open_out(settings.out, OutputKind.SAMPLES, [f"{name}.jpg" for name in found.split_names])
+    dataset = open_dataset(found, settings.labels_only)
     samples = {} if settings.labels_only else _write_samples(dataset, folder)
 
     splits = []
@@ -80,10 +96,11 @@ def check(settings: CheckSettings) -> Checked:
             images=len(split),
             boxes=int(split.objects.usable.sum()),
             crowds=int(split.objects.crowd.sum()),
-            backgrounds=len(split) - len(np.unique(split.objects.images[split.objects.usable])),
+            backgrounds=_count_backgrounds(split),
             per_class=_count_classes(split, dataset.classes, settings.imgsz),
             samples=samples.get(split.name),
             leak_share=leak_share,
+            per_source=_count_sources(split, dataset.classes, settings.imgsz),
         )
         splits.append(count)
     problems += training_warnings(dataset, settings.imgsz)
@@ -97,6 +114,26 @@ def check(settings: CheckSettings) -> Checked:
         imgsz=settings.imgsz,
         pixel_range=dataset.pixel_range,
     )
+
+
+def _count_backgrounds(split: Split) -> int:
+    return len(split) - len(np.unique(split.objects.images[split.objects.usable]))
+
+
+def _count_sources(split: Split, classes: list[Category], imgsz: int) -> list[SourceCount]:
+    counts = []
+    for name, is_own in split.source_masks().items():
+        part = split.subset(is_own)
+        count = SourceCount(
+            name=name,
+            images=len(part),
+            boxes=int(part.objects.usable.sum()),
+            backgrounds=_count_backgrounds(part),
+            per_class=_count_classes(part, classes, imgsz),
+            unknown_classes=[classes[label].name for label in np.flatnonzero(part.images.unknown.all(axis=0))],
+        )
+        counts.append(count)
+    return counts
 
 
 def _count_classes(split: Split, classes: list[Category], imgsz: int) -> list[ClassCount]:
@@ -129,7 +166,10 @@ def _write_samples(dataset: Dataset, folder: OutputFolder | None) -> dict[str, P
 
 
 def _draw_samples(split: Split, classes: list[Category]) -> np.ndarray:
-    positions = np.random.default_rng(0).permutation(len(split))[:SAMPLES]
+    shuffled = np.random.default_rng(0).permutation(len(split))
+    # The sources take turns, so that a small one is shown too.
+    turns = ranks(split.images.sources[shuffled], -np.arange(len(split)))
+    positions = shuffled[np.argsort(turns, kind="stable")][:SAMPLES]
     pictures = []
     for position in sorted(positions.tolist()):
         image, placement = letterbox(split.images.read(position), SAMPLE_SIZE)

@@ -1,37 +1,26 @@
-"""`detector convert`."""
+"""`detector convert`. Its two kinds of work are imported late, as data needs no PyTorch."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from detector.config.settings import ConvertSettings
+from detector.config.schema import flag_of
+from detector.config.settings import ConvertSettings, DataFlags
 from detector.errors import UserError
-from detector.model.spec import NamedModel, dump_model, read_model
-from detector.runtime.outputs import OutputKind, open_out_file
-from detector.weights.loading import names_weights, open_weights
+
+if TYPE_CHECKING:
+    from detector.commands.convert_data import ConvertedData
+    from detector.commands.convert_network import Converted
 
 
-@dataclass(frozen=True)
-class Converted:
-    file: Path
-    scale: str
-    nodes: list[str]
+def convert(settings: ConvertSettings) -> "Converted | ConvertedData":
+    if settings.data is not None and settings.model is None:
+        from detector.commands.convert_data import convert_data
 
+        return convert_data(settings.data_source(settings.data), settings.format, settings.out)
+    if settings.model is None or settings.data is not None:
+        raise UserError("Give either --data, to write a data set, or --model, to write a network.")
+    for name in ("format", *DataFlags.model_fields):
+        if getattr(settings, name) is not None:
+            raise UserError(f"{flag_of(name)} is for --data, and --model is written as our YAML. Leave it out.")
+    from detector.commands.convert_network import convert_network
 
-def convert(settings: ConvertSettings) -> Converted:
-    file = Path(settings.out).expanduser()
-    if file.suffix.lower() not in (".yaml", ".yml"):
-        raise UserError(f"--out {file} must end in .yaml. `convert` writes a network, and no weights.")
-    folder = open_out_file(file, OutputKind.NETWORK)
-    model = _network_of(settings.model) if names_weights(settings.model) else read_model(settings.model)
-    folder.write(file.name, dump_model(model))
-    return Converted(file=file, scale=model.scale or model.spec.usual_scale, nodes=list(model.spec.nodes))
-
-
-def _network_of(weights: str | Path) -> NamedModel:
-    checkpoint = open_weights(weights)
-    checkpoint.refuse_unknown_layers()
-    architecture = checkpoint.architecture
-    head_options = architecture.spec.head_options
-    inherited = {key: width for key, width in architecture.inherited.items() if getattr(head_options, key) is None}
-    spec = architecture.spec.model_copy(update={"head_options": head_options.model_copy(update=inherited)})
-    return NamedModel(spec=spec, scale=architecture.scale)
+    return convert_network(settings.model, settings.out)

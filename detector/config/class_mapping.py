@@ -40,10 +40,11 @@ class ClassMapping(Schema):
         return shlex.join(words)
 
     def laid_over(self, earlier: Self) -> Self:
-        """A new name may replace one that `earlier` gave."""
+        """A new name may replace one that `earlier` gave. To repeat its flags changes nothing."""
+        further = {old: new for old, new in self.rename.items() if earlier.rename.get(old) != new}
         return type(self)(
-            rename=followed_by(earlier.rename, self.rename),
-            classes=self.classes or tuple(renamed(earlier.classes, self.rename)),
+            rename=followed_by(earlier.rename, further),
+            classes=self.classes or tuple(renamed(earlier.classes, further)),
             single_class=earlier.single_class if self.single_class is None else self.single_class,
         )
 

@@ -21,6 +21,8 @@ Plan = Mapping[str, Choice]  # by setting
 
 def shown(value: object) -> str:
     """A setting's value, as a flag takes it."""
+    if isinstance(value, Mapping):
+        return shown([f"{key}={shown(setting)}" for key, setting in value.items()])
     if isinstance(value, tuple | list):
         return " ".join(map(shown, value)) or "none"
     if isinstance(value, float):

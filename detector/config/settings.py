@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -138,11 +139,15 @@ class DataFlags(Schema):
     classes: ClassNames | None = Field(default=None, description="keep only these classes, named as after --rename")
     single_class: bool | None = Field(default=None, description="make all classes one, named `object`")
 
+    @property
+    def class_mapping(self) -> ClassMapping:
+        flags = {name: getattr(self, name) for name in ClassMapping.model_fields}
+        return ClassMapping(**{name: value for name, value in flags.items() if value is not None})
+
     def data_source(self, location: Location | Sequence[Location], *cards: ModelCard) -> DataSource:
         """`cards` are those of the weights that the data is opened for. The flags are laid over their mapping."""
-        given = {name: getattr(self, name) for name in ClassMapping.model_fields if getattr(self, name) is not None}
         stored = ClassMapping.shared_by([card.mapping for card in cards])
-        return DataSource(location, self.missing_labels, mapping=ClassMapping(**given), stored_mapping=stored)
+        return DataSource(location, self.missing_labels, mapping=self.class_mapping, stored_mapping=stored)
 
 
 class LoadSettings(CardFlags, Settings):
@@ -210,10 +215,12 @@ class RunSettings(NewRunCardFlags, Hardware, Hyperparameters, DataFlags, Setting
     )
     freeze: Names = Field(default=(), description="nodes to freeze, or `backbone` for all up to p5")
 
-    def require_data(self) -> DataSource:
+    def require_data(self, *cards: ModelCard) -> DataSource:
+        """`cards` are those of the weights that are fine-tuned. A run renames as they did, and may add any class."""
         if self.data is None:
             raise UserError(f"--data is required: {_DATA}.")
-        return self.data_source(self.data)
+        data = self.data_source(self.data, *cards)
+        return replace(data, stored_mapping=ClassMapping(rename=data.stored_mapping.rename))
 
 
 class TrainSettings(ModelSettings, RunSettings):
@@ -392,13 +399,15 @@ class PredictSettings(PredictorSettings):
     )
 
 
-class ConvertSettings(Settings):
-    """Write an Ultralytics YAML, or the network of a weights file, as our YAML."""
+class ConvertSettings(DataFlags, Settings):
+    """Write data as COCO or YOLO, or another tool's network as our YAML."""
 
-    model: Location = Field(
-        description="the network to convert: an Ultralytics YAML or .pt, or a name such as yolo11n.yaml"
+    data: Sources | None = Field(default=None, description=f"the data to convert, as {_DATA}")
+    format: Literal["coco", "yolo"] | None = Field(default=None, description="the format for --data: coco or yolo")
+    model: Location | None = Field(
+        default=None, description="the network to convert: an Ultralytics YAML or .pt, or a name such as yolo11n.yaml"
     )
-    out: Location = Field(description="the YAML file to write")
+    out: Location = Field(description="the folder to write the data to, or the network's YAML file")
 
 
 class CheckSettings(DataFlags):

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from detector.data.splitting import appearance
 from detector.errors import UserError
 from detector.media.images import OversizedImageError, Probe, UnreadableImageError, probe_image
 from detector.ops.boxes import area, xywh_to_xyxy
-from detector.ops.categories import Category, spelling_key
+from detector.ops.categories import spelling_key
 from detector.preprocess.pixel_range import describe, greys_kept
 from detector.runtime import install
 from detector.runtime.cores import usable_cores
@@ -192,7 +193,7 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     visible = xywh_to_xyxy(objects.xywh).clip(0, np.tile(far_corners, 2))
     gone = ~empty & (area(visible) <= 0)
     present = ~empty & ~gone
-    repeated = present & _repeats(objects)
+    repeated = present & repeated_objects(objects)
     report("empty_box", "empty boxes, not trained on", empty, dropped=True)
     report("outside_box", "boxes wholly outside their image, not trained on", gone, dropped=True)
     report("clipped_box", "boxes partly outside their image, clipped", present & outside(objects.xywh, sizes))
@@ -207,7 +208,7 @@ def audit_boxes(split: Split, findings: Findings, has_areas: bool) -> Split:
     return replace(split, objects=replace(objects, areas=areas, usable=present & ~objects.crowd & ~repeated))
 
 
-def _repeats(objects: Objects) -> np.ndarray:
+def repeated_objects(objects: Objects) -> np.ndarray:
     """Which objects equal an earlier one."""
     xywh = objects.xywh + 0.0  # turns -0.0 into 0.0
     keys = np.ascontiguousarray(np.column_stack([objects.images, objects.labels, objects.crowd, xywh]))
@@ -249,11 +250,11 @@ def audit_classes(split: Split, earlier: list[Split], findings: Findings) -> Non
         findings.add("unmatched_class", f"classes that '{earlier[0].name}' does not have", strangers)
 
 
-def audit_spelling(classes: list[Category], findings: Findings) -> None:
+def audit_spelling(splits: Iterable[Split], findings: Findings) -> None:
     """Such classes stay apart, since `a` and `A` are two letters, and `Bishop` and `bishop` two sides in chess."""
     spellings = defaultdict(list)
-    for category in classes:
-        spellings[spelling_key(category.name)].append(category.name)
+    for name in dict.fromkeys(category.name for split in splits for category in split.categories):
+        spellings[spelling_key(name)].append(name)
     findings.add(
         "similar_classes",
         "names that differ only in capitals or separators, kept as classes of their own",

@@ -1,102 +1,138 @@
-"""Open a data set: read its splits, check them, and match their classes by name."""
+"""Open a data set: read its sources, give them one list of classes, and join their splits."""
 
 import logging
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
-from pathlib import Path
 
 import numpy as np
 
-from detector.config.data_source import Data, DataSource
+from detector.config.class_mapping import renamed
+from detector.config.data_source import Data
 from detector.data import audit
-from detector.data.formats import box_formats
-from detector.data.formats.missing_labels import sources_to_read
-from detector.data.formats.readers import find_splits
-from detector.data.formats.sources import WHOLE, AbsentSplitError, Labels, Layout
+from detector.data.classes import MappedNames, categories_named, classes_of, map_names, relabelled, with_renames_of_yaml
+from detector.data.finding import Found, find_sources
+from detector.data.formats.sources import WHOLE
 from detector.data.formats.split_names import split_name
-from detector.data.formats.walk import files_in, report_unused_images
 from detector.data.formats.yolo_labels import ASSUMED_SIZE
+from detector.data.merging import as_part, merged_splits
 from detector.data.pixel_ranges import pixel_range_of
-from detector.data.records import Dataset, Findings, Images, Split, id_key
-from detector.data.videos import audit_videos
+from detector.data.reading import Reading, read_source
+from detector.data.records import Dataset, Findings, Images, Problem, Split
+from detector.data.repeats import PRECEDENCE
 from detector.errors import UserError, some, unknown
-from detector.ops.categories import Category, Id
+from detector.ops.categories import Category, match_names
 
 log = logging.getLogger(__name__)
 
 
 def open_dataset(
-    data: Data,
+    data: Data | Found,
     labels_only: bool = False,
     choose: Callable[[list[str]], Iterable[str]] | None = None,
-    found: tuple[Path, Layout] | None = None,
+    for_scoring: bool = False,
 ) -> Dataset:
     """`choose` picks the splits to read from the names of all. With `labels_only`, no image is decoded.
 
-    Without `choose`, an absent split is only reported, unless it is the first. `found` is what `find_splits` gave,
-    which takes a while in a large set.
+    Without `choose`, an absent split is only reported, unless it is the first. `for_scoring` lets the flags name
+    classes that are not there, as a run's flags do on a part of its data.
     """
-    data = data if isinstance(data, DataSource) else DataSource(data)
-    path, layout = found or find_splits(data)
-    names = list(choose(list(layout.sources)) if choose else layout.sources)
-    problems = [problem for problem in layout.problems if problem.split in (WHOLE, *names)]
-    needs_images = choose is not None or not labels_only  # a score on the few that are there would mislead
-    splits: list[Split] = []
-    listed: set[str] = set()
-    label_files: list[Path] = []
+    found = find_sources(data)
+    source = found.data if found.has_several else found.sources[0].path
+    names = list(choose(found.split_names) if choose else found.split_names)
     for name in names:
-        if name not in layout.sources:
-            raise UserError(f"{path}: {unknown('split', name, layout.sources)}")
-        findings = Findings(name, problems)
-        try:
-            sources = sources_to_read(layout, data, findings)
-            parts = [source.read(findings, labels_only) for source in sources]
-            split = reduce(_joined, [_audited(labels, findings, decode=not labels_only) for labels in parts])
-            if needs_images and not data.allow_incomplete:
-                audit.refuse_mostly_missing(split, findings, layout.lost_images[name])
-        except AbsentSplitError as error:
-            if choose or not splits:
-                raise
-            findings.add("absent_split", "splits that are absent, not checked", [name], advice=str(error))
-            continue
-        listed.update(os.path.abspath(file) for labels in parts for file in labels.listed)
-        label_files += [file for source in sources for file in source.label_files()]
-        audit.audit_overlap(split, splits, findings)
-        audit_videos(split, splits, findings)
-        audit.audit_classes(split, splits, findings)
-        splits.append(split)
+        if name not in found.split_names:
+            raise UserError(f"{source}: {unknown('split', name, found.split_names)}")
+    readings = [read_source(one, found.data, names, labels_only, choose is not None) for one in found.sources]
+    problems = _problems_of(found, readings)
 
-    classes = _classes(splits)
+    mapped = _mapped_names(found, readings, Findings(WHOLE, problems))
+    categories = []
+    for reading, new_names in zip(readings, mapped.by_source, strict=True):
+        categories += [category for split in reading.splits.values() for category in categories_named(split, new_names)]
+    classes = classes_of(categories, found.class_order)
     if not classes:
-        raise UserError(f"{path} has no categories. Export the labels again, with their classes.")
-    audit.audit_spelling(classes, Findings(WHOLE, problems))
-    if len(splits) == len(layout.sources):  # splits may share a folder, so only now is a file known to be in none
-        nearby = files_in(map(Path, {os.path.dirname(file) for file in listed}))
-        report_unused_images([file for file in nearby if str(file) not in listed], Findings(WHOLE, problems))
-    if layout.other_formats:
-        read_files = set(map(Path.absolute, label_files))
-        unread = [file for file in layout.other_formats if file.absolute() not in read_files]
-        Findings(WHOLE, problems).add("unused_label_file", "label files in a second format, not read", unread)
+        raise UserError(f"{source} has no categories. Export the labels again, with their classes.")
+    if mapped.unmatched and not for_scoring:
+        raise UserError(mapped.unmatched)
+    if mapped.unmatched:
+        log.warning(mapped.unmatched)
 
-    pixel_range = pixel_range_of(splits[0])
-    splits = [_relabel(split, classes).with_pixel_range(pixel_range) for split in splits]
-    for split in splits:
-        audit.audit_contrast(split, Findings(split.name, problems))
+    parts = _parts(found, readings, mapped, classes, problems)
+    splits = parts[0]
+    if found.has_several:
+        splits = merged_splits(found, parts, classes, _unread_images(found, names, labels_only), problems)
+    pixel_range = pixel_range_of(next(iter(splits.values())))
+    for name, split in splits.items():
+        splits[name] = replace(split, name=name, mapping=mapped.mapping).with_pixel_range(pixel_range)
+        audit.audit_contrast(splits[name], Findings(name, problems))
     return Dataset(
-        source=path,
+        source=source,
         classes=classes,
-        splits={split.name: split for split in splits},
+        splits=splits,
         problems=problems,
-        annotation_files=label_files,
+        annotation_files=[file for reading in readings for file in reading.label_files],
+        unsplit_sources=found.unsplit,
     )
 
 
-def open_split(
-    data: Data, name: str | None = None, labels_only: bool = False, found: tuple[Path, Layout] | None = None
-) -> tuple[Split, list[Category]]:
+def _problems_of(found: Found, readings: Sequence[Reading]) -> list[Problem]:
+    problems = list(found.problems)
+    for name, reading in zip(found.source_names, readings, strict=True):
+        problems += [replace(problem, source=name if found.has_several else "") for problem in reading.problems]
+    return problems
+
+
+def _mapped_names(found: Found, readings: Sequence[Reading], findings: Findings) -> MappedNames:
+    listed = []
+    unused = dict.fromkeys(old for source in found.sources for old in source.rename)
+    for source, reading in zip(found.sources, readings, strict=True):
+        names = list(dict.fromkeys(category.name for split in reading.splits.values() for category in split.categories))
+        listed.append(dict(zip(names, renamed(names, source.rename), strict=True)))
+        olds = list(source.rename)
+        for position in match_names(olds, [*names, *listed[-1].values()]):
+            unused.pop(olds[position], None)
+    present = dict.fromkeys(name for names in listed for name in names)
+    advice = f"The classes are {some(list(present), 24)}."
+    findings.add("unused_key", "names under 'rename' that no class has", list(unused), advice=advice)
+
+    mapped = map_names(listed, found.data.mapping, found.data.stored_mapping)
+    if len(found.data.locations) > 1:  # then a YAML speaks for its own source alone
+        return mapped
+    return replace(mapped, mapping=with_renames_of_yaml(mapped.mapping, listed))
+
+
+def _parts(
+    found: Found, readings: Sequence[Reading], mapped: MappedNames, classes: list[Category], problems: list[Problem]
+) -> list[dict[str, Split]]:
+    """Each source's splits, with the classes of the whole."""
+    parts = []
+    for number, (reading, new_names) in enumerate(zip(readings, mapped.by_source, strict=True)):
+        own = {}
+        for name, split in reading.splits.items():
+            own[name] = relabelled(split, new_names, classes, Findings(name, problems))
+            if found.has_several:
+                own[name] = as_part(own[name], number, classes, is_background=not split.categories)
+        parts.append(own)
+    return parts
+
+
+def _unread_images(found: Found, names: Sequence[str], labels_only: bool) -> dict[str, Images]:
+    """Of the splits that are not asked for, but would take an image from one that is. Their faults do not matter."""
+    lenient = replace(found.data, allow_incomplete=True)
+    unread = {}
+    for name in PRECEDENCE[: max(map(PRECEDENCE.index, names))]:
+        parts = []
+        for number, source in enumerate(found.sources if name not in names else ()):
+            with suppress(UserError):
+                for split in read_source(source, lenient, [name], labels_only, needs_all=True).splits.values():
+                    parts.append(replace(split.images, sources=np.full(len(split), number)))
+        if parts:
+            unread[name] = parts[0].joined(*parts[1:])
+    return unread
+
+
+def open_split(data: Data | Found, name: str | None = None, labels_only: bool = False) -> tuple[Split, list[Category]]:
     """One split for scoring, with its classes: the one named, else `val`, else the only one."""
 
     def choose(names: list[str]) -> list[str]:
@@ -106,7 +142,7 @@ def open_split(
             raise UserError(f"{data} has no validation split. Choose one with --split: {some(names)}.")
         return ["val" if "val" in names else names[0]]
 
-    dataset = open_dataset(data, labels_only, choose, found)
+    dataset = open_dataset(data, labels_only, choose, for_scoring=True)
     (split,) = dataset.splits.values()
     if any(problem.kind == ASSUMED_SIZE for problem in dataset.problems):
         raise UserError(f"{split.source}: its images are missing, and its boxes are fractions of them. Restore them.")
@@ -118,9 +154,11 @@ def open_split(
 
 def with_located_images(split: Split, data: Data) -> Split:
     """A split that was opened for its labels alone, with the paths of its images if they are to be found."""
-    _, layout = find_splits(data)
+    if split.source_names:  # scoring reads the images of several sources wherever it can
+        return split
+    (source,) = find_sources(data).sources
     with suppress(UserError):
-        return replace(split, images=layout.sources[split.name].locate(split.images))
+        return replace(split, images=source.layout.sources[source.splits[split.name]].locate(split.images))
     return split
 
 
@@ -128,78 +166,3 @@ def reported(dataset: Dataset) -> Dataset:
     for problem in dataset.problems:
         log.warning(str(problem))
     return dataset
-
-
-def _audited(labels: Labels, findings: Findings, decode: bool) -> Split:
-    split = labels.split
-    if labels.has_images:
-        split = audit.audit_images(split, findings, decode=decode, viewer_frame=labels.viewer_frame)
-    split = _in_pixels(split, labels.box_format)
-    split = _upright(split, labels, findings)
-    split = audit.audit_repeated_files(split, findings, leave_out=labels.has_images)
-    return audit.audit_boxes(split, findings, has_areas=labels.has_areas).with_layouts()
-
-
-def _joined(first: Split, second: Split) -> Split:
-    """Two parts of a split with one label file an image. Their classes are matched by name."""
-    used = [second.categories[label] for label in np.unique(second.objects.labels)]
-    names = {category.name for category in first.categories}
-    categories = first.categories + [category for category in used if category.name not in names]
-    positions = {category.name: position for position, category in enumerate(categories)}
-    labels = [positions[second.categories[label].name] for label in second.objects.labels]
-    both = first.joined(replace(second, objects=replace(second.objects, labels=np.array(labels, np.int64))))
-    ids = Images.of_files(list(map(Path, both.images.files))).ids
-    return replace(both, images=replace(both.images, ids=ids), categories=categories)
-
-
-def _in_pixels(split: Split, box_format: str | None) -> Split:
-    """With its boxes as COCO's x, y, width and height."""
-    objects = split.objects
-    sizes = split.images.sizes[objects.images]
-    if box_format is None:
-        box_formats.refuse_other_formats(objects.xywh, sizes, objects.areas, split.source)
-        return split
-    areas = objects.areas
-    if box_format.endswith("_fraction"):
-        if not sizes.all():
-            raise UserError(f"{split.source}: fractions need each image's size. State it, or let the images be read.")
-        areas = np.where(areas <= 1, areas * sizes.prod(1), areas)
-    xywh = box_formats.to_xywh(objects.xywh, sizes, box_format)
-    return replace(split, objects=replace(objects, xywh=xywh, areas=areas))
-
-
-def _upright(split: Split, labels: Labels, findings: Findings) -> Split:
-    """With the box around each rotated one. `split` is that of `labels`, less the images that could not be read."""
-    if labels.degrees is None or not labels.degrees.any():
-        return split
-    read_files = set(split.images.files.tolist())
-    was_read = np.array([file in read_files for file in labels.split.images.files.tolist()], bool)
-    degrees = labels.degrees[was_read[labels.split.objects.images]]
-
-    xywh = split.objects.xywh.copy()
-    rotated = (degrees % 180 != 0) & (xywh[:, 2:] > 0).all(1)
-    xywh[rotated] = box_formats.around_turned(xywh[rotated], degrees[rotated])
-    message = "rotated boxes, each replaced by the upright box around it"
-    findings.add("rotated_box", message, split.images.files[split.objects.images[rotated]])
-    return replace(split, objects=replace(split.objects, xywh=xywh))
-
-
-def _classes(splits: list[Split]) -> list[Category]:
-    """The first split's classes in the order of their ids, then any that only a later split has."""
-    classes: dict[str, Category] = {}
-    taken: set[Id | None] = set()
-    for split in splits:
-        for class_id, name in split.categories:
-            if name in classes:
-                continue
-            if id_key(class_id) in taken:
-                class_id = max((key for key in taken if isinstance(key, int)), default=0) + 1
-            classes[name] = Category(class_id, name)
-            taken.add(id_key(class_id))
-    return list(classes.values())
-
-
-def _relabel(split: Split, classes: list[Category]) -> Split:
-    positions = {category.name: position for position, category in enumerate(classes)}
-    table = np.array([positions[category.name] for category in split.categories], np.int64)
-    return replace(split, objects=replace(split.objects, labels=table[split.objects.labels]))

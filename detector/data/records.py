@@ -10,6 +10,7 @@ import numpy as np
 
 from detector.config.card import PixelRange
 from detector.config.class_mapping import ClassMapping
+from detector.config.data_source import DataSource
 from detector.data.splitting.appearance import HASHES
 from detector.errors import some
 from detector.media.images import read_picture
@@ -32,11 +33,13 @@ class Problem:
     examples: list[str]
     boxes: int = 0  # that are not trained on because of it
     advice: str = ""
+    source: str = ""  # its name, where the data has several
 
     def __str__(self) -> str:
         boxes = f" (boxes: {self.boxes:,})" if self.boxes not in (0, self.count) else ""
         examples = some(self.examples).removesuffix(".")
-        return f"{self.split}: {self.message}: {self.count:,}{boxes}, such as {examples}. {self.advice}".rstrip()
+        where = f"{self.source}, {self.split}" if self.source else self.split
+        return f"{where}: {self.message}: {self.count:,}{boxes}, such as {examples}. {self.advice}".rstrip()
 
 
 @dataclass
@@ -188,6 +191,7 @@ class Split:
     categories: list[Category]  # this file's own; several ids may share a name
     source_names: Sequence[str] = ()  # where the data has several sources
     mapping: ClassMapping = field(default_factory=ClassMapping)  # that its classes were read with
+    dropped_categories: Sequence[Category] = ()  # of this file's own, those that the mapping leaves out
 
     def __len__(self) -> int:
         return len(self.images.files)
@@ -235,11 +239,17 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    source: Path
+    source: Path | DataSource  # the latter for several sources
     classes: list[Category]
     splits: dict[str, Split]
     problems: list[Problem]
     annotation_files: Sequence[Path] = ()  # that its splits were read from
+    unsplit_sources: Sequence[int] = ()  # of several, those that validation images are to be held out of
+
+    @property
+    def mapping(self) -> ClassMapping:
+        """What its classes were read with. Weights store this."""
+        return next(iter(self.splits.values())).mapping
 
     @property
     def pixel_range(self) -> PixelRange:

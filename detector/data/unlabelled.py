@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from detector.data import audit
+from detector.data.finding import find_sources
 from detector.data.formats.walk import is_image, walk
 from detector.data.records import Dataset, Findings, Images, Split
 from detector.data.splitting.groups import find_groups
-from detector.data.splitting.leaks import read_images, split_names
+from detector.data.splitting.leaks import read_images
 from detector.data.splitting.pairs import spread
 from detector.errors import UserError
 from detector.runtime.files import existing
@@ -56,9 +57,10 @@ def _read_folder(folder: Path, train: Split, findings: Findings) -> Images:
 def _scored_splits(dataset: Dataset) -> dict[str, Images]:
     """`val`, and the splits such as `test` that training does not open."""
     scored = {name: split.images for name, split in dataset.splits.items() if name != "train"}
-    names = split_names(dataset.source)
+    found = find_sources(dataset.source)
+    names = found.split_names
     for name in names if len(names) > 1 else ():
-        if name not in dataset.splits and (images := read_images(dataset.source, name)) is not None:
+        if name not in dataset.splits and (images := read_images(found, name)) is not None:
             scored[name] = images
     return scored
 

@@ -59,11 +59,18 @@ def discard(temporary: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{secrets.token_hex(8)}{path.suffix}")
-    with reporting_as(path), _claimed(partial, timeout=10):  # only a clean-up that is passing by can be in the way
+    with reporting_as(path), scratch_path(path.parent, path.suffix) as partial:
         yield partial
         flush_to_disk(partial)
         rename(partial, path)
+
+
+@contextmanager
+def scratch_path(folder: Path, suffix: str = "") -> Iterator[Path]:
+    """A name for a temporary file, which is removed at the end, or after a kill by `remove_abandoned`."""
+    partial = folder / f"{_PARTIAL}{secrets.token_hex(8)}{suffix}"
+    with _claimed(partial, timeout=10):  # only a clean-up that is passing by can be in the way
+        yield partial
 
 
 @contextmanager

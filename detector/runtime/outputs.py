@@ -27,6 +27,7 @@ class OutputKind(Enum):
     SAMPLES = "the samples of `check`"
     EXPORT = "an export"
     NETWORK = "a network from `convert`"
+    DATA_SET = "a data set from `convert`"
 
 
 # Each of these needs a folder to itself. The files show that a folder is taken, even if it has lost its manifest.

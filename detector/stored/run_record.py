@@ -29,13 +29,18 @@ def plain_settings(settings: TrainSettings) -> dict[str, Any]:
     """As JSON values, with paths that hold from any working folder."""
     values = json.loads(json.dumps(dict(settings), default=str))
     for key in ("data", "weights", "model", "teacher", "unlabelled"):
-        if values[key] in (None, "none", "dinov2", *DEMOS):
-            continue
-        path = os.path.expanduser(values[key])
-        if os.path.exists(path):  # a name that is no file is a shipped one
-            values[key] = os.path.abspath(path)
+        named = values[key]
+        values[key] = list(map(_absolute, named)) if isinstance(named, list) else _absolute(named)
     values["plugin"] = [os.path.abspath(path) for path in as_list(settings.plugin)]
     return {key: value for key, value in values.items() if key not in NOT_STORED}
+
+
+def _absolute(name: str | None) -> str | None:
+    """A name that is no file is a shipped one."""
+    if name is None or name in ("none", "dinov2", *DEMOS):
+        return name
+    path = os.path.expanduser(name)
+    return os.path.abspath(path) if os.path.exists(path) else name
 
 
 def stored_settings(stored: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field
 from torch import Tensor
 
 from detector.config.schema import Schema, parse
+from detector.config.settings import Sources
 from detector.errors import UserError
 from detector.runtime.files import json_text, read_json
 from detector.runtime.outputs import OutputFolder, OutputKind
@@ -87,7 +88,7 @@ class RunFolder:
         with self._reporting_damage():
             return stored_settings(self._read_header()["settings"])
 
-    def read_record(self, data: str | Path | None = None) -> RunRecord | None:
+    def read_record(self, data: Sources | None = None) -> RunRecord | None:
         """A migration may have to open the run's data. `data` is where that now lies, if it has moved."""
         if not self._record.exists():
             return None

@@ -44,7 +44,7 @@ def require_videos(settings: TrainSettings, dataset: Dataset) -> None:
     training = dataset.splits["train"]
     if len(sequences(training.images)) == len(training):
         raise UserError(
-            f"Temporal attention learns from earlier frames, and {settings.data} has no videos. Give its images "
+            f"Temporal attention learns from earlier frames, and {dataset.source} has no videos. Give its images "
             "'video_id' and 'frame_id', as in COCO-VID, or use MOT folders, or choose a model without it."
         )
     if settings.unlabelled is not None:

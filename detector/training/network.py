@@ -69,7 +69,8 @@ class Network:
 
     @cached_property
     def dataset(self) -> Dataset:
-        return self._dataset or open_for_training(self.settings.require_data(), [self.lineage])
+        cards = [self.checkpoint.card] if self.checkpoint else []
+        return self._dataset or open_for_training(self.settings.require_data(*cards), [self.lineage])
 
     @property
     def origin(self) -> str:

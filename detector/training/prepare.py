@@ -15,6 +15,7 @@ from detector.data.records import Dataset, Images
 from detector.data.resume import record_data
 from detector.errors import some
 from detector.model.summary import warn_of_cost
+from detector.ops.categories import match_names
 from detector.runtime.files import file_digest
 from detector.stored.run_record import RunRecord, plain_settings
 from detector.stored.runs import Progress
@@ -107,6 +108,7 @@ def _card(run: Planner, unlabelled: Images | None) -> ModelCard:
         pretrained=is_pretrained,
         family=network.checkpoint.card.family if network.checkpoint else None,
         trained_on=inputs.extend_lineage(network.lineage, run.dataset, unlabelled),
+        mapping=run.dataset.mapping,
     )
     return card.with_options(**{name: run[name] for name in OPTIONS})
 
@@ -116,9 +118,10 @@ def _former_thresholds(run: Planner) -> Thresholds:
     checkpoint = run.network.checkpoint
     if checkpoint is None or checkpoint.card.postprocess.nms != run["nms"]:  # the other branch has other scores
         return Thresholds()
-    former = zip(checkpoint.classes, checkpoint.card.thresholds.of(checkpoint.classes), strict=True)
+    former = checkpoint.card.thresholds.of(checkpoint.classes)
     known = run.network.loaded.known_classes
-    return Thresholds(by_class={category.name: conf for category, conf in former if category.name in known})
+    matches = match_names([category.name for category in checkpoint.classes], known)
+    return Thresholds(by_class={known[position]: former[label] for label, position in matches.items()})
 
 
 def _kept_classes(run: Planner) -> list[int]:

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
+from detector.config.class_mapping import ClassMapping
 from detector.config.plan import Plan
 from detector.config.schema import flag_of
 from detector.config.settings import TrainSettings, laid_over
@@ -50,7 +51,10 @@ def prepare_resumed(
     if record.teacher != (None if settings.teacher is None else teacher_identity(settings.teacher)):
         raise _changed(folder, "--teacher is not the one that it started with")
 
-    data = replace(settings.require_data(), allow_incomplete=True)  # it has begun, and any edit is refused below
+    # It has begun, and any edit is refused below.
+    data = replace(
+        settings.require_data(), allow_incomplete=True, mapping=ClassMapping(), stored_mapping=record.card.mapping
+    )
     dataset = dataset or open_for_training(data, held_out=record.data.held_out)
     dataset = with_stored_classes(dataset, record).with_pixel_range(record.card.preprocess.pixel_range)
     _check_classes(dataset, settings, record, folder)
@@ -118,7 +122,8 @@ def _check_classes(dataset: Dataset, settings: TrainSettings, record: RunRecord,
     names = [category.name for category in dataset.classes]
     trained_names = [category.name for category in record.card.classes]
     if names != trained_names:
-        command = shlex.join(["detector", "train", "--weights", str(folder.last), "--data", str(settings.data)])
+        sources = settings.require_data().locations
+        command = shlex.join(["detector", "train", "--weights", str(folder.last), "--data", *sources])
         raise UserError(
             f"{folder.path} cannot resume: it trained on the classes {some(trained_names, 8)}, and its data now has "
             f"{some(names, 8)}. Fine-tune its weights on them with `{command}`."
@@ -127,11 +132,11 @@ def _check_classes(dataset: Dataset, settings: TrainSettings, record: RunRecord,
 
 def _check_data(stored: DataRecord, now: DataRecord, settings: TrainSettings, folder: RunFolder) -> None:
     if stored.fingerprint != now.fingerprint:
-        raise _changed(folder, f"--data {settings.data} has other images or labels than it started with")
+        raise _changed(folder, f"--data {settings.require_data()} has other images or labels than it started with")
     if stored.unlabelled != now.unlabelled:
         raise _changed(folder, f"--unlabelled {settings.unlabelled} has other images than it started with")
     if stored.videos != now.videos:
-        raise _changed(folder, f"--data {settings.data} has its frames in other videos or in another order")
+        raise _changed(folder, f"--data {settings.require_data()} has its frames in other videos or in another order")
 
 
 def _changed(folder: RunFolder, what: str) -> UserError:

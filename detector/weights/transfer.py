@@ -13,7 +13,7 @@ from detector.model.attention import KINDS
 from detector.model.builder import build
 from detector.model.detector import Attachment, Detector, Slot
 from detector.model.head import ClassOutput
-from detector.ops.categories import Category, match_classes
+from detector.ops.categories import Category, match_classes, rename_to_type
 from detector.stored.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -187,6 +187,12 @@ def report(done: Transfer, checkpoint: Checkpoint, classes: Sequence[Category], 
         sentences.append(f"New: {'; '.join(new)}.")
     if left_out:
         sentences.append(f"Left out: {'; '.join(left_out)}.")
+    new_names = [category.name for category in classes if category.name not in done.kept_classes]
+    if new_names and done.dropped_classes and not checkpoint.title:
+        sentences.append(
+            f"The data's new classes are {some(new_names, 8)}. If one is an old class by another name, say so, as with "
+            f"`{rename_to_type(new_names, done.dropped_classes)}`."
+        )
     log.info(" ".join(sentences))
     if checkpoint.unknown_layers:
         log.warning(

@@ -53,8 +53,6 @@ def test_a_second_format_in_one_folder_is_read(usual, other):
 @pytest.mark.parametrize(
     ("images", "labels"),
     [
-        ("week2", "week2/b.xml"),
-        ("week2", "week2/b.png.json"),
         ("week2", "week2/labels/b.txt"),
         ("week2", "week2_xml/b.XML"),
         ("week2", "labels/week2/b.txt"),
@@ -84,13 +82,12 @@ CVAT = '<annotations><image name="b.png"><box label="cat" xtl="1" ytl="2" xbr="3
 @pytest.mark.parametrize(
     ("name", "text", "words", "is_certain"),
     [
-        ("week2/b.xml", voc([COW]), "the classes cow", True),
+        ("week2_xml/b.xml", voc([COW]), "the classes cow", True),
         ("week2/b.xml", voc()[:-20], "not valid XML", True),
-        ("week2/_annotations.coco.json", coco({"b.png": [BOX]}), "COCO", True),
         ("annotations/week2.json", coco({"b.png": [BOX]}), "COCO", True),
         ("vendor/export.json", coco({"b.png": [BOX]}), "COCO", False),
         ("vendor/b.txt", yolo(), "lies elsewhere", False),
-        ("week2/renamed.xml", voc(image="b.png"), "another name", False),
+        ("vendor/renamed.xml", voc(image="b.png"), "another name", False),
         ("week2/b.json", '{"boxes": [[1, 2, 3, 4]]}', "no known format", False),
         ("week2/annotations.xml", CVAT, "CVAT", False),
         ("week2/0af3-asset.json", VOTT, "VoTT", False),

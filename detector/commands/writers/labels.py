@@ -19,7 +19,7 @@ from detector.errors import UserError
 from detector.inference.results import Detection, Prediction
 from detector.media.frames import Frame, Source
 from detector.media.images import probe_image
-from detector.ops.categories import Category
+from detector.ops.categories import Category, Id
 from detector.viz.drawing import encode_image
 
 
@@ -35,7 +35,8 @@ class _Images:
 
     def add(self, frame: Frame, pixels: np.ndarray) -> str:
         suffix = image_suffix(frame.source) if frame.number is None else ".jpg"
-        content = _plain_file(frame, suffix) or encode_image(pixels, suffix)
+        copied = plain_file(frame.source, suffix) if isinstance(frame.source, Path) and frame.is_whole_file else None
+        content = copied or encode_image(pixels, suffix)
         for number in count(self._numbers.get(frame.source, 1)):
             stem = numbered(stem_of(frame.source), number) + _ending(frame)
             name = f"{self._subfolder}{stem}{suffix}"
@@ -58,10 +59,9 @@ def _ending(frame: Frame) -> str:
     return f".page{frame.page}" if frame.page else ""
 
 
-def _plain_file(frame: Frame, suffix: str) -> bytes | None:
+def plain_file(source: Path, suffix: str) -> bytes | None:
     """A plain JPEG or PNG is copied. Anything that another tool might show differently is saved as the model saw it."""
-    source = frame.source
-    if not (isinstance(source, Path) and frame.is_whole_file and source.suffix == suffix):
+    if source.suffix != suffix:
         return None
     probe = probe_image(source, decode=False)
     is_as_named = probe.format == Image.registered_extensions()[suffix.lower()]
@@ -76,12 +76,47 @@ def _other_classes(path: Path) -> UserError:
     return UserError(f"{path} has other classes than these weights, so their labels cannot mix. Choose another --out.")
 
 
-class _CocoImage(NamedTuple):
+class CocoImage(NamedTuple):
     """An image and its annotations, without the ids that follow from their order."""
 
     record: dict[str, Any]
     annotations: list[dict[str, Any]]
-    video: str | None  # its source
+    video: str | None  # its name
+
+
+def coco_index(images: Iterable[CocoImage], classes: Sequence[Category]) -> dict[str, Any]:
+    records = []
+    annotations: list[dict[str, Any]] = []
+    video_ids: dict[str, int] = {}
+    for image_id, image in enumerate(images, 1):
+        record = image.record | {"id": image_id}
+        if image.video is not None:
+            record["video_id"] = video_ids.setdefault(image.video, len(video_ids) + 1)
+        records.append(record)
+        for annotation in image.annotations:
+            annotations.append(annotation | {"id": len(annotations) + 1, "image_id": image_id})
+    coco = {"info": {}, "images": records, "annotations": annotations, "categories": _coco_categories(classes)}
+    if video_ids:
+        coco["videos"] = [{"id": video_id, "name": name} for name, video_id in video_ids.items()]
+    return coco
+
+
+def _coco_categories(classes: Sequence[Category]) -> list[dict[str, Any]]:
+    return [{"id": category.id, "name": category.name, "supercategory": ""} for category in classes]
+
+
+def coco_annotation(category_id: Id, xywh: list[float], area: float, is_crowd: bool = False) -> dict[str, Any]:
+    return {"category_id": category_id, "iscrowd": int(is_crowd), "bbox": xywh, "area": area}
+
+
+def yolo_lines(labels: Iterable[int], xyxy: np.ndarray, image_width: int, image_height: int) -> str:
+    fractions = xyxy / ([image_width, image_height] * 2)
+    centres = (fractions[:, :2] + fractions[:, 2:]) / 2
+    sides = fractions[:, 2:] - fractions[:, :2]
+    lines = []
+    for label, (x, y), (width, height) in zip(labels, centres, sides, strict=True):
+        lines.append(f"{label} {x:.7f} {y:.7f} {width:.7f} {height:.7f}\n")
+    return "".join(lines)
 
 
 class CocoLabels:
@@ -93,23 +128,23 @@ class CocoLabels:
         folder = staging.folder
         folder.check(self.INDEX)
         self._staging = staging
-        self._categories = [{"id": category.id, "name": category.name, "supercategory": ""} for category in classes]
+        self._classes = classes
         self._earlier = self._read(folder.path / self.INDEX)
-        self._added: list[tuple[Source, _CocoImage]] = []
+        self._added: list[tuple[Source, CocoImage]] = []
         # What is neither listed nor a user's is a drawn picture, which gives way to the image itself.
         existing = [path for path in folder.path.iterdir() if path.name in self._earlier or folder.is_taken(path.name)]
         self._images = _Images(staging, "", existing)
 
-    def _read(self, path: Path) -> dict[str, _CocoImage]:
+    def _read(self, path: Path) -> dict[str, CocoImage]:
         if not path.exists():
             return {}
         coco = json.loads(path.read_bytes())
-        if coco["categories"] != self._categories:
+        if coco["categories"] != _coco_categories(self._classes):
             raise _other_classes(path)
         videos = {video["id"]: video["name"] for video in coco.get("videos", [])}
         by_id = {}
         for record in coco["images"]:
-            by_id[record["id"]] = _CocoImage(record=record, annotations=[], video=videos.get(record.get("video_id")))
+            by_id[record["id"]] = CocoImage(record=record, annotations=[], video=videos.get(record.get("video_id")))
         for annotation in coco["annotations"]:
             by_id[annotation["image_id"]].annotations.append(annotation)
         return {image.record["file_name"]: image for image in by_id.values()}
@@ -120,48 +155,33 @@ class CocoLabels:
         if frame.number is not None:
             record["frame_id"] = frame.number
             video = str(frame.source)
-        annotations = [_coco_annotation(detection) for detection in prediction.detections]
-        self._added.append((frame.source, _CocoImage(record=record, annotations=annotations, video=video)))
+        annotations = [_annotation_of(detection) for detection in prediction.detections]
+        self._added.append((frame.source, CocoImage(record=record, annotations=annotations, video=video)))
 
     def finish(self, left_out: Collection[Source]) -> None:
         added = {image.record["file_name"]: image for source, image in self._added if source not in left_out}
         if not added:
             return
         images = []
-        annotations: list[dict[str, Any]] = []
-        videos: dict[str, dict[str, Any]] = {}  # by the stem that its frames share
-        for image_id, (name, image) in enumerate((self._earlier | added).items(), 1):
-            record = image.record | {"id": image_id}
-            if image.video is not None:
-                record["video_id"] = _video_id(videos, stem=name.rpartition("_")[0], source=image.video)
-            images.append(record)
-            for annotation in image.annotations:
-                annotations.append(annotation | {"id": len(annotations) + 1, "image_id": image_id})
-        coco = {"info": {}, "images": images, "annotations": annotations, "categories": self._categories}
-        if videos:
-            coco["videos"] = list(videos.values())
-        self._staging.write(self.INDEX, json.dumps(coco))
+        videos: dict[str, str] = {}
+        for name, image in (self._earlier | added).items():
+            video = image.video and _video_name(videos, stem=name.rpartition("_")[0], source=image.video)
+            images.append(image._replace(video=video))
+        self._staging.write(self.INDEX, json.dumps(coco_index(images, self._classes)))
 
 
-def _coco_annotation(detection: Detection) -> dict[str, Any]:
+def _annotation_of(detection: Detection) -> dict[str, Any]:
     x0, y0, x1, y1 = detection.box
     width = round(x1 - x0, 2)
     height = round(y1 - y0, 2)
-    return {
-        "category_id": detection.category_id,
-        "iscrowd": 0,
-        "bbox": [x0, y0, width, height],
-        "area": width * height,
-        "score": detection.score,
-    }
+    return coco_annotation(detection.category_id, [x0, y0, width, height], width * height) | {"score": detection.score}
 
 
-def _video_id(videos: dict[str, dict[str, Any]], stem: str, source: str) -> int:
-    """Adds the video if it is new. Two recordings of one camera are two videos, and get two names."""
+def _video_name(videos: dict[str, str], stem: str, source: str) -> str:
+    """`videos` has the names so far, by the stem that a video's frames share. Two recordings of one camera get two."""
     if stem not in videos:
-        is_taken = any(video["name"] == source for video in videos.values())
-        videos[stem] = {"id": len(videos) + 1, "name": f"{source} ({stem})" if is_taken else source}
-    return videos[stem]["id"]
+        videos[stem] = f"{source} ({stem})" if source in videos.values() else source
+    return videos[stem]
 
 
 class YoloLabels:
@@ -182,13 +202,8 @@ class YoloLabels:
 
     def add(self, frame: Frame, pixels: np.ndarray, prediction: Prediction) -> None:
         stem = Path(self._images.add(frame, pixels)).stem
-        xyxy = prediction.boxes / ([prediction.width, prediction.height] * 2)
-        centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-        sides = xyxy[:, 2:] - xyxy[:, :2]
-        lines = []
-        for label, (x, y), (width, height) in zip(prediction.class_ids, centres, sides, strict=True):
-            lines.append(f"{label} {x:.7f} {y:.7f} {width:.7f} {height:.7f}\n")
-        self._staging.write(f"labels/{stem}.txt", "".join(lines), frame.source, yields_to_user=True)
+        lines = yolo_lines(prediction.class_ids, prediction.boxes, prediction.width, prediction.height)
+        self._staging.write(f"labels/{stem}.txt", lines, frame.source, yields_to_user=True)
         self._is_empty = False
 
     def finish(self, left_out: Collection[Source]) -> None:

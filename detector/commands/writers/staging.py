@@ -24,6 +24,10 @@ class Staging:
         self._claimed = claimed
         self._files: list[_Staged] = []
 
+    @property
+    def names(self) -> set[str]:
+        return {file.name for file in self._files if file.name}
+
     def new_partial(self) -> Path:
         """For a file of the caller's that never takes a name."""
         return self._stage("", source=None, yields_to_user=False)
@@ -57,7 +61,7 @@ class Staging:
         kept = dict.fromkeys(file.name for file in named if file.yields_to_user and self.folder.is_taken(file.name))
         moving = [file for file in named if file.name not in kept]
         for file in moving:  # whatever needs room on the disk comes before the first file is replaced
-            (self.folder.path / file.name).parent.mkdir(exist_ok=True)
+            (self.folder.path / file.name).parent.mkdir(parents=True, exist_ok=True)
             self.folder.record(file.name, file.partial)
         for file in moving:
             rename(file.partial, self.folder.path / file.name)

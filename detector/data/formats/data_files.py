@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.config.schema import Schema, parse
+from detector.config.settings import DataFlags
 from detector.config.yaml_files import read_yaml
 from detector.data.formats import yolo
 from detector.data.formats.box_formats import BoxFormat
@@ -21,13 +22,14 @@ from detector.data.formats.split_names import ALIASES
 from detector.data.formats.text import clean_text, contains, misspelling, read_lines
 from detector.data.formats.walk import files_in, walk
 from detector.data.formats.yolo_labels import is_label_file
+from detector.data.records import Findings
 from detector.errors import UserError
 from detector.ops.categories import Category
 from detector.runtime.files import existing
 
 Spec = dict[Any, Any]
 
-_YOLO_KEYS = ("path", "names", "nc", "kpt_shape")
+_YOLO_KEYS = ("path", "names", "nc", "kpt_shape", "rename")
 _TOOLS_KEYS = ("roboflow", "flip_idx", "backup", "eval")  # exports have them, and they say nothing about boxes
 # A training run's settings have `val: true`.
 _YAML_KEY = rb'(?m)(^|")(train|val|valid|validation|test|names|nc)"?\s*:(?![ \t]*(?i:true|false)\b)'
@@ -43,6 +45,7 @@ class _DataFile(Schema):
     train: Any = None
     val: Any = None
     test: Any = None
+    rename: Any = None
     box_format: BoxFormat | None = None
 
 
@@ -76,7 +79,7 @@ def _open(data: Path, files: list[Path], read_spec: Callable[[Path], Spec]) -> L
     if len(files) > 1:
         return _only_current(data, files, read_spec)
     spec = read_spec(files[0])
-    layout = _described(spec, files[0])
+    layout = described(spec, files[0])
     if data.is_dir() and layout.is_absent() and not _names_coco_files(spec, files[0]):
         return _without_its_paths(spec, files[0], data, layout)
     return layout
@@ -87,7 +90,7 @@ def _only_current(folder: Path, files: list[Path], read_spec: Callable[[Path], S
     layouts = []
     for file in files:
         with suppress(UserError):
-            layouts.append(_described(read_spec(file), file))
+            layouts.append(described(read_spec(file), file))
     current = [layout for layout in layouts if not layout.is_absent()]
     if len(current) == 1:
         return current[0]
@@ -95,23 +98,30 @@ def _only_current(folder: Path, files: list[Path], read_spec: Callable[[Path], S
     raise refusal(unclear_splits(folder, files))
 
 
-def _without_its_paths(spec: Spec, path: Path, folder: Path, described: Layout) -> Layout:
+def _without_its_paths(spec: Spec, path: Path, folder: Path, as_described: Layout) -> Layout:
     """A file whose paths lead nowhere may still be all that names the classes of the labels in its folder."""
     kpt_shape = parse_kpt_shape(spec.get("kpt_shape"), path)
     layout = _labels_under(folder, lambda files: names_in_files(files) or names_in_spec(spec, path), kpt_shape)
-    if layout is None or (layout.is_absent() and described.label_files()):
-        return described
+    if layout is None or (layout.is_absent() and as_described.label_files()):
+        return as_described
     layout.report_stale([path])
+    layout.rename = as_described.rename
     return layout
 
 
-def _described(spec: Spec, path: Path) -> Layout:
+def described(spec: Spec, path: Path) -> Layout:
     layout = _coco_splits(spec, path) if _names_coco_files(spec, path) else _yolo_splits(spec, path)
     layout.described_by.append(path)
+    layout.rename = rename_in(spec, path)
     return layout
 
 
-def _split_keys(spec: Spec, path: Path) -> dict[str, str]:
+def rename_in(spec: Spec, path: Path) -> dict[str, str]:
+    """Written as `rename: {OLD: NEW}`, or as the flag takes it."""
+    return parse(DataFlags, {"rename": spec.get("rename")}, str(path)).class_mapping.rename
+
+
+def split_keys(spec: Spec, path: Path) -> dict[str, str]:
     """The key that gives each split."""
     keys: dict[str, str] = {}
     for key, value in spec.items():
@@ -125,20 +135,20 @@ def _split_keys(spec: Spec, path: Path) -> dict[str, str]:
 
 
 def _names_coco_files(spec: Spec, path: Path) -> bool:
-    entries = [spec[key] for key in _split_keys(spec, path).values()]
+    entries = [spec[key] for key in split_keys(spec, path).values()]
     return any(isinstance(entry, dict) or str(entry).lower().endswith(".json") for entry in entries)
 
 
 def _coco_splits(spec: Spec, path: Path) -> Layout:
-    keys = _split_keys(spec, path)
+    keys = split_keys(spec, path)
     other_entries = {key: value for key, value in spec.items() if key not in keys.values()}
     box_format = parse(_DataFile, other_entries, str(path)).box_format
     layout = Layout()
     for name, key in keys.items():
         written = {"annotations": spec[key]} if isinstance(spec[key], str) else spec[key]
         entry = parse(_SplitEntry, written, f"{path}: '{key}'")
-        annotations = _place(entry.annotations, key, path)
-        images = _place(entry.images, key, path) if entry.images else None
+        annotations = place_of_entry(entry.annotations, key, path)
+        images = place_of_entry(entry.images, key, path) if entry.images else None
         try:
             existing(annotations, "The annotation file")
         except UserError as error:
@@ -148,9 +158,13 @@ def _coco_splits(spec: Spec, path: Path) -> Layout:
     return layout
 
 
+def categories_in(spec: Spec, path: Path) -> list[Category]:
+    return names_in_spec(spec, path) or names_in_files(files_in([path.parent]))
+
+
 def _yolo_splits(spec: Spec, path: Path) -> Layout:
-    keys = _split_keys(spec, path)
-    categories = names_in_spec(spec, path) or names_in_files(files_in([path.parent]))
+    keys = split_keys(spec, path)
+    categories = categories_in(spec, path)
     kpt_shape = parse_kpt_shape(spec.get("kpt_shape"), path)
     if not categories and not keys:
         raise UserError(f"{path} names no split. Add `train: {{annotations: FILE, images: FOLDER}}`.")
@@ -159,7 +173,7 @@ def _yolo_splits(spec: Spec, path: Path) -> Layout:
         places = {}
         for name, key in keys.items():
             entries = spec[key] if isinstance(spec[key], list) else [spec[key]]
-            places[name] = [_place(entry, key, path, spec.get("path")) for entry in entries]
+            places[name] = [place_of_entry(entry, key, path, spec.get("path")) for entry in entries]
         layout = listed_splits(path, places, categories, kpt_shape)
     elif beside := _labels_under(path.parent, lambda _: categories, kpt_shape):
         layout = beside
@@ -170,16 +184,20 @@ def _yolo_splits(spec: Spec, path: Path) -> Layout:
         key = next(iter(keys.values()))
         fix = f"write `{key}: {{annotations: FILE, images: FOLDER}}`, or add 'names' for .txt labels."
         raise refusal(f"{path}: {fix}{misspelling('names', spec)}")
+    report_unused_keys(spec, path, layout.findings())
+    return layout
 
-    # `download` is among these: it contains code, which is never run.
-    split_keys = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
-    known_keys = (*_YOLO_KEYS, *_TOOLS_KEYS, *split_keys)
+
+def report_unused_keys(spec: Spec, path: Path, findings: Findings, also_known: tuple[str, ...] = ()) -> None:
+    """`download` is among these: it contains code, which is never run."""
+    keys = split_keys(spec, path)
+    keys_of_splits = [key for key in spec if ALIASES.get(str(key).lower()) in keys]
+    known_keys = (*_YOLO_KEYS, *_TOOLS_KEYS, *keys_of_splits, *also_known)
     unused = [key for key, value in spec.items() if key not in known_keys and value is not None]
     if "train" not in keys and (fix := misspelling("train", unused)):  # or the validation split would be trained on
         raise UserError(f"{path} has no 'train'.{fix}")
-    advice = "Those that are: path, train, val, test, names, nc and kpt_shape."
-    layout.findings().add("unused_key", f"keys of {path.name} that are not used", unused, advice=advice)
-    return layout
+    advice = "Those that are: path, train, val, test, names, nc, kpt_shape, rename and sources."
+    findings.add("unused_key", f"keys of {path.name} that are not used", unused, advice=advice)
 
 
 def _labels_under(
@@ -195,7 +213,7 @@ def _labels_under(
     return replace(layout, problems=findings.problems + layout.problems)
 
 
-def _place(written: object, key: str, path: Path, root: object = None) -> Path:
+def place_of_entry(written: object, key: str, path: Path, root: object = None) -> Path:
     entry = clean_text(written)
     base = clean_text(root or ".")
     if entry is None or base is None:

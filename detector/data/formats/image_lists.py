@@ -78,6 +78,10 @@ def usual_label_file(image: Path) -> Path:
     return _label_folders(image.parent)[0] / f"{image.stem}.txt"
 
 
+def has_label_file(image: Path) -> bool:
+    return _label_file(image, _label_folders(image.parent), Finder()) is not None
+
+
 def _split_contents(places: Sequence[Path], origin: Path, findings: Findings, finder: Finder) -> _Contents:
     images: list[Path] = []
     nearby: list[Path] = []

@@ -7,17 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from detector.config.data_source import Data
-from detector.config.settings import DEMOS
-from detector.data.demo import demo_folder
 from detector.data.formats import coco, data_files, labelme, mot, voc, yolo
 from detector.data.formats.class_names import YAML_NAMES
 from detector.data.formats.foreign import READ_FORMATS, refuse_foreign
 from detector.data.formats.sources import AbsentSplitError, Folder, ImageReader, Layout, SetReader
-from detector.data.formats.split_names import folder_split
+from detector.data.formats.split_names import folder_split, in_order
 from detector.data.formats.walk import is_image, is_visible, report_unused_images, walk
 from detector.errors import UserError
-from detector.runtime.files import existing
 
 # Where a folder contains several formats, the first `SetReader` that leads to images is used. If none does, the
 # `ImageReader` with the most files is.
@@ -41,12 +37,14 @@ class _Candidate(NamedTuple):
     files: list[Path]
 
 
-def find_splits(data: Data) -> tuple[Path, Layout]:
-    """The data set's path, and its splits with `train` first."""
-    path = demo_folder(str(data)) if str(data) in DEMOS else existing(str(data), "The data set")
+class NoLabelsError(UserError):
+    """A folder has nothing that looks like labels."""
+
+
+def find_splits(path: Path) -> Layout:
+    """Of one source, with `train` first."""
     layout = _from_folder(path) if path.is_dir() else _from_file(path)
-    order = sorted(layout.sources, key=lambda name: (name != "train", name != "val", name))
-    return path, replace(layout, sources={name: layout.sources[name] for name in order})
+    return replace(layout, sources={name: layout.sources[name] for name in in_order(layout.sources)})
 
 
 def _set_readers() -> list[SetReader]:
@@ -135,7 +133,7 @@ def _from_contents(folder: Path) -> Layout:
     json_files = _matching(folder, coco.OTHER_NAMES)
     if len(json_files) == 1:  # it is damaged, and reading it says how
         return _from_file(json_files[0])
-    raise UserError(
+    raise NoLabelsError(
         f"{folder} has no annotations in a format that is read. {READ_FORMATS} Masks, and folders named by class, "
         "give no boxes. Pass the annotation file or a data YAML as --data."
     )

@@ -101,6 +101,7 @@ class Layout:
     problems: list[Problem] = field(default_factory=list)
     described_by: list[Path] = field(default_factory=list)  # a data YAML, say, whether it is followed or is stale
     other_formats: list[Path] = field(default_factory=list)  # label files in a format other than the sources'
+    rename: dict[str, str] = field(default_factory=dict)  # of its classes, as its data YAML says
     # By split, the absent images that have labels but are in no source.
     lost_images: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 

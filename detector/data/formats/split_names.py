@@ -54,6 +54,10 @@ def file_split(file: Path) -> str:
     return path_split([folder.name])
 
 
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name != "train", name != "val", name))
+
+
 def settle(names: Iterable[str]) -> dict[str, str]:
     """Which of the splits found are used, and under what name.
 

@@ -49,6 +49,10 @@ class Grouping:
     def is_large(self) -> np.ndarray:
         return group_sizes(self.groups) >= max(LARGE_GROUP * len(self.groups), MIN_LARGE)
 
+    def take(self, rows: np.ndarray) -> "Grouping":
+        numberings = (self.copies, self.sources, self.groups)
+        return Grouping(self.images.take(rows), *(np.unique(one[rows], return_inverse=True)[1] for one in numberings))
+
     def parts(self) -> Parts:
         """The groups. Where most images are in large ones, as from a few cameras, those are cut."""
         is_dominant = group_sizes(self.sources) > DOMINANT * len(self.sources)

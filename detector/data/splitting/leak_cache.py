@@ -15,7 +15,7 @@ from detector.data.records import Images
 from detector.runtime.files import write_json
 
 
-def cache_file(train: Source, scored: Images) -> Path:
+def cache_file(train: list[Source], scored: Images) -> Path:
     subject = [__version__, os.getcwd(), train, scored.videos.tolist(), scored.digests.tolist()]
     name = hashlib.sha256(repr(subject).encode() + scored.layouts.tobytes()).hexdigest()
     return user_cache_path("detector") / "leaks" / f"{name}.json"

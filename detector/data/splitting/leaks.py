@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from detector.config.data_source import Data, DataSource
 from detector.data.dataset import open_dataset, open_split
-from detector.data.formats.readers import find_splits
-from detector.data.formats.sources import Source
+from detector.data.finding import Found, find_sources
+from detector.data.formats.split_names import split_name
 from detector.data.records import Findings, Images, Problem, Split
 from detector.data.splitting import leak_cache, lineage
 from detector.data.splitting.copies import with_same_objects
@@ -33,7 +34,7 @@ class NothingUnseenError(UserError):
 class ScoredSplit(NamedTuple):
     split: Split
     classes: list[Category]
-    left_out: int = 0  # images of a one-split folder that the weights have seen
+    left_out: int = 0  # images of sources with no validation split that the weights have seen
     leak_share: float | None = None  # None where nothing is known of the training images
 
 
@@ -96,68 +97,84 @@ def open_for_scoring(
     data: Data, split: str | None = None, trained_on: str = "", labels_only: bool = False
 ) -> ScoredSplit:
     """The images that `val` scores. A split that the user made or named is kept whole."""
-    path, layout = find_splits(data)
-    scored, classes = open_split(data, split, labels_only, (path, layout))
-    needs_unseen_part = len(layout.sources) == 1 and split is None and lineage.lists_images([trained_on])
+    found = find_sources(data)
+    is_validation = split is None or split_name(split) == "val"
+    to_score = found.for_scoring() if found.unsplit and is_validation else found
+    scored, classes = _open_scored(to_score, split, labels_only)
+    if found.has_several:
+        is_unsplit = np.isin(scored.images.sources, found.unsplit) & is_validation
+    else:
+        is_unsplit = np.full(len(scored), len(found.split_names) == 1 and split is None)
+    needs_unseen_part = is_unsplit.any() and lineage.lists_images([trained_on])
     if not install.has("imagehash"):
         if needs_unseen_part:
             raise install.needs_scoring_extra(f"Telling which images of {data} the weights have not seen")
         log.info("The light install does not look for near copies of training images, which would flatter the scores.")
         return ScoredSplit(scored, classes)
-    if needs_unseen_part:
-        return _unseen_part(scored, classes, trained_on)
+
     images = scored.images
+    training = found.without_unsplit()
     from_train = None
-    if "train" in layout.sources and scored.name != "train":
-        images = (read_images(data, scored.name) if labels_only else None) or images
-        from_train = _leaks_from_train(data, layout.sources["train"], images) if images.digests.any() else None
-    leaks = lineage.seen(images, [trained_on]) | (False if from_train is None else from_train)
-    return ScoredSplit(scored, classes, leak_share=_leaked_fraction(leaks, from_train is not None, [trained_on]))
+    if "train" in training.split_names and scored.name != "train":
+        if labels_only and not found.has_several:
+            images = read_images(found, scored.name) or images
+        from_train = _leaks_from_train(training, images) if images.digests.any() else None
+    is_seen = lineage.seen(images, [trained_on])
+    leaks = is_seen | (False if from_train is None else from_train)
+    is_left_out = is_seen & is_unsplit
+    if not is_left_out.any():
+        return ScoredSplit(scored, classes, leak_share=_leaked_fraction(leaks, from_train is not None, [trained_on]))
+
+    unseen = _unseen_part(scored, is_left_out, "train" if found.has_several else scored.name)
+    leaks = leaks[~is_left_out] | leaking(unseen.images, images.take(is_left_out), [trained_on])
+    fraction = _leaked_fraction(leaks, was_compared=True, trained_on=[trained_on])
+    return ScoredSplit(unseen, classes, left_out=int(is_left_out.sum()), leak_share=fraction)
 
 
-def split_names(data: Data) -> list[str]:
-    _, layout = find_splits(data)
-    return list(layout.sources)
+def _open_scored(found: Found, split: str | None, labels_only: bool) -> tuple[Split, list[Category]]:
+    if labels_only and found.has_several:  # only its pixels show that two sources have one image
+        with suppress(UserError):
+            return open_split(found, split)
+    return open_split(found, split, labels_only)
 
 
-def read_images(data: Data, name: str, labels_only: bool = False) -> Images | None:
-    """A split's images, only to compare others with. Its faults are not this command's concern."""
-    source = replace(data if isinstance(data, DataSource) else DataSource(data), allow_incomplete=True)
+def read_images(data: Data | Found, name: str, labels_only: bool = False) -> Images | None:
+    """A split's images, only to compare others with. Its faults and its classes are not this command's concern."""
     try:
-        return open_dataset(source, labels_only, choose=lambda _: [name]).splits[name].images
+        found = find_sources(data)
+        plain = DataSource(found.data.location, found.data.missing_labels, allow_incomplete=True)
+        return open_dataset(replace(found, data=plain), labels_only, choose=lambda _: [name]).splits[name].images
     except UserError:
         log.debug(f"The {name} split cannot be read, so no image is compared with it.")
         return None
 
 
-def _leaks_from_train(data: Data, train: Source, scored: Images) -> np.ndarray | None:
+def _leaks_from_train(found: Found, scored: Images) -> np.ndarray | None:
     """Which scored images leak. None where the training images are not compared."""
-    file = leak_cache.cache_file(train, scored)
+    parts = [source.layout.sources[source.splits["train"]] for source in found.sources if "train" in source.splits]
+    file = leak_cache.cache_file(parts, scored)
     leaks = leak_cache.read_leaks(file)
-    if leaks is None and (listed := read_images(data, "train", labels_only=True)):
+    if leaks is None and (listed := read_images(found, "train", labels_only=True)):
         if len(listed.files) > MAX_READ:
             log.info(f"The train split has over {MAX_READ:,} images, so only `detector check` compares them all.")
-        elif training := read_images(data, "train"):
+        elif training := read_images(found, "train"):
             leaks = leaking(scored, training)
             images = list(map(os.path.abspath, training.files.tolist()))
             folders = set(map(os.path.dirname, images))  # which change when a missing image is restored
-            leak_cache.write_leaks(file, leaks, [*images, *folders, *map(str, train.label_files())])
+            label_files = [str(label_file) for part in parts for label_file in part.label_files()]
+            leak_cache.write_leaks(file, leaks, [*images, *folders, *label_files])
     return leaks
 
 
-def _unseen_part(split: Split, classes: list[Category], trained_on: str) -> ScoredSplit:
-    is_seen = lineage.seen(split.images, [trained_on])
-    if not is_seen.any():
-        return ScoredSplit(split, classes, leak_share=leak_share(split.images, None, [trained_on]))
+def _unseen_part(split: Split, is_seen: np.ndarray, whole_name: str) -> Split:
     unseen = split.subset(~is_seen)
     if unseen.objects.crowd.all():
         raise NothingUnseenError(
             f"The weights were trained on {is_seen.sum():,} of the {len(split):,} images of {split.source}, or on "
             "copies of them, which leaves no boxes to score. Give other images, or score these all the same with "
-            f"--split {split.name}."
+            f"--split {whole_name}."
         )
-    fraction = leak_share(unseen.images, split.images.take(is_seen), [trained_on])
-    return ScoredSplit(unseen, classes, left_out=int(is_seen.sum()), leak_share=fraction)
+    return unseen
 
 
 def _percent(fraction: float) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from detector.config.card import ModelCard
 from detector.config.data_source import DataSource
+from detector.config.settings import Sources
 from detector.data.dataset import open_dataset
 from detector.data.records import Dataset, Images
 from detector.data.splitting.hold_out import name_hold_out, training_splits
@@ -95,7 +96,7 @@ def _2_to_3(header: Header) -> Header:
 RUN = Format([_1_to_2, _2_to_3])
 
 
-def completed(header: Header, weights: Sequence[Path], data: str | Path) -> Header:
+def completed(header: Header, weights: Sequence[Path], data: Sources) -> Header:
     """An upgraded record, with its card and its hold-out. `weights` are the files that the run has saved."""
     if _WHOLE_VIDEOS not in header:
         return header

@@ -55,6 +55,8 @@ def _was_asked_for(run: RunFolder, asked: TrainSettings, network: Architecture, 
     defaults = plain_settings(TrainSettings())
     stated = [key for key in _BY_VALUE if key in command.model_fields_set or given[key] != defaults[key]]
     same_values = all(given[key] in (None, stored[key]) for key in stated)
+    if isinstance(given["data"], list):  # no earlier release took several sources
+        return False
     same_files = all(_is_same_file(given[key], stored[key]) for key in _FILES)
     stored_spec = load_checkpoint(run.last).architecture.spec
     same_network = (stored_spec.nodes, stored_spec.attention) == (network.spec.nodes, network.spec.attention)
