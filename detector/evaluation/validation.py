@@ -45,18 +45,26 @@ SCORE_FILES = "scores.json", "precision_recall.png", "thresholds.png", "confusio
 
 
 def score_weights(
-    weights: Path, split: Split, classes: Sequence[Category], training: Images | None = None, **given: Any
+    weights: Path,
+    split: Split,
+    classes: Sequence[Category],
+    training: Images | None = None,
+    *,
+    detected: Detections | None = None,
+    at_best_f1: bool = False,
+    **given: Any,
 ) -> tuple[Scores, Detections]:
     """On all of a split that is open already. `training` are the weights' images, and `given` are settings of `val`.
 
+    `detected` are the weights' detections, if the caller has them. `at_best_f1` sets the stored thresholds aside.
     This ends a run, so a user's file in `out` is no reason to refuse: it is kept, and the result takes another name.
     """
     settings = ValSettings(data=split.source, weights=weights, **given)
     pipeline = open_pipeline(weights, settings)
     leaked = leak_share(split.images, training, [pipeline.engine.card.trained_on])
     scored = ScoredSplit(split, list(classes), leak_share=leaked)
-    detections = detect_scored(pipeline, scored, settings)
-    assessment = assess(scored, detections, settings, pipeline.engine.card)
+    detections = detect_scored(pipeline, scored, settings, detected)
+    assessment = assess(scored, detections, settings, None if at_best_f1 else pipeline.engine.card)
     if settings.out:
         folder = OutputFolder(Path(settings.out).expanduser(), OutputKind.RUN)
         files = score_files(scored, detections, assessment)
@@ -64,20 +72,26 @@ def score_weights(
     return assessment.scores, detections
 
 
-def detect_scored(pipeline: Pipeline, scored: ScoredSplit, settings: ValSettings) -> Detections:
-    """Raises the model's maximum detections where an image has more objects, unless --max-det sets it."""
+def detect_scored(
+    pipeline: Pipeline, scored: ScoredSplit, settings: ValSettings, detected: Detections | None = None
+) -> Detections:
+    """Raises the model's maximum detections where an image has more objects, unless --max-det sets it.
+
+    If it stays as it is, detections that the pipeline has already `detected` serve.
+    """
     split = scored.split
     if not pipeline.preprocess.tile:  # with tiles, the maximum is for each
         max_det = model_max_det(split, pipeline.max_det)
         if settings.max_det is None and max_det > pipeline.max_det:
             with suppress(UserError):  # another tool may have fixed the maximum in an ONNX file
                 pipeline = open_pipeline(str(settings.weights), settings.model_copy(update={"max_det": max_det}))
+                detected = None
                 log.info(
                     f"An image has {most_objects(split):,} objects, so the model gives up to {max_det:,} "
                     "detections an image here."
                 )
         warn_of_model_max_det(split, pipeline.max_det)
-    return detect_split(pipeline, split, scored.classes, settings.batch)
+    return detect_split(pipeline, split, scored.classes, settings.batch) if detected is None else detected
 
 
 def assess(

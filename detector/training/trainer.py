@@ -46,6 +46,7 @@ class Trainer:
         self.recipe = setup.record.recipe
         self.history = list(setup.progress.history)
         self.thresholds = setup.card.thresholds  # of the last epoch's weights
+        self.best_detections: Detections | None = None  # of the best epoch, unless that came before a resume
         self.validation_seconds = 0.0  # that the last validation took
         self.step = Step(setup.objective(world), self.recipe, setup.progress.lr_scales, world, setup.settings)
         if setup.progress.tensors:
@@ -69,11 +70,14 @@ class Trainer:
                 row = self._training_metrics(epoch, started)
                 # An earlier epoch's thresholds would not suit these weights, and a resumed run would not know them.
                 self.thresholds = self.setup.card.thresholds
+                detections = None
                 if self._validates(epoch):
-                    figures, self.thresholds = self._validate()
+                    detections, figures, self.thresholds = self._validate()
                     row |= figures
                 log.info(self._describe(row))
                 self.history.append(row)
+                if best_row(self.history) is row:
+                    self.best_detections = detections
                 self.world.on_main(self._save)
 
     def _train_epoch(self, epoch: int, stream: Iterator[Batch], advance: Callable[..., None]) -> None:
@@ -153,7 +157,7 @@ class Trainer:
         every = self.settings.val_every or 0
         return every > 0 and ((epoch + 1) % every == 0 or epoch + 1 == self.recipe.epochs)
 
-    def _validate(self) -> tuple[dict[str, float], Thresholds]:
+    def _validate(self) -> tuple[Detections, dict[str, float], Thresholds]:
         """Each rank takes every nth image or video, with no padding, so that each counts once."""
         started = time.perf_counter()
         world = self.world
@@ -163,9 +167,9 @@ class Trainer:
         with tuning_kernels(False):
             rank_detections = detect_split(pipeline, split, classes, part=slice(world.rank, None, world.size))
         detections = join(world.gather(rank_detections))
-        result = world.on_main(lambda: self._assess(detections))
+        figures, thresholds = world.on_main(lambda: self._assess(detections))
         self.validation_seconds = time.perf_counter() - started
-        return result
+        return detections, figures, thresholds
 
     def _assess(self, detections: Detections) -> tuple[dict[str, float], Thresholds]:
         dataset = self.setup.dataset
