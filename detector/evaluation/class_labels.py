@@ -17,24 +17,25 @@ _LISTED = 8  # classes of each side, in a message
 
 
 def data_labels(model_classes: Sequence[Category], classes: Sequence[Category], mapping: ClassMapping) -> np.ndarray:
-    """For each of the model's classes, its position in the data's, or `NOT_SCORED`.
-
-    A class that the data has only under a new name is mapped as the labels were, so several may become one.
-    """
-    labels = np.full(len(model_classes), NOT_SCORED)
-    matches = match_classes(classes, model_classes)
+    """For each of the model's classes, its position in the data's, or `NOT_SCORED`."""
+    labels = labels_by_name([category.name for category in model_classes], classes, mapping)
+    matches = match_classes(classes, model_classes)  # which also serves weights that name no class
     labels[list(matches.values())] = list(matches)
-    if not mapping:
-        return labels
-    names = [category.name for category in classes]
-    for position, new_name in enumerate(renamed([category.name for category in model_classes], mapping.rename)):
-        is_dropped = bool(mapping.classes) and not match_names([new_name], mapping.classes)
-        if labels[position] != NOT_SCORED or is_dropped:
-            continue
-        if mapping.single_class:
+    return labels
+
+
+def labels_by_name(names: Sequence[str], classes: Sequence[Category], mapping: ClassMapping) -> np.ndarray:
+    """A name that the data no longer has is mapped as its labels were, so several may become one class."""
+    data_names = [category.name for category in classes]
+    unmapped = match_names(names, data_names)
+    labels = np.full(len(names), NOT_SCORED)
+    for position, new_name in enumerate(renamed(names, mapping.rename)):
+        if position in unmapped:
+            labels[position] = unmapped[position]
+        elif mapping.single_class and (not mapping.classes or match_names([new_name], mapping.classes)):
             labels[position] = 0
-        elif new_name != model_classes[position].name:
-            labels[position] = match_names([new_name], names).get(0, NOT_SCORED)
+        elif new_name != names[position]:
+            labels[position] = match_names([new_name], data_names).get(0, NOT_SCORED)
     return labels
 
 

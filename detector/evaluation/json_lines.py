@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from detector.data.formats.paths import folded, parts_of
 from detector.data.formats.text import head
 from detector.data.records import Split
 from detector.errors import UserError, brief, some
+from detector.evaluation.class_labels import NOT_SCORED, labels_by_name
 from detector.evaluation.detections import LOWEST_SCORE, Detections, from_table
 from detector.ops.categories import Category
 from detector.runtime import limits
@@ -39,14 +40,13 @@ def is_json_lines(path: Path) -> bool:
 
 def read_json_lines(path: Path, split: Split, classes: Sequence[Category]) -> Detections:
     """Images are matched by the ends of their paths, and classes by name."""
-    labels = {category.name: label for label, category in enumerate(classes)}
     namesakes = defaultdict(list)
     for row, file in enumerate(split.images.files.tolist()):
         namesakes[_backwards(file)[0]].append(row)
 
     numbers = array("d")
     seen = set[int]()
-    strangers = Counter[str]()
+    name_numbers: dict[str, int] = {}
     for line in _parse(path):
         parts = _backwards(line.file)
         position = _find(parts, namesakes[parts[0]], split)
@@ -55,23 +55,30 @@ def read_json_lines(path: Path, split: Split, classes: Sequence[Category]) -> De
             raise UserError(f"{path}, line {line.number}: {line.file} {why}. Predict on that split's images alone.")
         seen.add(position)
         for name, values in zip(line.names, line.rows, strict=True):
-            if name in labels:
-                numbers.extend([position, *values, labels[name]])
-            else:
-                strangers[name] += 1
+            numbers.extend([position, *values, name_numbers.setdefault(name, len(name_numbers))])
 
     table = np.array(numbers).reshape(-1, 7)
     table[:, 3:5] -= table[:, 1:3]
-    detections = from_table(table)
-    if strangers:
-        log.warning(f"{strangers.total():,} detections are of classes that the data lacks: {some(list(strangers))}.")
+    detections = _with_data_labels(from_table(table), list(name_numbers), split, classes)
     if len(seen) < len(split):
         log.warning(f"{path} has no line for {len(split) - len(seen):,} images, so their objects count as missed.")
-    if len(table) and detections.scores.min() >= HIGH_THRESHOLD:
+    if len(detections.scores) and detections.scores.min() >= HIGH_THRESHOLD:
         log.warning(
             f"{path} has no low scores, which lowers mAP. For a fair figure, predict with --conf {LOWEST_SCORE}."
         )
     return detections
+
+
+def _with_data_labels(
+    detections: Detections, names: list[str], split: Split, classes: Sequence[Category]
+) -> Detections:
+    """From labels that are positions in `names`."""
+    labels = labels_by_name(names, classes, split.mapping)
+    detections = detections._replace(labels=labels[detections.labels])
+    is_scored = detections.labels != NOT_SCORED
+    if strangers := [name for name, label in zip(names, labels, strict=True) if label == NOT_SCORED]:
+        log.warning(f"{(~is_scored).sum():,} detections are of classes that the data lacks: {some(strangers)}.")
+    return detections.take(is_scored)
 
 
 def _parse(path: Path) -> Iterator[_Line]:

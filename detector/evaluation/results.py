@@ -68,6 +68,8 @@ def read_results(path: Path, split: Split, classes: Sequence[Category]) -> Detec
     labels = {category.name: label for label, category in enumerate(classes)}
     images = IdColumn("image_id", {id_key(key): position for position, key in enumerate(split.images.ids)})
     labels_by_id = {id_key(category.id): labels[category.name] for category in split.categories}
+    dropped = len(classes)  # the label of a result whose class --classes leaves out
+    labels_by_id |= {id_key(category.id): dropped for category in split.dropped_categories}
     categories = IdColumn("category_id", labels_by_id)
     numbers = _parse(path, _Columns(images, categories))
     detections = Detections(
@@ -84,7 +86,11 @@ def read_results(path: Path, split: Split, classes: Sequence[Category]) -> Detec
             )
     if shift:
         log.warning(f"{path} is scored as it is written. {shift}")
-    return detections
+    is_dropped = detections.labels == dropped
+    if not is_dropped.any():
+        return detections
+    log.info(f"{path} has {is_dropped.sum():,} detections of classes that are not kept. They are not scored.")
+    return detections.take(~is_dropped)
 
 
 def _parse(path: Path, columns: _Columns) -> np.ndarray:
