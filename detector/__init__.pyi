@@ -29,9 +29,14 @@ from .data.records import Problem as Problem
 from .deploy.export import Exported as Exported
 from .deploy.verify import Difference as Difference
 from .errors import RunError as RunError, UserError as UserError
-from .evaluation.comparison import ComparedModel as ComparedModel, Comparison as Comparison
+from .evaluation.comparison import (
+    ComparedClass as ComparedClass,
+    ComparedModel as ComparedModel,
+    Comparison as Comparison,
+    SharedClasses as SharedClasses,
+)
 from .evaluation.intervals import Estimate as Estimate
-from .evaluation.scores import ClassScores as ClassScores, Scores as Scores
+from .evaluation.scores import ClassScores as ClassScores, Scores as Scores, SourceScores as SourceScores
 from .inference.predictor import Predictor as Predictor
 from .inference.results import Detection as Detection, Prediction as Prediction
 from .loss.iou import register_box_loss as register_box_loss

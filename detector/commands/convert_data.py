@@ -1,7 +1,7 @@
 """`detector convert --data`: write a data set as it was read, for other tools."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,8 +43,7 @@ def convert_data(data: DataSource, label_format: str | None, out: str | Path) ->
     with sole_writer(folder.path), scratch_path(folder.path) as claimed, closing(Staging(folder, claimed)) as staging:
         _WRITERS[label_format](dataset, staging)
         staging.commit(left_out=())
-        for name in earlier - staging.names:
-            folder.remove(name)
+        _remove(earlier - staging.names, folder)
     return ConvertedData(
         out=folder.path,
         format=label_format,
@@ -65,6 +64,15 @@ def _earlier_files(folder: OutputFolder) -> set[str]:
             "mix with the data set. Choose another --out."
         )
     return names
+
+
+def _remove(names: set[str], folder: OutputFolder) -> None:
+    """With the subfolders that they leave empty."""
+    for name in names:
+        folder.remove(name)
+    for subfolder in sorted({above for name in names for above in Path(name).parents[:-1]}, reverse=True):
+        with suppress(OSError):
+            (folder.path / subfolder).rmdir()
 
 
 def _refuse_own_input(dataset: Dataset, out: Path) -> None:

@@ -17,6 +17,7 @@ class DataSource:
     missing_labels: MissingLabels | None = None  # what an image with no label file is
     # Missing labels and images are then reported and never refused, as for a run that has already begun on this data.
     allow_incomplete: bool = False
+    decodes_sample: bool = False  # of a large split, for a dry run. The other images are known by their headers alone.
     mapping: ClassMapping = field(default_factory=ClassMapping)  # as the flags give it
     stored_mapping: ClassMapping = field(default_factory=ClassMapping)  # as the weights do; the flags are laid over it
 

@@ -24,14 +24,22 @@ FLAT = 8  # shades of grey
 # A stated size may be off by the larger of these, as rounding and a codec's padding (1088 for 1080) make it.
 SLACK_PIXELS = 2
 SLACK_FRACTION = 0.01
+SAMPLED_ABOVE = 2000  # images in a split
+SAMPLE = 500
 
 
-def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: bool) -> Split:
+def audit_images(
+    split: Split, findings: Findings, decode: bool, viewer_frame: bool, only_sample: bool = False
+) -> Split:
     """Measure every file, settle its orientation, and leave out those that cannot be read.
 
-    `viewer_frame` says that the format puts its boxes on the image as a viewer shows it.
+    `viewer_frame` says that the format puts its boxes on the image as a viewer shows it. With `only_sample`, most
+    images of a large split are not decoded. Those get a random digest, by which a hold-out can still be drawn.
     """
-    attempts, appearances = _probe_all(split.images, decode)
+    is_sampled = only_sample and len(split) > SAMPLED_ABOVE
+    random = np.random.default_rng(0)
+    is_decoded = random.permutation(len(split)) < SAMPLE if is_sampled else np.full(len(split), decode)
+    attempts, appearances = _probe_all(split.images, is_decoded)
     readable = np.array([probe is not None for probe in attempts], bool)
     _report_unreadable(split, readable, findings)
     split = replace(split, images=replace(split.images, appearances=appearances)).subset(readable)
@@ -43,18 +51,20 @@ def audit_images(split: Split, findings: Findings, decode: bool, viewer_frame: b
     findings.add("extra_pages", message, images.files[paged], advice="Save each page as a file of its own.")
     extents = np.array([probe.extent or (np.nan, np.nan) for probe in probes], np.float64).reshape(-1, 2)
     digests = np.array([probe.digest for probe in probes], np.uint64)
+    if is_sampled:
+        digests = np.where(digests == 0, random.integers(2**64, size=len(digests), dtype=np.uint64), digests)
     pixel_digests = np.array([probe.pixel_digest for probe in probes], np.uint64)
     return replace(split, images=replace(images, digests=digests, pixel_digests=pixel_digests, extents=extents))
 
 
-def _probe_all(images: Images, decode: bool) -> tuple[list[Probe | None], np.ndarray]:
+def _probe_all(images: Images, is_decoded: np.ndarray) -> tuple[list[Probe | None], np.ndarray]:
     """Each file's probe, or None if it cannot be read, and the perceptual hashes."""
     appearances = images.appearances.copy()
     can_hash = install.has("imagehash")
 
     def probe_file(row: int, path: str) -> Probe | None:
         try:
-            probe = probe_image(path, decode)
+            probe = probe_image(path, is_decoded[row])
         except OversizedImageError:
             raise
         except UnreadableImageError:
@@ -225,7 +235,7 @@ def audit_overlap(split: Split, earlier: list[Split], findings: Findings) -> Non
 
     def keys_of(images: Images) -> list[object]:
         if opened:
-            return images.pixel_digests.tolist()
+            return [digest or file for digest, file in zip(images.pixel_digests.tolist(), images.files, strict=True)]
         return list(zip(images.files, map(tuple, images.sizes), strict=True))
 
     keys = keys_of(split.images)

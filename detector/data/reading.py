@@ -45,7 +45,7 @@ def read_source(
         try:
             sources = sources_to_read(layout, data, findings)
             parts = [part.read(findings, labels_only) for part in sources]
-            split = _joined([_audited(labels, findings, decode=not labels_only) for labels in parts])
+            split = _joined([_audited(labels, findings, not labels_only, data.decodes_sample) for labels in parts])
             if needs_images and not data.allow_incomplete:
                 audit.refuse_mostly_missing(split, findings, layout.lost_images[own_name])
         except AbsentSplitError as error:
@@ -77,10 +77,10 @@ def _report_unused_files(layout: Layout, reading: Reading, listed: set[str]) -> 
         findings.add("unused_label_file", "label files in a second format, not read", unread)
 
 
-def _audited(labels: Labels, findings: Findings, decode: bool) -> Split:
+def _audited(labels: Labels, findings: Findings, decode: bool, only_sample: bool) -> Split:
     split = labels.split
     if labels.has_images:
-        split = audit.audit_images(split, findings, decode=decode, viewer_frame=labels.viewer_frame)
+        split = audit.audit_images(split, findings, decode, labels.viewer_frame, only_sample)
     split = _in_pixels(split, labels.box_format)
     split = _upright(split, labels, findings)
     split = audit.audit_repeated_files(split, findings, leave_out=labels.has_images)

@@ -1,6 +1,6 @@
 """The network that a run begins with: build it for the data's classes, and load its pretrained weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -70,7 +70,8 @@ class Network:
     @cached_property
     def dataset(self) -> Dataset:
         cards = [self.checkpoint.card] if self.checkpoint else []
-        return self._dataset or open_for_training(self.settings.require_data(*cards), [self.lineage])
+        data = replace(self.settings.require_data(*cards), decodes_sample=self.settings.dry_run)
+        return self._dataset or open_for_training(data, [self.lineage])
 
     @property
     def origin(self) -> str:

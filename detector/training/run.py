@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from detector.config.plan import Choice, Plan
@@ -59,6 +60,7 @@ class Planned(Displayed):
     started_from: str
     images: int  # that it trains on, or their tiles
     minutes: float  # that its training and validation are expected to take on this machine
+    decoded: int | None = None  # images, where only a sample of the data was; None where all were
 
 
 Conclude = Callable[[Trained, Setup, torch.device], Trained]
@@ -96,7 +98,7 @@ def train(
 
 
 def dry_run(settings: TrainSettings) -> Planned:
-    """Make every check and choice of `train`, and write nothing."""
+    """Make every check and choice of `train`, and write nothing. Of large data it decodes only a sample."""
     require_loggers(settings.logger)
     named = _named_folder(settings)
     if named:
@@ -106,7 +108,14 @@ def dry_run(settings: TrainSettings) -> Planned:
             setup = _prepare(settings, named, world)
         seconds = estimate_seconds(setup, world.device)
     record = setup.record
-    return Planned(plan=record.plan, started_from=record.started_from, images=len(setup.training), minutes=seconds / 60)
+    is_decoded = np.concatenate([split.images.pixel_digests != 0 for split in setup.dataset.splits.values()])
+    return Planned(
+        plan=record.plan,
+        started_from=record.started_from,
+        images=len(setup.training),
+        minutes=seconds / 60,
+        decoded=None if is_decoded.all() else int(is_decoded.sum()),
+    )
 
 
 def _device(settings: TrainSettings, named: RunFolder | None) -> torch.device:

@@ -1,6 +1,7 @@
 """Write one small set of boxes as each tool does."""
 
 import json
+import shutil
 import zlib
 from pathlib import Path
 
@@ -21,15 +22,17 @@ def put(path, content):
     return path
 
 
-def picture(path, **options):
-    """Each path has its own pixels."""
-    pixels = np.random.default_rng(zlib.crc32(str(path).encode())).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
+def picture(path, seed=None, **options):
+    """Each path has its own pixels, unless a `seed` stands in for it."""
+    pixels = np.random.default_rng(zlib.crc32(str(seed or path).encode())).integers(
+        0, 256, (HEIGHT, WIDTH, 3), np.uint8
+    )
     Image.fromarray(pixels).save(put(path, b""), **options)
 
 
-def yolo(boxes=(BOX,), image=None):
+def yolo(boxes=(BOX,), image=None, names=NAMES):
     rows = [
-        (NAMES.index(n), (x + w / 2) / WIDTH, (y + h / 2) / HEIGHT, w / WIDTH, h / HEIGHT) for n, x, y, w, h in boxes
+        (names.index(n), (x + w / 2) / WIDTH, (y + h / 2) / HEIGHT, w / WIDTH, h / HEIGHT) for n, x, y, w, h in boxes
     ]
     return "".join(" ".join(map(str, row)) + "\n" for row in rows)
 
@@ -49,13 +52,13 @@ def labelme(boxes=(BOX,), image="", extra=()):
     return json.dumps({"shapes": [*shapes, *extra], "imagePath": image, "imageHeight": HEIGHT, "imageWidth": WIDTH})
 
 
-def coco(boxes_by_file):
+def coco(boxes_by_file, names=NAMES):
     return json.dumps(
         {
             "images": [{"id": number, "file_name": file} for number, file in enumerate(boxes_by_file)],
-            "categories": [{"id": number, "name": name} for number, name in enumerate(NAMES)],
+            "categories": [{"id": number, "name": name} for number, name in enumerate(names)],
             "annotations": [
-                {"image_id": number, "category_id": NAMES.index(name), "bbox": xywh, "area": xywh[2] * xywh[3]}
+                {"image_id": number, "category_id": names.index(name), "bbox": xywh, "area": xywh[2] * xywh[3]}
                 for number, boxes in enumerate(boxes_by_file.values())
                 for name, *xywh in boxes
             ],
@@ -69,6 +72,40 @@ WRITERS = {".txt": yolo, ".xml": voc, ".json": labelme}
 def labelled(image, labels, boxes=(BOX,)):
     picture(image)
     put(labels, WRITERS[Path(labels).suffix.lower()](boxes, Path(image).name))
+
+
+FORMATS = ["coco", "yolo", "voc", "labelme"]
+
+
+def batch(folder, boxes_by_stem, form, names=NAMES):
+    """A source in one of `FORMATS`, or with no labels. A stem has the same pixels in every batch."""
+    for stem, boxes in boxes_by_stem.items():
+        picture(f"{folder}/{'images/' if form == 'yolo' else ''}{stem}.png", seed=stem)
+        if form == "yolo":
+            put(f"{folder}/labels/{stem}.txt", yolo(boxes, names=names))
+        elif form in ("voc", "labelme"):
+            suffix = ".xml" if form == "voc" else ".json"
+            put(f"{folder}/{stem}{suffix}", WRITERS[suffix](boxes, f"{stem}.png"))
+    if form == "yolo":
+        put(f"{folder}/data.yaml", json.dumps({"train": "images", "names": names}))
+    if form == "coco":
+        by_file = {f"{stem}.png": boxes for stem, boxes in boxes_by_stem.items()}
+        put(f"{folder}/_annotations.coco.json", coco(by_file, names))
+    return folder
+
+
+def zipped(folder):
+    shutil.make_archive(folder, "zip", folder)
+    shutil.rmtree(folder)
+    return f"{folder}.zip"
+
+
+def unknown_of(data):
+    """The classes that are unknown in each training image, by its stem."""
+    dataset = open_dataset(data)
+    images = dataset.splits["train"].images
+    rows = zip(images.files, images.unknown, strict=True)
+    return {Path(file).stem: [dataset.classes[label].name for label in np.flatnonzero(row)] for file, row in rows}
 
 
 def boxes_of(data):

@@ -84,6 +84,8 @@ def planned(result: "Planned") -> View:
         "Trains on": f"{result.images:,} images",
         "Expected time": f"about {duration_text(60 * result.minutes)}, without the export",
     }
+    if result.decoded is not None:
+        lines["Checked"] = f"every label, and a sample of {result.decoded:,} images. The run checks them all."
     return [
         Table(["setting", "value", "source", "reason"], rows, is_text=True),
         *labelled(lines),
