@@ -88,7 +88,13 @@ def _score(job: Job, data: StudyData) -> Result:
     split, classes = data.scored(job.fold)
     training = data.folds[job.fold].splits["train"].images
     scores, detections = score_weights(
-        job.folder.last, split, classes, training=training, device=job.settings.device, max_det=data.max_det
+        job.folder.last,
+        split,
+        classes,
+        training=training,
+        device=job.settings.device,
+        max_det=data.max_det,
+        at_best_f1=True,
     )
     resampled = weighted_ap(split, len(classes), detections, draw_weights(split), scores.max_det)  # [resamplings, IoUs]
     precision = evaluate(split, len(classes), detections, scores.max_det).precision50  # [classes, recalls]

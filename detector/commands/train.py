@@ -8,6 +8,7 @@ import torch
 from detector.config.export_settings import ExportSettings
 from detector.config.settings import TrainSettings
 from detector.errors import RunError, UserError
+from detector.evaluation.detections import Detections
 from detector.evaluation.scores import Scores
 from detector.evaluation.validation import score_weights
 from detector.stored.runs import RunFolder
@@ -24,21 +25,22 @@ def train(settings: TrainSettings) -> Trained | Planned:
     return run.train(settings, conclude=_score_and_export)
 
 
-def _score_and_export(trained: Trained, setup: Setup, device: torch.device) -> Trained:
+def _score_and_export(trained: Trained, setup: Setup, device: torch.device, detected: Detections | None) -> Trained:
     validates = bool(setup.settings.val_every)
     exports = validates if setup.settings.export is None else setup.settings.export
-    scores = _score(trained, setup, device) if validates else None
+    scores = _score(trained, setup, device, detected) if validates else None
     scored = replace(trained, scores=scores)
     return _with_export(scored) if exports else scored
 
 
-def _score(trained: Trained, setup: Setup, device: torch.device) -> Scores:
+def _score(trained: Trained, setup: Setup, device: torch.device, detected: Detections | None) -> Scores:
     dataset = setup.dataset
     scores, _ = score_weights(
         trained.best,
         dataset.splits["val"],
         dataset.classes,
         training=dataset.splits["train"].images,
+        detected=detected,
         device=str(device),
         out=trained.out,
         max_det=setup.settings.max_det,

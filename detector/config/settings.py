@@ -361,7 +361,8 @@ class ValSettings(DataFlags, PredictorSettings):
     split: str | None = Field(default=None, description="the split to score (default: val, or the only one)")
     conf: Fraction | None = Field(
         default=None,
-        description="the confidence threshold for precision, recall and F1 (default: the one with the best F1)",
+        description="the confidence threshold for precision, recall and F1 "
+        "(default: each class's, as the weights store it; for --predictions, the one with the best F1)",
     )
     save_predictions: Location | None = Field(
         default=None, description="a file to write the detections to, as a COCO results list"

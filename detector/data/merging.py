@@ -58,7 +58,7 @@ def merged_splits(
 
 def _only_labelled(split: Split, findings: Findings) -> Split:
     """An image in which every class is unknown can neither teach nor be scored."""
-    is_idle = split.images.unknown.all(axis=1)
+    is_idle = np.count_nonzero(~split.images.unknown, axis=1) == 0
     message = "images of sources that label none of the classes that are kept, left out"
     findings.add("unlabelled_image", message, split.images.files[is_idle])
     split = split.subset(~is_idle) if is_idle.any() else split

@@ -15,6 +15,7 @@ from detector.config.plan import Choice, Plan
 from detector.config.settings import TrainSettings
 from detector.data.records import Dataset
 from detector.errors import RunError, UserError
+from detector.evaluation.detections import Detections
 from detector.evaluation.scores import Scores
 from detector.runtime.console import holding_back_information
 from detector.runtime.display import Displayed
@@ -63,7 +64,7 @@ class Planned(Displayed):
     decoded: int | None = None  # images, where only a sample of the data was; None where all were
 
 
-Conclude = Callable[[Trained, Setup, torch.device], Trained]
+Conclude = Callable[[Trained, Setup, torch.device, Detections | None], Trained]  # with the best epoch's, if at hand
 
 
 def train(
@@ -244,4 +245,4 @@ def _finish(trainer: Trainer, conclude: Conclude | None) -> Trained:
         plan=setup.record.plan,
         example=Path(setup.dataset.splits["val"].images.files[0]),
     )
-    return conclude(trained, setup, trainer.world.device) if conclude else trained
+    return conclude(trained, setup, trainer.world.device, trainer.best_detections) if conclude else trained

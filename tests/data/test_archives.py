@@ -68,7 +68,8 @@ def test_a_link_is_refused(cli, archive):
 
 
 @pytest.mark.parametrize(
-    ("limit", "words"), [("ZIP_ANY_RATIO_BYTES", "too large"), ("ZIP_BYTES", "too large"), ("ZIP_FILES", "4 files")]
+    ("limit", "words"),
+    [("ZIP_ANY_RATIO_BYTES", "too large"), ("ZIP_BYTES", "too large"), ("ZIP_FILES", "past the limit of 3")],
 )
 def test_a_zip_past_a_limit_is_refused(cli, archive, monkeypatch, limit, words):
     with ZipFile(archive, "a", ZIP_DEFLATED) as packed:

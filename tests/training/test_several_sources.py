@@ -9,6 +9,7 @@ import torch
 import detector
 from detector.config.settings import TrainSettings
 from detector.data import audit
+from detector.model.head import ClassOutput
 from detector.stored.checkpoint import load_checkpoint
 from detector.training.prepare import prepare
 from tests.data.writers import batch, zipped
@@ -55,7 +56,7 @@ def test_fine_tuning_keeps_a_class_in_another_spelling_and_renames_as_the_weight
     setup = prepare(TrainSettings(data=["second", "third"], weights=run.best))
     card = setup.record.card
     assert [category.name for category in card.classes] == ["Person", "dog", "cow"]
-    name = next(name for name in setup.model.state_dict() if ".classes.0." in name and name.endswith("2.weight"))
+    name = min(setup.model.parameters_of(ClassOutput))
     assert torch.equal(setup.model.state_dict()[name][:2], load_checkpoint(run.best).tensors[name].flip(0))
 
 

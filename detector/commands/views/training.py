@@ -6,7 +6,14 @@ import subprocess
 from typing import TYPE_CHECKING
 
 from detector.commands.views.parts import labelled, points, scored_images
-from detector.commands.views.scores import AP_COLUMNS, THRESHOLD_COLUMNS, class_table, false_alarms, has_objects
+from detector.commands.views.scores import (
+    AP_COLUMNS,
+    THRESHOLD_COLUMNS,
+    class_table,
+    false_alarms,
+    has_objects,
+    source_table,
+)
 from detector.config.plan import shown
 from detector.config.schema import flag_of
 from detector.config.settings import TrainSettings
@@ -53,6 +60,7 @@ def trained(result: "Trained") -> View:
         view += false_alarms(scored)
     elif scored:
         view.append(class_table(scored, AP_COLUMNS | THRESHOLD_COLUMNS))
+        view += source_table(scored)
         view += scored_images(scored.images, scored.left_out, scored.leak_share)
         lines["Score"] = f"{points(scored.ap)} mAP50-95 on {scored.images:,} validation images"
         lines["Weakest class"] = _weakest(scored)

@@ -48,7 +48,7 @@ def outside(xywh: np.ndarray, sizes: np.ndarray, slack: float = 1.0) -> np.ndarr
     return sizes.all(1) & (starts_before | ends_after)
 
 
-def refuse_other_formats(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray, source: Path) -> None:
+def refuse_other_formats(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray, source: Path | str) -> None:
     """The numbers can show that they are not COCO's, but seldom which of the other formats they are in."""
     written = boxes.any(1)
     if not written.any():

@@ -102,7 +102,8 @@ def completed(header: Header, weights: Sequence[Path], data: Sources) -> Header:
         return header
     header = dict(header)
     kept_videos = header.pop(_WHOLE_VIDEOS)
-    dataset = open_dataset(DataSource(data, allow_incomplete=True), choose=lambda names: training_splits(names, data))
+    source = DataSource(data, allow_incomplete=True)
+    dataset = open_dataset(source, choose=lambda names: training_splits(names, source))
     if weights:
         card = load_checkpoint(weights[0]).card
     else:
