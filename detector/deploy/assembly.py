@@ -21,7 +21,7 @@ Shapes = dict[str, list[Any]]  # of each output, after its batch
 def with_outputs(body: onnx.ModelProto, maps: Maps, postprocess: Postprocess, layout: Layout) -> onnx.ModelProto:
     """A copy that ends in the layout's outputs, and then any next states."""
     op = GraphBuilder("decode/")
-    add_decoding(op, maps)
+    add_decoding(op, maps, clip=layout == "split")
     shapes = _LAYOUTS[layout](op, maps, postprocess)
 
     model = copy.deepcopy(body)
@@ -75,7 +75,7 @@ _LAYOUTS = {"detections": _detections, "raw": _raw, "yolov8": _yolov8, "split": 
 def take_uint8(model: onnx.ModelProto) -> None:
     """Make the input uint8 [batch, height, width, 3], as decoders give it: a quarter of the bytes."""
     op = GraphBuilder("input/")
-    scaled = op.Div(op.as_float(op.Transpose(INPUT, perm=[0, 3, 1, 2])), 255.0)
+    scaled = op.Div(op.Transpose(op.as_float(INPUT), perm=[0, 3, 1, 2]), 255.0)  # TensorRT can only cast uint8
     graph = model.graph
     for node in graph.node:
         node.input[:] = [scaled if name == INPUT else name for name in node.input]

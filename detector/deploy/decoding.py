@@ -12,7 +12,7 @@ from detector.inference.onnx_network import map_names
 BOXES = "decode/boxes"  # [batch, 4, anchors]: xyxy in pixels
 LOGITS = "decode/logits"  # [batch, classes, anchors]
 
-_DIRECTIONS = np.array([[-1.0], [-1], [1], [1]])  # of the left, top, right and bottom sides from an anchor point
+_DIRECTIONS = np.array([[[-1.0], [-1], [1], [1]]])  # of the left, top, right and bottom sides from an anchor point
 
 
 class Maps(NamedTuple):
@@ -31,15 +31,21 @@ class Maps(NamedTuple):
         return sum((height // stride) * (width // stride) for stride in self.levels)
 
 
-def add_decoding(op: GraphBuilder, maps: Maps) -> None:
-    """Add `BOXES` and `LOGITS`."""
+def add_decoding(op: GraphBuilder, maps: Maps, clip: bool = False) -> None:
+    """Add `BOXES` and `LOGITS`. With `clip`, boxes end at the input's edges, so that 8 bits have less to span.
+
+    Each level is decoded alone, so that small boxes share no scale with the large ones of another.
+    """
     names = map_names(maps.levels)
-    side_maps = names[: len(maps.levels)]
-    logit_maps = names[len(maps.levels) :]
-    sides = op.Concat(*(_flat(op, name, 4 * maps.bins, maps) for name in side_maps), axis=2)
-    op.Concat(*(_flat(op, name, maps.classes, maps) for name in logit_maps), axis=2, name=LOGITS)
-    points, strides = _fixed_anchors(maps.size, maps.levels) if maps.size else _free_anchors(op, side_maps, maps.levels)
-    op.Add(op.Mul(_expected_distances(op, sides, maps), strides), points, name=BOXES)
+    boxes = []
+    for stride, side_map in zip(maps.levels, names, strict=False):
+        distances = _expected_distances(op, _flat(op, side_map, 4 * maps.bins, maps), maps)
+        points, room = _fixed_anchors(maps.size, stride) if maps.size else _free_anchors(op, side_map, stride, clip)
+        if clip:
+            distances = op.Min(distances, room)
+        boxes.append(op.Add(op.Mul(distances, _DIRECTIONS * stride), points))
+    op.Concat(*boxes, axis=2, name=BOXES)
+    op.Concat(*(_flat(op, name, maps.classes, maps) for name in names[len(maps.levels) :]), axis=2, name=LOGITS)
 
 
 def _batch(maps: Maps) -> int:
@@ -60,28 +66,27 @@ def _expected_distances(op: GraphBuilder, sides: Value, maps: Maps) -> Value:
     return op.ReduceSum(weighted, [3], keepdims=0)
 
 
-def _fixed_anchors(size: tuple[int, int], levels: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each anchor's point twice, and its stride in each side's direction: [1, 4, anchors] each."""
-    points = []
-    strides = []
-    for stride in levels:
-        y, x = (np.indices((size[0] // stride, size[1] // stride)).reshape(2, -1) + 0.5) * stride
-        points.append([x, y, x, y])
-        strides.append(_DIRECTIONS * np.full(len(x), stride))
-    return np.hstack(points)[None], np.hstack(strides)[None]
+def _fixed_anchors(size: tuple[int, int], stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each anchor's point twice, in pixels, and its distances to the input's edges, in strides: [1, 4, anchors]."""
+    rows, columns = size[0] // stride, size[1] // stride
+    y, x = np.indices((rows, columns)).reshape(2, -1) + 0.5
+    return np.array([[x, y, x, y]]) * stride, np.array([[x, y, columns - x, rows - y]])
 
 
-def _free_anchors(op: GraphBuilder, level_maps: Sequence[Value], levels: Sequence[int]) -> tuple[Value, Value]:
-    """As `_fixed_anchors`, from the shapes that the maps have at run time."""
-    points = []
-    strides = []
-    for level_map, stride in zip(level_maps, levels, strict=True):
-        rows = op.Gather(op.Shape(level_map), 2)
-        columns = op.Gather(op.Shape(level_map), 3)
-        places = op.Range(0, op.Mul(rows, columns), 1)
-        y = op.Div(places, columns)
-        x = op.Sub(places, op.Mul(y, columns))
-        cells = op.Reshape(op.Concat(x, y, x, y, axis=0), [1, 4, -1])
-        points.append(op.Mul(op.Add(op.as_float(cells), 0.5), float(stride)))
-        strides.append(op.Expand(_DIRECTIONS * stride, op.Shape(cells)))
-    return op.Concat(*points, axis=2), op.Concat(*strides, axis=2)
+def _free_anchors(op: GraphBuilder, level_map: Value, stride: int, with_room: bool) -> tuple[Value, Value | None]:
+    """As `_fixed_anchors`, from the shape that the map has at run time."""
+
+    def joined(*sides: Value) -> Value:
+        return op.Reshape(op.Concat(*sides, axis=0), [1, 4, -1])
+
+    shape = op.Shape(level_map)
+    rows = op.Gather(shape, 2)
+    columns = op.Gather(shape, 3)
+    places = op.Range(0, op.Mul(rows, columns), 1)
+    row_numbers = op.Div(places, columns)
+    y = op.Add(op.as_float(row_numbers), 0.5)
+    x = op.Add(op.as_float(op.Sub(places, op.Mul(row_numbers, columns))), 0.5)
+    points = op.Mul(joined(x, y, x, y), float(stride))
+    if not with_room:
+        return points, None
+    return points, joined(x, y, op.Sub(op.as_float(columns), x), op.Sub(op.as_float(rows), y))

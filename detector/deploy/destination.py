@@ -80,6 +80,7 @@ def _options(header: OnnxHeader) -> dict[str, Any]:
         "imgsz": f"{height}x{width}",
         "dynamic": header.dynamic,
         "layout": header.layout,
+        "opset": header.opset,
         "uint8": header.preprocessing.get("range") == [0, 255],
         **dict(header.preprocess),
         **dict(header.postprocess),

@@ -13,12 +13,16 @@ from detector.config.settings import as_pair
 from detector.data.records import Split
 from detector.deploy import onnx_graph
 from detector.deploy.assembly import take_uint8, with_outputs
+from detector.deploy.budget import TriedSize
 from detector.deploy.destination import choose_file, replacing_export
+from detector.deploy.equalisation import equalised
 from detector.deploy.latency import time_files
 from detector.deploy.metadata import describe, make_header
+from detector.deploy.opsets import check_opset, in_opset
 from detector.deploy.tracing import Tracer
 from detector.deploy.verify import TOLERANCES, Difference, input_shape, made_up_images, reshapes, verify
 from detector.errors import RunError
+from detector.evaluation.goals import ClassThreshold
 from detector.inference.onnx_engine import OnnxHeader
 from detector.model.detector import Detector
 from detector.preprocess.letterbox import check_size, letterbox
@@ -52,6 +56,9 @@ class Exported(Displayed):
     conf: float | None = None  # the threshold that the file stores
     class_conf: dict[str, float] = field(default_factory=dict)  # and those of single classes, by name
     faster_imgsz: tuple[int, int] | None = None  # a shape that takes the scored images with much less padding
+    per_class: list[ClassThreshold] = field(default_factory=list)  # the stored thresholds, on the scored images
+    budget_ms: float | None = None
+    sizes: list[TriedSize] = field(default_factory=list)  # that were tried for that budget, the largest first
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,7 @@ def export(settings: ExportSettings) -> Exported:
 
 
 def plan_export(settings: ExportSettings) -> ExportPlan:
+    check_opset(settings.opset)
     checkpoint = open_weights(settings.weights)
     model = checkpoint.model()
     size = as_pair(settings.imgsz, checkpoint.card.imgsz)
@@ -144,10 +152,12 @@ def _report_int8_speed(int8: Timing, fp32: Timing) -> None:
 def _assemble(plan: ExportPlan, tracer: Tracer, precision: str, calibration: Split | None = None) -> onnx.ModelProto:
     header = plan.header
     body, maps = tracer.body(plan.model, header.imgsz, header.postprocess.nms, header.dynamic)
+    if header.layout == "split" and precision == "fp32":  # an NPU's converter will quantise it
+        body = equalised(body, header.imgsz)
     graph = with_outputs(_at_precision(body, precision, header, calibration), maps, header.postprocess, header.layout)
     if plan.settings.uint8:
         take_uint8(graph)
-    return graph
+    return in_opset(graph, header.opset)
 
 
 def _at_precision(

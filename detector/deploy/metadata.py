@@ -11,6 +11,7 @@ from detector import __version__
 from detector.config.card import ModelCard
 from detector.config.export_settings import ExportSettings
 from detector.data.splitting.lineage import as_reference
+from detector.deploy.opsets import OPSET
 from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader, read_header
 from detector.preprocess.letterbox import GREY
 from detector.stored.migrations.models import ONNX
@@ -37,6 +38,7 @@ def make_header(card: ModelCard, stride: int, settings: ExportSettings) -> OnnxH
         dynamic=settings.dynamic,
         layout=settings.layout,
         raw=settings.layout != "detections",
+        opset=settings.opset or OPSET,
         precision=settings.precision,
         symmetric=settings.symmetric,
         preprocessing=preprocessing,

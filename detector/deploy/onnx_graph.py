@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import onnx
+import onnxscript.optimizer
 import onnxslim
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
@@ -21,6 +22,7 @@ from detector.inference.onnx_network import map_names
 from detector.model.detector import Detector
 from detector.model.memory import Stream
 from detector.runtime.console import quiet
+from detector.runtime.garbage import collector_paused
 
 # What a dynamic file is traced at. torch.export takes a size of 1 for a constant, and two equal sizes for one.
 _EXAMPLE_BATCH = 2
@@ -102,7 +104,7 @@ def _name_free_axes(graph: onnx.ModelProto, examples: Sequence[Tensor]) -> None:
 
 def translate(module: nn.Module, inputs: Any, free_shapes: Any, input_names: list[str], output_names: list[str]) -> Any:
     """The `torch.onnx.ONNXProgram`, whose nodes still say which module each came from."""
-    with quiet():
+    with quiet(), collector_paused():
         # Exported here, as torch.onnx would answer a failure by trying slower ways that may freeze a shape.
         program = torch.export.export(
             module, inputs, dynamic_shapes=free_shapes, prefer_deferred_runtime_asserts_over_guards=True
@@ -114,11 +116,13 @@ def translate(module: nn.Module, inputs: Any, free_shapes: Any, input_names: lis
             output_names=output_names,
             opset_version=OPSET,
             custom_translation_table=TRANSLATIONS,
+            optimize=False,  # `slimmed` does as well in less time
             verbose=False,
         )
 
 
 def slimmed(translated: Any) -> onnx.ModelProto:
+    onnxscript.optimizer.fold_constants(translated.model, onnx_shape_inference=True)  # onnxslim leaves sequences
     ClearMetadataAndDocStringPass()(translated.model)  # stack traces, with this machine's paths
     return onnxslim.slim(translated.model_proto)
 

@@ -1,9 +1,10 @@
 """Run a file in ONNX Runtime against the model that it came from."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,13 +29,15 @@ Video = list[np.ndarray]  # uint8 [batch, height, width, 3] inputs of one shape,
 Tensors = dict[str, np.ndarray]  # a file's output and some of its inner tensors, for one input
 
 _TOP_ANCHORS = 100
+_TOP_ANCHORS_OF_LEVEL = 20
 
 
 @dataclass(frozen=True)
 class Difference:
     """Absolute up to a value of 8, and in proportion above that.
 
-    For fp32 and fp16 it is the largest at any anchor. For int8 it is the mean at the model's top 100 anchors an image.
+    For fp32 it is the largest at any anchor. Rounding moves the background a lot, and to no effect. So for fp16 and
+    int8 it is a mean over the top anchors, which can become detections.
     """
 
     box: float  # of a box's side, in strides
@@ -46,7 +49,7 @@ class Difference:
 
 TOLERANCES = {
     "fp32": Difference(box=0.005, logit=0.005),
-    "fp16": Difference(box=1.0, logit=0.5),
+    "fp16": Difference(box=0.1, logit=0.3),
     "int8": Difference(box=0.5, logit=1.0),
 }
 
@@ -77,11 +80,7 @@ def verify(content: bytes, model: Detector, header: OnnxHeader, batches: Sequenc
             memory = Stream(memory.next_states)
             _check_postprocessing(tensors, all_anchors(boxes, logits).numpy(), header, input_shape(images))
 
-    summary = np.mean if header.precision == "int8" else np.max
-    difference = Difference(
-        box=float(summary([part.box for part in differences])),
-        logit=float(summary([part.logit for part in differences])),
-    )
+    difference = _summary(differences, np.mean if header.precision == "int8" else np.max)
     limit = TOLERANCES[header.precision]
     if not difference.within(limit):
         raise RunError(
@@ -163,18 +162,43 @@ def _difference(
     if boxes.shape != true_boxes.shape or logits.shape != true_logits.shape:
         raise RunError(f"at {input_shape(images)}, it gives {[*logits.shape]} scores, not {[*true_logits.shape]}")
 
+    if header.layout == "split":  # its boxes end at the input's edges
+        far_edges = torch.tensor([[images.shape[2]], [images.shape[1]]]).repeat(2, 1)
+        boxes, true_boxes = (sides.clamp(min=0).minimum(far_edges) for sides in (boxes, true_boxes))
+
     anchors = make_anchors(images.shape[1:3], model.levels, boxes.device)
     true_distances = (true_boxes - anchors.points.repeat(2, 1)) / anchors.strides
     box_errors = _in_proportion((boxes - true_boxes) / anchors.strides, true_distances)
     logit_errors = _in_proportion(logits - true_logits, true_logits)
-    if header.precision != "int8":
+    if header.precision == "fp32":
         return Difference(box=float(box_errors.max()), logit=float(logit_errors.max()))
+    if header.precision == "int8":
+        return _mean_at_top(box_errors, logit_errors, true_logits, _TOP_ANCHORS)
 
-    best_logits, labels = true_logits.max(1, keepdim=True)
-    top_anchors = best_logits.topk(min(_TOP_ANCHORS, best_logits.shape[2])).indices
+    # The file's own scores count too, or a false detection would pass. So does each level, whatever this image holds.
+    either_logits = torch.maximum(logits, true_logits)
+    by_level = []
+    for stride in model.levels:
+        level = ..., anchors.strides[0] == stride
+        by_level.append(
+            _mean_at_top(box_errors[level], logit_errors[level], either_logits[level], _TOP_ANCHORS_OF_LEVEL)
+        )
+    return _summary(by_level, np.max)
+
+
+def _mean_at_top(box_errors: Tensor, logit_errors: Tensor, logits: Tensor, count: int) -> Difference:
+    """Over the anchors with the highest `logits`, each with its best class."""
+    best_logits, labels = logits.max(1, keepdim=True)
+    top_anchors = best_logits.topk(min(count, best_logits.shape[2])).indices
     return Difference(
         box=float(box_errors.take_along_dim(top_anchors, 2).mean()),
         logit=float(logit_errors.gather(1, labels).take_along_dim(top_anchors, 2).mean()),
+    )
+
+
+def _summary(parts: Sequence[Difference], reduce: Callable[[list[float]], Any]) -> Difference:
+    return Difference(
+        box=float(reduce([part.box for part in parts])), logit=float(reduce([part.logit for part in parts]))
     )
 
 

@@ -39,8 +39,9 @@ class OnnxHeader(ModelCard):
     classes: list[Category] = Field(min_length=1)
     stride: PositiveInt
     dynamic: bool
-    layout: Layout = "detections"
+    layout: Layout
     raw: bool  # whether the layout gives every anchor, with no top-k or NMS
+    opset: int = 18
     precision: str = "fp32"
     symmetric: bool = False
     preprocessing: dict[str, Any] = {}  # spelt out for other clients

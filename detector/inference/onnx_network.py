@@ -54,7 +54,11 @@ def free_size(model: onnx.ModelProto, size: tuple[int, int]) -> None:
     image_type.shape.dim[height_axis].dim_param = "height"
     image_type.shape.dim[height_axis + 1].dim_param = "width"
 
-    nodes = [helper.make_node("Shape", [image.name], [_SIDES], start=height_axis, end=height_axis + 2)]
+    side_axes = _add_constant(graph, "free/axes", [height_axis, height_axis + 1])
+    nodes = [
+        helper.make_node("Shape", [image.name], ["free/shape"]),
+        helper.make_node("Gather", ["free/shape", side_axes], [_SIDES]),
+    ]
     for node, sized in _with_sized_shapes(graph, size):
         if sized:
             nodes += _free_reshape(graph, node, sized)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import av
 import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from detector.config.card import PixelRange
 from detector.media.transparency import flatten
@@ -18,12 +19,13 @@ class Display:
 
     def __init__(self, stream: av.VideoStream, first: av.VideoFrame, pixel_range: PixelRange) -> None:
         self._pixel_range = pixel_range
+        self._reformatter = VideoReformatter()  # a frame's own would be set up anew each time
         self._orientation = _Orientation.of(first)
         stated = float(stream.sample_aspect_ratio or 1)  # a pixel's width over its height
         self._pixel_aspect = stated if 1 / _MAX_PIXEL_ASPECT <= stated <= _MAX_PIXEL_ASPECT else 1
 
     def pixels(self, frame: av.VideoFrame) -> np.ndarray:
-        rgb = _to_rgb(frame, self._pixel_range)
+        rgb = _to_rgb(frame, self._pixel_range, self._reformatter)
         if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
             rgb = flatten(rgb, frame.to_ndarray(format="rgba")[..., 3])
         width = max(round(frame.width * self._pixel_aspect), 1)
@@ -32,12 +34,12 @@ class Display:
         return self._orientation.apply(rgb)
 
 
-def _to_rgb(frame: av.VideoFrame, pixel_range: PixelRange) -> np.ndarray:
+def _to_rgb(frame: av.VideoFrame, pixel_range: PixelRange, reformatter: VideoReformatter) -> np.ndarray:
     """A frame of more than 8 bits goes the way of an image file with the same values."""
     components = frame.format.components
     bits = components[0].bits
     if bits <= 8 or (bits < 16 and pixel_range is None):  # such as a phone's 10 bits, which FFmpeg narrows faster
-        return frame.to_ndarray(format="rgb24")
+        return reformatter.reformat(frame, format="rgb24").to_ndarray()
     values: np.ndarray = frame.to_ndarray(format="gray16le" if len(components) < 3 else "rgb48le")
     # FFmpeg widens 12 bits to fill 16. A range that fits in 12 was measured on values that were not widened.
     if bits < 16 and isinstance(pixel_range, tuple) and pixel_range[1] < 2**bits:

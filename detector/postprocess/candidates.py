@@ -9,7 +9,7 @@ ANCHORS_PER_OBJECT = 10  # about what the one2many branch gives
 MAX_VOTERS = 4000  # Voting compares each kept box with each voter, so its cost is quadratic.
 # Of the kept box's score. Because it is a fraction, a threshold on the scores can still spare most of the work.
 MIN_VOTER_FRACTION = 0.25
-_VOTERS_PER_VOTED = 4  # NMS keeps about one in four of the best candidates, and rows below those find no voter
+_VOTERS_PER_VOTED = 8  # a few more rows than the objects that the voters suit. Voting on all gained no AP.
 LOWEST_SCORE = 0.001  # that counts for mAP. The NMS in an ONNX file spends no time on weaker boxes.
 NO_CANDIDATE = -1e4  # the logit of padding, and of a class that is filtered out
 

@@ -59,6 +59,10 @@ def _onnx_1_to_2(header: Header) -> Header:
     return _with_every_option(_as_card(header))
 
 
+def _onnx_2_to_3(header: Header) -> Header:
+    return header | {"layout": "raw" if header.get("raw") else "detections"}
+
+
 def _resume_1_to_2(header: Header) -> Header:
     return {
         "tensors": _with_branches_renamed(header["tensors"]),
@@ -70,4 +74,4 @@ def _resume_1_to_2(header: Header) -> Header:
 
 WEIGHTS = Format([_unchanged, _weights_2_to_3])
 RESUME = Format([_resume_1_to_2])
-ONNX = Format([_onnx_1_to_2])
+ONNX = Format([_onnx_1_to_2, _onnx_2_to_3])
