@@ -1,7 +1,8 @@
 """Choose one placement from many candidates in few runs. Nothing here trains: the caller says how a round is scored.
 
 A screening run carries several candidates at once, and a regression tells their effects apart. Each round keeps the
-best of them (successive halving), and the last round tries the finalists as they would be deployed.
+best of them (successive halving), and the finalists are tried as they would be deployed. A winner of several blocks is
+then pruned.
 """
 
 import math
@@ -21,6 +22,9 @@ FINALISTS = 4
 KEPT_FRACTION = 0.4  # of the candidates, after each round
 FULL_BUDGET_AP = 0.0025  # what a placement must gain over a free one to be worth the whole budget
 EXTRA_BLOCK_AP = 0.0075  # and what each block after the first must gain, or it would ride on the first one's gain
+EXTRA_BLOCK_FRACTION = 0.1  # of the whole gain, if that is more. Large gains vary more between seeds.
+MOST_PRUNED_FRACTION = 0.15  # of the whole gain, that pruning may give up for that reason
+PRUNING_ROUND_RUNS = 2
 COST_STEP = 0.25  # of the budget. Candidates that shared their runs tie, and noise in a timing should not part them.
 
 # Prior variances, in units of the variance of one run's noise.
@@ -43,11 +47,12 @@ class Schedule:
     halving_runs: list[int]  # in each round
     finalists: int
     final_rounds: int
+    spare_runs: int  # for pruning, which also takes the place of the last of several final rounds
     confirming_seeds: int  # for the winner, and as many for the network with no attention
 
     @property
     def screening_runs(self) -> int:
-        return sum(self.halving_runs) + self.finalists * self.final_rounds
+        return sum(self.halving_runs) + self.finalists * self.final_rounds + self.spare_runs
 
 
 def make_schedule(runs: int, candidates: int) -> Schedule:
@@ -58,14 +63,29 @@ def make_schedule(runs: int, candidates: int) -> Schedule:
     finalists = min(FINALISTS, final_runs, candidates)
     final_rounds = final_runs // finalists if finalists > 1 else 0
     left -= finalists * final_rounds
+    spare_runs = 0
     if candidates <= finalists:
         halving_runs = []
+        spare_runs = min(left, PRUNING_ROUND_RUNS * max(candidates - 2, 0))
     elif left < 8:
         halving_runs = [left]
     else:
         first_round = math.ceil(0.6 * left)
         halving_runs = [first_round, left - first_round]
-    return Schedule(halving_runs=halving_runs, finalists=finalists, final_rounds=final_rounds, confirming_seeds=seeds)
+    return Schedule(
+        halving_runs=halving_runs,
+        finalists=finalists,
+        final_rounds=final_rounds,
+        spare_runs=spare_runs,
+        confirming_seeds=seeds,
+    )
+
+
+def _parts(ranked: list[int], halve: bool) -> list[Placement]:
+    """Of a placement whose best candidates come first: its halves, or itself without either of its weakest two."""
+    middle = (len(ranked) + 1) // 2
+    parts = [ranked[:middle], ranked[middle:]] if halve else [ranked[:-1], [*ranked[:-2], ranked[-1]]]
+    return [tuple(sorted(part)) for part in parts]
 
 
 class Screening:
@@ -76,6 +96,7 @@ class Screening:
         self.schedule = schedule
         self.random = np.random.default_rng(seed)
         self.trials: list[Trial] = []
+        self.runs = 0  # with those that failed
 
     def choose(self, score_round: ScoreRound, fits: Callable[[Placement], bool]) -> Placement | None:
         """`fits` times a whole network. It is asked only about would-be finalists, and None says that none fits."""
@@ -89,15 +110,66 @@ class Screening:
             survivors = self._ranked(survivors)[:kept]
 
         finalists = self._finalists(fits)
-        first_final = len(self.schedule.halving_runs)
-        for number in range(self.schedule.final_rounds if len(finalists) > 1 else 0):
-            self._try(finalists, first_final + number, score_round)
-        finished = {trial.placement for trial in self.trials if trial.round >= first_final}
-        finalists = [placement for placement in finalists if placement in finished] or finalists
-        return finalists[int(self._merits(finalists).argmax())] if finalists else None
+        if len(finalists) < 2:
+            return finalists[0] if finalists else None
+        for number in range(self.schedule.final_rounds):
+            self._try(finalists, self._first_final + number, score_round)
+            leader = self._leader(finalists)
+            if len(leader) > 1 and number + 2 >= self.schedule.final_rounds:
+                return self._pruned(leader, self._first_final + number + 1, score_round)
+        return self._leader(finalists)
+
+    @property
+    def _first_final(self) -> int:
+        return len(self.schedule.halving_runs)
+
+    def _final_scores(self) -> dict[Placement, float]:
+        """The mean AP of each placement that was tried as it would be deployed."""
+        scores: dict[Placement, list[float]] = {}
+        for trial in self.trials:
+            if trial.round >= self._first_final:
+                scores.setdefault(trial.placement, []).append(trial.ap)
+        return {placement: float(np.mean(aps)) for placement, aps in scores.items()}
+
+    def _leader(self, finalists: list[Placement]) -> Placement:
+        finished = [placement for placement in finalists if placement in self._final_scores()] or finalists
+        return finished[int(self._merits(finished).argmax())]
+
+    def _pruned(self, winner: Placement, number: int, score_round: ScoreRound) -> Placement:
+        """Try ever smaller parts of it, from the round of that number on, for as long as the runs last."""
+        whole = winner
+        halve = True
+        while self.runs + PRUNING_ROUND_RUNS <= self.schedule.screening_runs:
+            parts = _parts(self._ranked(whole), halve)
+            self._try(parts, number, score_round)
+            best = self._best_of(winner, parts)
+            halve = best != winner and len(best) > 1  # or else the same whole is tried in another way
+            whole = best if halve else whole
+            number += 1
+        return self._best_of(winner, list(self._final_scores()))
+
+    def _best_of(self, winner: Placement, others: Sequence[Placement]) -> Placement:
+        """The best of the smaller `others`, if the winner's further blocks add too little to it.
+
+        The regression adds effects up, so it overrates blocks that each do the same job. The runs' own scores do
+        not, but they are noisier. So blocks stay only if both say that they are needed.
+        """
+        scores = self._final_scores()
+        smaller = [placement for placement in others if len(placement) < len(winner) and placement in scores]
+        if not smaller or winner not in scores:
+            return winner
+        winner_gain, *gains = self.gains([winner, *smaller])
+        losses = np.minimum(winner_gain - np.array(gains), [scores[winner] - scores[other] for other in smaller])
+        whole_gain = max([winner_gain, *(scores[winner] - trial.ap for trial in self.trials if not trial.placement)])
+        removed = np.array([len(winner) - len(other) for other in smaller])
+        allowances = removed * max(EXTRA_BLOCK_AP, EXTRA_BLOCK_FRACTION * whole_gain)
+        limits = np.maximum(removed * EXTRA_BLOCK_AP, MOST_PRUNED_FRACTION * whole_gain)
+        merits = np.where(losses <= limits, allowances - losses, -np.inf)
+        return smaller[int(merits.argmax())] if merits.max() >= 0 else winner
 
     def _try(self, placements: list[Placement], number: int, score_round: ScoreRound) -> None:
         distinct = list(dict.fromkeys(placements))
+        self.runs += len(distinct)
         for placement, ap in zip(distinct, score_round(distinct, number), strict=True):
             if not math.isnan(ap):
                 self.trials.append(Trial(placement=placement, round=number, ap=ap))
