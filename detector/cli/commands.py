@@ -101,7 +101,7 @@ COMMANDS = {
         ExportSettings,
         _showing("commands.export:export"),
         example="--weights runs/train/best.safetensors --precision fp16",
-        main_flags="--weights --out --imgsz --precision --data --layout --conf --recall --min-precision --dynamic",
+        main_flags="--weights --out --imgsz --precision --data --layout --conf --recall --min-precision --budget --dynamic",
     ),
     "ablate": Command(
         s.AblateSettings,
@@ -125,7 +125,7 @@ COMMANDS = {
         InfoSettings,
         _showing("commands.info:info"),
         example="--model yolo11n.yaml --attention p3=cbam --imgsz 320",
-        main_flags="--model --weights --scale --attention --imgsz --latency",
+        main_flags="--model --weights --scale --attention --imgsz --latency --threads",
     ),
     "convert": Command(
         s.ConvertSettings,

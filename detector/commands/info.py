@@ -1,20 +1,40 @@
-"""`detector info`."""
+"""`detector info`. What it needs is imported late, as an ONNX file is described without PyTorch."""
 
 import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from detector.config.export_settings import InfoSettings
 from detector.config.settings import USUAL_IMGSZ, as_pair
-from detector.errors import first_line
-from detector.model.builder import build
-from detector.model.detector import Detector
-from detector.model.summary import Summary, summarise, warn_of_cost
-from detector.preprocess.letterbox import check_size
-from detector.weights.architecture import open_model
+from detector.errors import UserError, first_line
+from detector.runtime.files import existing
+
+if TYPE_CHECKING:
+    from detector.deploy.file_summary import FileSummary
+    from detector.model.detector import Detector
+    from detector.model.summary import Summary
 
 log = logging.getLogger(__name__)
 
 
-def info(settings: InfoSettings) -> Summary:
+def info(settings: InfoSettings) -> "Summary | FileSummary":
+    named = [Path(location) for location in (settings.weights, settings.model) if location is not None]
+    if not any(path.suffix.lower() == ".onnx" for path in named):
+        return _network_info(settings)
+    if len(named) > 1 or settings.scale or settings.attention:
+        raise UserError("An ONNX file's network cannot be changed. Give it alone, or give the .safetensors weights.")
+
+    from detector.deploy.file_summary import summarise_file
+
+    return summarise_file(existing(named[0], "The ONNX file"), settings.imgsz, settings.latency, settings.threads)
+
+
+def _network_info(settings: InfoSettings) -> "Summary":
+    from detector.model.builder import build
+    from detector.model.summary import summarise, warn_of_cost
+    from detector.preprocess.letterbox import check_size
+    from detector.weights.architecture import open_model
+
     checkpoint, architecture, name = open_model(settings)
     if checkpoint and settings.model is None:
         checkpoint.refuse_unknown_layers()  # the cost of their stand-ins would pass for the network's
@@ -23,14 +43,14 @@ def info(settings: InfoSettings) -> Summary:
     size = as_pair(settings.imgsz, stored_size)
     check_size(size, model.stride)
     warn_of_cost(model, size)
-    return summarise(model, size, _latencies(model, size) if settings.latency else None)
+    return summarise(model, size, _latencies(model, size, settings.threads) if settings.latency else None)
 
 
-def _latencies(model: Detector, size: tuple[int, int]) -> dict[str, float] | None:
+def _latencies(model: "Detector", size: tuple[int, int], threads: int | None) -> dict[str, float] | None:
     from detector.deploy.profiling import profile_modules  # the exporter is slow to import
 
     try:
-        return profile_modules(model, size)
+        return profile_modules(model, size, threads)
     except Exception as error:  # a user's layer may not export, and the rest of the summary is still worth having
         log.warning(f"This model cannot be exported, so it is not timed: {first_line(error)}")
         return None

@@ -7,11 +7,23 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from detector.config.card import CardFlags
-from detector.config.settings import MODEL_HELP, SIZE_HELP, DataFlags, Location, ModelSettings, Settings, Size, Sources
+from detector.config.settings import (
+    MODEL_HELP,
+    SIZE_HELP,
+    DataFlags,
+    Latency,
+    Location,
+    ModelSettings,
+    Settings,
+    Size,
+    Sources,
+)
 from detector.runtime import limits
 
 Layout = Literal["detections", "raw", "yolov8", "split"]
 ALL_CLASSES = ""  # in place of a class's name, in a parsed `conf`
+Threads = Annotated[int | None, Field(gt=0, le=limits.THREADS)]
+_THREADS = "CPU threads to measure the latency on (default: one for each core)"
 
 
 def _by_class(value: object) -> dict[str, float]:
@@ -78,12 +90,12 @@ class ExportSettings(CardFlags, DataFlags, Settings):
     opset: int | None = Field(
         default=None, gt=0, description="the ONNX opset; a lower one suits older converters (default: 18)"
     )
-    threads: int | None = Field(
+    budget: Latency | None = Field(
         default=None,
-        gt=0,
-        le=limits.THREADS,
-        description="CPU threads to time the file on (default: one for each core)",
+        description="choose the input size with the best mAP on --data whose file takes at most this long here, "
+        "such as 15ms",
     )
+    threads: Threads = Field(default=None, description=_THREADS)
     uint8: bool = Field(
         default=False, description="take uint8 input of [batch, height, width, 3], and scale it inside the file"
     )
@@ -106,14 +118,15 @@ class ExportSettings(CardFlags, DataFlags, Settings):
 
 
 class InfoSettings(ModelSettings):
-    """Show a model's nodes, attention and cost."""
+    """Show a model's nodes, attention and cost, or what an ONNX file holds."""
 
     model: Location | None = Field(default=None, description=f"{MODEL_HELP} (default: that of --weights, or `default`)")
     weights: Location | None = Field(
-        default=None, description="our .safetensors, an Ultralytics .pt or a YOLOX .pth to describe"
+        default=None, description="our .safetensors or .onnx, an Ultralytics .pt or a YOLOX .pth to describe"
     )
     imgsz: Size = Field(
         default=None,
         description="input size in pixels: one side, or a height and a width (default: the weights' own, or 640)",
     )
     latency: bool = Field(default=True, description="time each node in ONNX Runtime, which takes some seconds")
+    threads: Threads = Field(default=None, description=_THREADS)

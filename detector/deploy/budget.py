@@ -14,7 +14,6 @@ from detector.runtime.timing import Timing, busy_advice
 
 Shape = tuple[int, int]  # height and width
 
-SMALLEST_IMGSZ = 128
 HEADROOM = 1.05  # even on a quiet machine, a usual round takes a few percent longer than the fastest
 _ROUNDS = 100
 _SECONDS = 1.0  # that the rounds at one size may take
@@ -28,9 +27,9 @@ class TriedSize:
     ap: float | None  # None with no data to score on
 
 
-def sides_up_to(largest: int, stride: int) -> range:
+def sides_up_to(largest: int, stride: int, smallest: int = 0) -> range:
     """The largest first."""
-    return range(largest, min(max(SMALLEST_IMGSZ, 2 * stride), largest) - 1, -stride)
+    return range(largest, min(max(smallest, 2 * stride), largest) - 1, -stride)
 
 
 class SizeTimer:

@@ -1,6 +1,5 @@
 """Time ONNX files in ONNX Runtime on the CPU, at batch 1."""
 
-import copy
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -8,11 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detector.config.card import ModelCard
-from detector.deploy import onnx_graph
-from detector.deploy.assembly import with_outputs
 from detector.inference.onnx_engine import make_feed, open_session
-from detector.model.detector import Detector
 from detector.runtime.timing import Timing, time_in_turn
 
 
@@ -38,15 +33,3 @@ def time_files(
         feeds.append(make_feed(session, noise if images is None else images))
     calls = [partial(session.run, None, feed) for session, feed in zip(sessions, feeds, strict=True)]
     return time_in_turn(calls, rounds, seconds)
-
-
-def network_file(model: Detector, card: ModelCard, size: tuple[int, int]) -> bytes:
-    """The graph of an fp32 export, to be timed. It is not checked."""
-    postprocess = card.postprocess
-    body, maps = onnx_graph.trace_body(model, size, postprocess.nms, dynamic=False)
-    return with_outputs(body, maps, postprocess, "detections").SerializeToString()
-
-
-def time_network(model: Detector, card: ModelCard, size: tuple[int, int]) -> Timing:
-    (timing,) = time_files([network_file(copy.deepcopy(model).eval(), card, size)], size, rounds=20)
-    return timing

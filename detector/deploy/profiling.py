@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from detector.deploy.latency import measure_latency
+from detector.deploy.latency import time_files
 from detector.deploy.onnx_graph import Body, slimmed, translate
 from detector.inference.onnx_engine import INPUT, make_feed, open_session
 from detector.model.detector import Detector
 
 WHOLE = ""  # the path of the network itself
 _RUNS = 20
+_FEWEST_RUNS = 4
+_SECONDS = 0.7  # after which a slow network is run no more, with the profiler and without it
 
 
-def profile_modules(model: Detector, size: tuple[int, int]) -> dict[str, float]:
+def profile_modules(model: Detector, size: tuple[int, int], threads: int | None = None) -> dict[str, float]:
     """Milliseconds by module path, such as `nodes.p3`. A module's time includes its children's.
 
     The profiler slows a run down, so its times are scaled to add up to that of a run without it.
@@ -34,14 +37,14 @@ def profile_modules(model: Detector, size: tuple[int, int]) -> dict[str, float]:
 
     microseconds = Counter[str]()
     modules = [WHOLE]
-    for kernel, duration in _kernel_times(content, size):
+    for kernel, duration in _kernel_times(content, size, threads):
         # A fused kernel is named after a node or an output that it replaced. A change of layout has no such name, and
         # counts with the kernel before it.
         names = [word.removesuffix("_nchwc") for word in re.findall(r"\w+", kernel)]
         modules = next((paths[name] for name in names if name in paths), modules)
         microseconds.update(dict.fromkeys(modules, duration))
-    (milliseconds,) = measure_latency([content], size)
-    return {path: milliseconds * spent / microseconds[WHOLE] for path, spent in microseconds.items()}
+    (timing,) = time_files([content], size, _RUNS, threads, _SECONDS)
+    return {path: timing.ms * spent / microseconds[WHOLE] for path, spent in microseconds.items()}
 
 
 def _module_paths(graph: Any) -> dict[str, list[str]]:
@@ -56,16 +59,19 @@ def _module_paths(graph: Any) -> dict[str, list[str]]:
     return paths
 
 
-def _kernel_times(content: bytes, size: tuple[int, int]) -> list[tuple[str, int]]:
-    """Each kernel's name and median microseconds, in the order in which they run."""
+def _kernel_times(content: bytes, size: tuple[int, int], threads: int | None) -> list[tuple[str, int]]:
+    """Each kernel's name and fewest microseconds, in the order in which they run."""
     with tempfile.TemporaryDirectory() as folder:
-        session = open_session(content, profile=Path(folder, "profile"))
+        session = open_session(content, threads=threads, profile=Path(folder, "profile"))
         feed = make_feed(session, np.zeros((1, *size, 3), np.uint8))
-        for _ in range(_RUNS):
+        started = time.perf_counter()
+        for finished in range(1, _RUNS + 1):
             session.run(None, feed)
+            if finished >= _FEWEST_RUNS and time.perf_counter() - started > _SECONDS:
+                break
         events = json.loads(Path(session.end_profiling()).read_bytes())
     durations: dict[str, list[int]] = {}
     for event in events:
         if event["name"].endswith("_kernel_time"):
             durations.setdefault(event["name"].removesuffix("_kernel_time"), []).append(event["dur"])
-    return [(kernel, round(np.median(times))) for kernel, times in durations.items()]
+    return [(kernel, min(times)) for kernel, times in durations.items()]

@@ -131,8 +131,9 @@ def machine(monkeypatch):
     write_set()
     monkeypatch.setattr(budgets, "time_parts", lambda setup, _: Seconds(seconds_of(setup), 0))
     monkeypatch.setattr(budgets.time, "monotonic", lambda: 0)
+    monkeypatch.setattr("detector.deploy.network_file.network_file", lambda *_, **__: b"")
     monkeypatch.setattr(
-        "detector.deploy.latency.time_network", lambda model, card, size: Timing(*[1 + math.prod(size) / 8192] * 2)
+        "detector.deploy.budget.time_files", lambda _, size, *rest: [Timing(*[1 + math.prod(size) / 8192] * 2)]
     )
     return budgets._STARTING_SECONDS + budgets._SCORING_SECONDS + budgets._EXPORT_SECONDS
 
@@ -165,7 +166,7 @@ def test_a_latency_budget_bounds_the_size(machine, budget, shape):
 
 def test_budgets_that_leave_nothing_to_choose_are_refused(machine, cli):
     command = ["train", *flags(data="set", model=MINI)]
-    assert cli(*command, "--budget", "1ms").refused("The least here is 2.5ms")
+    assert cli(*command, "--budget", "1ms").refused("The least here is 2.7ms")
     assert cli(*command, "--budget", "1.2").refused("such as 15ms")
     assert cli(*command, *flags(budget="9ms", imgsz=320)).refused("--budget", "--imgsz")
     assert cli(*command, *flags(minutes=5, imgsz=320, epochs=3)).refused("--minutes", "--imgsz", "--epochs")

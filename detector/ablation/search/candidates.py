@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from detector.ablation.code_keys import code_key
 from detector.deploy import onnx_graph
-from detector.deploy.latency import network_file, time_files
+from detector.deploy.latency import time_files
+from detector.deploy.network_file import network_file
 from detector.errors import RunError, UserError, unknown
 from detector.inference.onnx_engine import make_feed, open_session
 from detector.model.attention import KINDS, unknown_kind

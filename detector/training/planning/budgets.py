@@ -1,12 +1,15 @@
 """Choose the input size and the epochs for `--budget` and `--minutes`. Only these choices depend on the machine."""
 
+import copy
 import logging
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from detector.config.plan import Choice, Plan
+from detector.deploy.budget import SizeTimer, sides_up_to
 from detector.errors import UserError
 from detector.training.duration import time_parts
 from detector.training.planning.outcome import make_recipe
@@ -35,7 +38,7 @@ def fit_budgets(run: Planner, set_up: SetUp, started: float) -> Plan:
     setup = set_up(run)
     choices: dict[str, Choice] = {}
     if settings.budget is not None:
-        choices["imgsz"] = _size_for_latency(run, setup, float(settings.budget.removesuffix("ms")))
+        choices["imgsz"] = _size_for_latency(run, setup, settings.budget)
     if settings.minutes is not None:
         has_tiles = bool(run["tile"])  # a smaller input would need more of them, and save nothing
         schedule = _Schedule(run.with_choices(choices), setup, is_size_fixed or has_tiles, are_epochs_fixed)
@@ -60,27 +63,20 @@ def _fixed(run: Planner) -> tuple[bool, bool]:
     return size is not None, epochs is not None
 
 
-def _sizes_up_to(largest: int, stride: int) -> range:
-    """The largest first."""
-    return range(largest, min(max(SMALLEST_IMGSZ, 2 * stride), largest) - 1, -stride)
-
-
-def _size_for_latency(run: Planner, setup: Setup, milliseconds: float) -> Choice:
+def _size_for_latency(run: Planner, setup: Setup, budget: str) -> Choice:
     """The largest that meets the budget, up to the size that the data needs."""
-    from detector.deploy.latency import time_network  # the exporter is slow to import
+    from detector.deploy.network_file import network_file  # the exporter is slow to import
+    from detector.deploy.tracing import Tracer
 
-    sizes = _sizes_up_to(run["imgsz"], run.network.stride)
-    size = sizes[0]
-    while (latency := time_network(setup.model, setup.card, run.input_shape(size)).high) > milliseconds:
-        if size == sizes[-1]:
-            raise UserError(
-                f"--budget {milliseconds:g}ms cannot be met. The least here is {latency:.1f}ms, at {size} px."
-            )
-        # A trial takes an export. A part of the latency does not shrink with the image, so larger sizes are skipped.
-        pixels = math.prod(run.input_shape(size)) * milliseconds / latency
-        size = next((side for side in sizes if math.prod(run.input_shape(side)) <= pixels), sizes[-1])
-    reason = f"At this size the ONNX file takes {latency:.1f} ms here, of the {milliseconds:g} that --budget allows."
-    return Choice(size, "flag", reason)
+    model = copy.deepcopy(setup.model).eval()
+    timer = SizeTimer(budget, partial(network_file, model, setup.card, tracer=Tracer()))
+    sides = sides_up_to(run["imgsz"], run.network.stride, SMALLEST_IMGSZ)
+    fitting = timer.fitting([run.input_shape(side) for side in sides])
+    if not fitting:
+        raise timer.refusal()
+    latency = timer.timing(fitting[0]).ms
+    reason = f"At this size the ONNX file takes {latency:.1f} ms here, of the {timer.budget_ms:g} that --budget allows."
+    return Choice(max(fitting[0]), "flag", reason)
 
 
 @dataclass(frozen=True)
@@ -137,7 +133,7 @@ class _Schedule:
 
     def _choose(self, cost: Callable[[int, int], float], seconds: float) -> tuple[int, int]:
         largest = self.run["imgsz"]
-        sizes = [largest] if self.is_size_fixed else _sizes_up_to(largest, self.run.network.stride)
+        sizes = [largest] if self.is_size_fixed else sides_up_to(largest, self.run.network.stride, SMALLEST_IMGSZ)
         runs = [(size, self._epochs_in(seconds, size, cost)) for size in sizes]
         fitting = [run for run in runs if cost(*run) <= (1 + _CLOSE_ENOUGH) * seconds]
         if self.are_epochs_fixed or not fitting:
