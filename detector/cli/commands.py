@@ -101,7 +101,8 @@ COMMANDS = {
         ExportSettings,
         _showing("commands.export:export"),
         example="--weights runs/train/best.safetensors --precision fp16",
-        main_flags="--weights --out --imgsz --precision --data --layout --conf --recall --min-precision --budget --dynamic",
+        main_flags="--weights --out --imgsz --precision --data --layout --dynamic --conf --recall "
+        "--min-precision --budget --threads",
     ),
     "ablate": Command(
         s.AblateSettings,
@@ -130,8 +131,8 @@ COMMANDS = {
     "convert": Command(
         s.ConvertSettings,
         _showing("commands.convert:convert"),
-        example="--model yolo11n.yaml --out mine.yaml",
-        main_flags="--model --out",
+        example="--data week1 week2 --format yolo --out merged",
+        main_flags="--data --format --model --out --rename --classes",
     ),
     "check": Command(
         s.CheckSettings,

@@ -2,7 +2,9 @@
 
 import logging
 import math
+import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,19 @@ from detector.data.records import Split
 from detector.data.sampling.tiled import cut_split
 from detector.data.splitting.hold_out import training_splits
 from detector.data.splitting.leaks import NothingUnseenError, ScoredSplit, open_for_scoring
+from detector.deploy.budget import TriedSize, milliseconds
 from detector.deploy.destination import replacing_export
 from detector.deploy.export import Exported, ExportPlan, build_export, plan_export
 from detector.deploy.metadata import with_header
+from detector.deploy.size_choice import at_size, best_size, try_sizes
+from detector.deploy.tracing import Tracer
 from detector.errors import UserError
 from detector.evaluation.assessment import assess_detections
 from detector.evaluation.detections import detect_split
 from detector.evaluation.goals import (
+    ClassThreshold,
     Goal,
     checked_conf,
-    curves_by_name,
     measure_thresholds,
     thresholds_for,
     warn_of_shortfalls,
@@ -34,12 +39,12 @@ from detector.evaluation.goals import (
 )
 from detector.evaluation.max_det import model_max_det, most_objects
 from detector.evaluation.scores import score
-from detector.evaluation.thresholds import Curves, choose_thresholds
+from detector.evaluation.thresholds import Curves, choose_thresholds, curves_by_name
 from detector.inference.onnx_engine import OnnxEngine
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
-from detector.ops.categories import Category
 from detector.preprocess.letterbox import fitted
+from detector.runtime.console import each_warning_once
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +53,7 @@ UNSHRUNK_FRACTION = 0.95  # of the images, which must keep their scale in a fast
 WORTHWHILE_AREA = 0.85  # of the input, or less, for that shape to be named
 
 
+@each_warning_once()  # the data is scored several times
 def export(settings: ExportSettings) -> Exported:
     _check_flags(settings)
     plan = plan_export(settings)
@@ -60,16 +66,27 @@ def export(settings: ExportSettings) -> Exported:
     if data and settings.precision == "int8":
         calibration = _open_calibration(data, plan.header)
 
-    content, exported = build_export(plan, calibration, trial=scored.split if scored else calibration)
-    with replacing_export(plan.file) as partial:
-        partial.write_bytes(content)
+    split = scored.split if scored else None
+    tracer = Tracer()
+    sizes: list[TriedSize] = []
+    if settings.budget:
+        ap_of = partial(_ap_of_draft, scored, settings.max_det) if scored else None
+        sizes = try_sizes(plan, tracer, calibration, split, ap_of)
+        plan = at_size(plan, best_size(sizes).imgsz)
+
+    content, exported = build_export(plan, calibration, split or calibration, tracer)
+    if settings.budget:
+        exported = _with_sizes(exported, sizes, settings.budget)
+    with replacing_export(plan.file) as unfinished:
+        unfinished.write_bytes(content)
         changes: dict[str, Any] = {"thresholds": with_conf(plan.header.thresholds, conf)}
         if scored:
             exported, curves, changes["scores"] = _score_as_plain_client(
-                exported, plan, partial, scored, settings.max_det
+                exported, plan, unfinished, scored, settings.max_det
             )
-            changes["thresholds"] = _thresholds_on(curves, scored.classes, plan, conf)
-        file_bytes = partial.write_bytes(with_header(content, changes))
+            changes["thresholds"], per_class = _thresholds_on(curves, scored, plan, conf)
+            exported = replace(exported, per_class=per_class)
+        file_bytes = unfinished.write_bytes(with_header(content, changes))
     thresholds = changes["thresholds"]
     exported = replace(exported, bytes=file_bytes, conf=thresholds.overall, class_conf=thresholds.by_class)
     _report(exported, plan)
@@ -85,6 +102,8 @@ def _check_flags(settings: ExportSettings) -> None:
         raise UserError("--precision int8 is calibrated on your training images. Add --data.")
     if settings.symmetric and settings.precision != "int8":
         raise UserError("--symmetric is a kind of INT8. Add --precision int8.")
+    if settings.budget and settings.imgsz:
+        raise UserError("--budget chooses the input size, and --imgsz is given too. Leave one out.")
     if any(_goal(settings)):
         flag = "--recall" if settings.recall else "--min-precision"
         if settings.data is None:
@@ -93,16 +112,25 @@ def _check_flags(settings: ExportSettings) -> None:
             raise UserError(f"--conf sets every threshold, which leaves {flag} none. Name classes, as in helmet=0.6.")
 
 
-def _thresholds_on(curves: Curves, classes: list[Category], plan: ExportPlan, conf: dict[str, float]) -> Thresholds:
+def _with_sizes(exported: Exported, sizes: list[TriedSize], budget: str) -> Exported:
+    """The latency stays the one that the size was chosen by, which took more rounds."""
+    latency_ms = best_size(sizes).latency_ms
+    return replace(exported, latency_ms=latency_ms, budget_ms=milliseconds(budget), sizes=sizes)
+
+
+def _thresholds_on(
+    curves: Curves, scored: ScoredSplit, plan: ExportPlan, conf: dict[str, float]
+) -> tuple[Thresholds, list[ClassThreshold]]:
     """Those that were given win over those for the goal, and these over those of the best F1."""
     goal = _goal(plan.settings)
-    named_curves = curves_by_name(curves, classes, plan.header)
+    named_curves = curves_by_name(curves, scored.classes, plan.header, scored.split.mapping)
     for_goal = thresholds_for(goal, named_curves) if any(goal) else {}
-    thresholds = with_conf(choose_thresholds(curves, classes, plan.header), for_goal | conf)
+    usual = choose_thresholds(curves, scored.classes, plan.header, scored.split.mapping)
+    thresholds = with_conf(usual, for_goal | conf)
     rows = measure_thresholds(plan.header.model_copy(update={"thresholds": thresholds}), named_curves, goal, conf)
     if any(goal):
         warn_of_shortfalls(rows, goal, conf)
-    return thresholds
+    return thresholds, rows
 
 
 def _open_scored(data: Data, card: ModelCard, goal: Goal) -> ScoredSplit | None:
@@ -132,17 +160,31 @@ def _with_enough_rows(plan: ExportPlan, split: Split) -> ExportPlan:
     return plan_export(plan.settings.model_copy(update={"max_det": max_det}))
 
 
+def _as_plain_client(file: Path) -> Pipeline:
+    """As docs/example.py runs a file."""
+    return Pipeline(OnnxEngine(file, "cpu", rect=False, reduce_jpeg=False))
+
+
+def _ap_of_draft(scored: ScoredSplit, max_det: int | None, content: bytes) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "draft.onnx")
+        file.write_bytes(content)
+        detections = detect_split(_as_plain_client(file), scored.split, scored.classes)
+    return score(scored.split, scored.classes, detections, max_det).ap
+
+
 def _score_as_plain_client(
     exported: Exported, plan: ExportPlan, file: Path, scored: ScoredSplit, max_det: int | None
 ) -> tuple[Exported, Curves, dict[str, Any]]:
-    """Score the file as docs/example.py runs it, and give its header's `scores`. `max_det` is the user's own."""
+    """Score the file and the weights, and give the header's `scores`. `max_det` is the user's own."""
     split = scored.split
-    after = Pipeline(OnnxEngine(file, "cpu", rect=False, reduce_jpeg=False), exported.imgsz)
+    after = _as_plain_client(file)
     before = Pipeline(TorchEngine(plan.checkpoint, torch.device("cpu"), plan.model), exported.imgsz, after.preprocess)
     scores_before = score(split, scored.classes, detect_split(before, split, scored.classes), max_det)
     detections = detect_split(after, split, scored.classes)
     assessment = assess_detections(split, scored.classes, detections, max_det)
     scores = assessment.scores
+    is_shape_open = not plan.header.preprocess.tile and not plan.settings.budget
     exported = replace(
         exported,
         ap_before=scores_before.ap,
@@ -150,7 +192,7 @@ def _score_as_plain_client(
         images=len(split),
         left_out=scored.left_out,
         leak_share=scored.leak_share,
-        faster_imgsz=None if plan.header.preprocess.tile else _faster_shape(split, exported.imgsz, plan.model.stride),
+        faster_imgsz=_faster_shape(split, exported.imgsz, plan.model.stride) if is_shape_open else None,
     )
     figures = {"ap": scores.ap, "ap50": scores.ap50, "images": len(split), "leak_share": scored.leak_share}
     return exported, assessment.curves, figures
@@ -174,8 +216,11 @@ def _open_calibration(data: Data, card: ModelCard) -> Split:
 
 
 def _report(exported: Exported, plan: ExportPlan) -> None:
-    if plan.header.raw and plan.header.postprocess.nms:
-        log.info(f"This raw file gives an object several boxes. Apply NMS at an IoU of {plan.header.postprocess.iou}.")
+    header = plan.header
+    if header.layout in ("raw", "split") and header.postprocess.nms:  # the clients of YOLOv8 run NMS anyway
+        log.info(f"This file gives an object several boxes. Apply NMS at an IoU of {header.postprocess.iou}.")
+    if exported.budget_ms and header.preprocess.tile:
+        log.info("The budget is for one run of the file, which is one tile. An image takes several.")
     if exported.ap_before is not None and exported.ap_after is not None:
         loss = exported.ap_before - exported.ap_after
         if loss > NOTABLE_LOSS[exported.precision]:

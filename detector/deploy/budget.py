@@ -27,6 +27,11 @@ class TriedSize:
     ap: float | None  # None with no data to score on
 
 
+def milliseconds(budget: str) -> float:
+    """From a checked time, such as `15ms`."""
+    return float(budget.removesuffix("ms"))
+
+
 def sides_up_to(largest: int, stride: int, smallest: int = 0) -> range:
     """The largest first."""
     return range(largest, min(max(smallest, 2 * stride), largest) - 1, -stride)
@@ -42,8 +47,8 @@ class SizeTimer:
         threads: int | None = None,
         picture: np.ndarray | None = None,
     ) -> None:
-        """`budget` is as in `15ms`. The files run on `picture`, as NMS takes longer where there are objects."""
-        self.budget_ms = float(budget.removesuffix("ms"))
+        """The files run on `picture`, as NMS takes longer where there are objects."""
+        self.budget_ms = milliseconds(budget)
         self.file = functools.cache(make_file)
         self.timings: dict[Shape, Timing] = {}
         self._threads = threads

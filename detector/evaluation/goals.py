@@ -10,9 +10,9 @@ import numpy as np
 from detector.config.card import ModelCard, Thresholds
 from detector.config.export_settings import ALL_CLASSES
 from detector.errors import some
-from detector.evaluation.thresholds import MIN_CLASS_BOXES, Curve, Curves
+from detector.evaluation.thresholds import MIN_CLASS_BOXES, Curve
 from detector.inference.results import find_classes
-from detector.ops.categories import Category, match_classes
+from detector.ops.categories import Category
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +58,6 @@ def with_conf(thresholds: Thresholds, conf: Mapping[str, float]) -> Thresholds:
     if ALL_CLASSES in by_class:
         thresholds = Thresholds(overall=by_class.pop(ALL_CLASSES))
     return Thresholds(overall=thresholds.overall, by_class=thresholds.by_class | by_class)
-
-
-def curves_by_name(curves: Curves, classes: Sequence[Category], card: ModelCard) -> dict[str, Curve]:
-    """For those of the model's classes that have boxes in the data, whose own are `classes`."""
-    matches = match_classes(classes, card.classes)
-    named = {card.classes[model_label].name: curves.by_class[label] for label, model_label in matches.items()}
-    return {name: curve for name, curve in named.items() if curve.objects}
 
 
 def thresholds_for(goal: Goal, curves: Mapping[str, Curve]) -> dict[str, float]:

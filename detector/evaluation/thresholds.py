@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.config.card import ModelCard, Thresholds
+from detector.config.class_mapping import ClassMapping
 from detector.data.records import Split
+from detector.evaluation.class_labels import NOT_SCORED, data_labels
 from detector.evaluation.detections import Detections, best_first, group_rows
 from detector.evaluation.matching import Matches, count_objects
-from detector.ops.categories import Category, match_classes
+from detector.ops.categories import Category
 from detector.runtime.console import conf_text
 
 RECALLS = 0.5, 0.8, 0.9, 0.95, 0.99  # that a threshold is looked up for
@@ -96,20 +98,30 @@ def describe_conf(conf: float | None) -> str:
     return "the stored thresholds" if conf is None else f"--conf {conf_text(conf)}"
 
 
-def choose_thresholds(curves: Curves, classes: Sequence[Category], card: ModelCard) -> Thresholds:
-    """New thresholds for the model of `card`, from the curves of the data's `classes`.
+def choose_thresholds(
+    curves: Curves, classes: Sequence[Category], card: ModelCard, mapping: ClassMapping | None = None
+) -> Thresholds:
+    """New thresholds for the model of `card`, from the curves of the data's `classes`, as `mapping` made them.
 
     A class that has no boxes in the data keeps its threshold from `card`. So do all, if no detection is right.
     """
     if not curves.overall.f1.any():
         return card.thresholds
     overall = curves.overall.best_threshold
-    thresholds = card.thresholds.of(card.classes)
-    for label, model_label in match_classes(classes, card.classes).items():
-        if curves.by_class[label].objects:
-            thresholds[model_label] = _class_threshold(curves.by_class[label], overall)
-    named = zip(card.classes, thresholds, strict=True)
-    return Thresholds(overall=overall, by_class={category.name: conf for category, conf in named if conf != overall})
+    names = [category.name for category in card.classes]
+    thresholds = dict(zip(names, card.thresholds.of(card.classes), strict=True))
+    for name, curve in curves_by_name(curves, classes, card, mapping or ClassMapping()).items():
+        thresholds[name] = _class_threshold(curve, overall)
+    return Thresholds(overall=overall, by_class={name: conf for name, conf in thresholds.items() if conf != overall})
+
+
+def curves_by_name(
+    curves: Curves, classes: Sequence[Category], card: ModelCard, mapping: ClassMapping
+) -> dict[str, Curve]:
+    """For those of the model's classes that have boxes in the data. Classes that are scored as one share a curve."""
+    labels = data_labels(card.classes, classes, mapping).tolist()
+    scored = {name: label for (_, name), label in zip(card.classes, labels, strict=True) if label != NOT_SCORED}
+    return {name: curves.by_class[label] for name, label in scored.items() if curves.by_class[label].objects}
 
 
 def _class_threshold(curve: Curve, overall: float) -> float:

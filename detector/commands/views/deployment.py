@@ -3,13 +3,14 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from detector.commands.views.parts import scored_images
+from detector.commands.views.parts import labelled, points, scored_images
 from detector.errors import some
 from detector.runtime.console import conf_text
 from detector.runtime.display import Table, View, shows
 
 if TYPE_CHECKING:
     from detector.deploy.export import Exported
+    from detector.deploy.file_summary import FileSummary
     from detector.inference.results import Prediction
     from detector.model.summary import Cost, NodeSummary, Summary
 
@@ -38,16 +39,72 @@ def exported(result: "Exported") -> View:
     ]
     if result.ap_before is not None and result.ap_after is not None:
         cells |= {"mAP50-95": f"{100 * result.ap_after:.2f}", "in PyTorch": f"{100 * result.ap_before:.2f}"}
-        by_class = [f"{conf_text(conf)} for {name}" for name, conf in result.class_conf.items()]
-        exceptions = f" These classes have their own: {some(by_class, 8)}." if by_class else ""
         lines.append("For this mAP each image was padded to the file's input size, as other programs run the file.")
-        lines.append(f"The file stores a threshold of {conf_text(result.conf or 0)}.{exceptions}")
         lines += scored_images(result.images, result.left_out, result.leak_share)
+    lines += _thresholds(result)
     if result.faster_imgsz:
         rows, columns = result.faster_imgsz
         fraction = rows * columns / (height * width)
         lines.append(f"These images are far from square. --imgsz {rows} {columns} needs {fraction:.0%} of the pixels.")
-    return [Table(list(cells), [list(cells.values())]), *lines, f"Wrote {result.file}"]
+    return [*_sizes(result), Table(list(cells), [list(cells.values())]), *lines, f"Wrote {result.file}"]
+
+
+def _thresholds(result: "Exported") -> View:
+    if all(row.reached is None for row in result.per_class):
+        by_class = [f"{conf_text(conf)} for {name}" for name, conf in result.class_conf.items()]
+        exceptions = f" These classes have their own: {some(by_class, 8)}." if by_class else ""
+        return [f"The file stores a threshold of {conf_text(result.conf or 0)}.{exceptions}"]
+    goals = {True: "met", False: "not met", None: "-"}
+    rows = [
+        (row.name, row.boxes, conf_text(row.conf), points(row.precision), points(row.recall), goals[row.reached])
+        for row in result.per_class
+        if row.boxes
+    ]
+    return [
+        Table(["class", "boxes", "threshold", "precision", "recall", "goal"], rows),
+        "The file stores these thresholds. They aim a little above the goal, so that it holds on other images too.",
+    ]
+
+
+def _sizes(result: "Exported") -> View:
+    if not result.sizes:
+        return []
+    rows = []
+    for size in result.sizes:
+        verdict = "chosen" if size.imgsz == result.imgsz else "fits" if size.fits else "too slow"
+        rows.append(("{}x{}".format(*size.imgsz), f"{size.latency_ms:.1f}", points(size.ap), verdict))
+    view: View = [
+        Table(["input", "ms", "mAP50-95", f"in {result.budget_ms:g} ms"], rows),
+        "Each time is the fastest of many rounds on this CPU. A size must fit with 5% to spare.",
+    ]
+    if result.ap_after is None and len(rows) > 1:
+        view.append("A smaller input loses accuracy. With --data, each size is scored.")
+    return view
+
+
+@shows("FileSummary")
+def file_summary(result: "FileSummary") -> View:
+    def listed(tensors: dict[str, str]) -> str:
+        return "; ".join(f"{name}, {form}" for name, form in tensors.items())
+
+    height, width = result.imgsz
+    thresholds = [f"{conf_text(conf)} for {name}" for name, conf in result.thresholds.items()]
+    scores = result.scores
+    parameters = f", {result.parameters:,} parameters" if result.parameters else ""
+    return labelled(
+        {
+            "File": f"{result.file}, {result.bytes / 1e6:.1f} MB in {result.precision}{parameters}",
+            "Layout": f"{result.layout}, at opset {result.opset}",
+            "Input": listed(result.inputs),
+            "Output": listed(result.outputs),
+            "Operators": ", ".join(result.operators),
+            "Thresholds": some(thresholds, 12),
+            "Tiles": result.options["tile"] and f"{result.options['tile']} px, which the client must cut",
+            "Score": "ap" in scores and f"{points(scores['ap'])} mAP50-95, when it was exported",
+            "Latency": result.latency_ms
+            and f"{result.latency_ms:.1f} ms at {height}x{width} px in ONNX Runtime on this CPU, in the fastest round",
+        }
+    )
 
 
 @shows("Summary")
