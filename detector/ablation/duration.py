@@ -16,6 +16,10 @@ from detector.training.setup import Setup
 
 log = logging.getLogger(__name__)
 
+_PROCESS_SECONDS = 7.0  # for a new process to import PyTorch and open the data
+_RUN_SECONDS = 1.5  # to set a run up, draw its curves and resample its scores
+_EPOCH_SECONDS = 0.3  # to store the weights and the state to resume from
+
 
 def announce(
     plans: Sequence[dict[str, Planned]], waiting: Sequence[list[Job]], devices: Sequence[str], runs_per_device: int
@@ -26,7 +30,8 @@ def announce(
     if devices:
         by_set = zip(plans, waiting, strict=True)
         seconds = sum(_seconds(planned, left, devices, runs_per_device) for planned, left in by_set)
-        cost = describe_duration(seconds, devices, len(variants[0].jobs))
+        is_cpu = torch.device(devices[0]).type == "cpu"  # a CPU is one device
+        cost = describe_duration(seconds if is_cpu else seconds / min(len(devices), len(variants[0].jobs)))
     else:
         cost = f"as Slurm jobs on {jobs[0].settings.device}"
     to_train = sum(map(len, waiting))
@@ -34,20 +39,32 @@ def announce(
 
 
 def _seconds(planned: dict[str, Planned], waiting: list[Job], devices: Sequence[str], runs_per_device: int) -> float:
+    """Of all runs on one device."""
     seconds = 0.0
     for name, runs in Counter(job.variant for job in waiting).items():
+        setup = planned[name].setup
+        has_own_process = len(devices) * runs_per_device > 1 or bool(setup.settings.plugin)
+        around = seconds_around_training(setup.record.recipe.epochs, has_own_process)
+        seconds += runs * around / sharing_runs(devices, runs_per_device)
         try:
-            seconds += runs * seconds_when_shared(planned[name].setup, devices, runs_per_device)
+            seconds += runs * seconds_when_shared(setup, devices, runs_per_device)
         except Exception as error:  # its runs will fail too, and be reported
             log.warning(f"{name} failed a trial step: {error}")
     return seconds
 
 
-def describe_duration(seconds: float, devices: Sequence[str], blocks: int) -> str:
-    """`seconds` are those of all runs on one device, and `blocks` bounds the devices that can share them."""
-    lanes = 1 if torch.device(devices[0]).type == "cpu" else min(len(devices), blocks)  # a CPU is one device
-    wall_seconds = seconds / lanes
-    return f"about {duration_text(wall_seconds)}" if wall_seconds >= 90 else "a minute or so"
+def describe_duration(seconds: float) -> str:
+    return f"about {duration_text(seconds)}" if seconds >= 90 else "a minute or so"
+
+
+def seconds_around_training(epochs: int, has_own_process: bool) -> float:
+    """What a run takes besides its steps and validations. In a short run it is a large part."""
+    return _PROCESS_SECONDS * has_own_process + _RUN_SECONDS + _EPOCH_SECONDS * epochs
+
+
+def sharing_runs(devices: Sequence[str], runs_per_device: int) -> int:
+    """How many train at once on one device."""
+    return runs_per_device * (len(devices) if torch.device(devices[0]).type == "cpu" else 1)
 
 
 def seconds_when_shared(setup: Setup, devices: Sequence[str], runs_per_device: int) -> float:
@@ -56,6 +73,7 @@ def seconds_when_shared(setup: Setup, devices: Sequence[str], runs_per_device: i
     if device.type != "cpu":
         return estimate_seconds(setup, device)
     threads = torch.get_num_threads()
-    own_threads = threads_per_run(len(devices) * runs_per_device)
+    runs = sharing_runs(devices, runs_per_device)
+    own_threads = threads_per_run(runs)
     with using_threads(own_threads):
-        return estimate_seconds(setup, device) * own_threads / threads
+        return estimate_seconds(setup, device) * max(own_threads / threads, 1 / runs)

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 # A frame memory needs video, and the other two only repeat `area` and `cbam` as Ultralytics' files have them.
 _NOT_BY_DEFAULT = "temporal", "a2", "ultralytics_cbam"
 _BACKBONE_OUTPUTS = "p2", "p3", "p4", "p5", "p6"
+RATIO_ROUNDS = 100, 400  # to time a finalist; the second where the budget lies within the spread of the first
 
 
 class Candidate(NamedTuple):
@@ -129,7 +130,7 @@ class Timer:
             except RunError as error:
                 log.warning(str(error))
                 return None
-            for rounds in (100, 400):  # more rounds where the budget lies within the spread
+            for rounds in RATIO_ROUNDS:
                 without, with_placement = time_files([self._baseline_file, content], self.card.imgsz, rounds)
                 ratio = latency_ratio(with_placement, without)
                 if not ratio.low <= budget < ratio.high:

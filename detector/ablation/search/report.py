@@ -77,7 +77,8 @@ def method(result: Searched) -> list[str]:
     return [
         f"Screening runs of {result.screen_epochs} epochs each carried several candidates, and were scored on a part "
         "of the training images. A regression told the candidates' effects apart. Those effects are noisy, and the "
-        "best of many always looks good, so they have no intervals and prove nothing.",
+        "best of many always looks good, so they have no intervals and prove nothing. A winner of several "
+        "blocks was pruned, by trying parts of it.",
         f"The best placement was then trained for {result.epochs} epochs on {result.seeds} fresh seeds, paired with "
         "the network with no attention, and scored on the validation images. The 95% interval is Student's, over those "
         "seeds. It is about that placement alone: the screening may have missed a better one.",

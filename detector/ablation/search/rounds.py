@@ -86,6 +86,19 @@ class Rounds:
             runs_per_device = runs_at_once(self.baseline, self.screen_epochs)
             self.settings = self.settings.model_copy(update={"runs_per_device": runs_per_device})
 
+    @property
+    def screening_fraction(self) -> float:
+        """Of a whole run's steps, that a screening run takes."""
+        images, screening_images = (len(data.folds[0].splits["train"]) for data in (self.data, self.screening_data))
+        return screening_images / images * self.screen_epochs / self.epochs
+
+    @_without_cost_warnings()
+    def screening_setup(self, placement: Sequence[Candidate]) -> Setup:
+        settings = self.settings.model_copy(update={"epochs": self.screen_epochs})
+        with holding_back_information():
+            (variant,) = self._plan(self._study([placement]), settings, self.screening_data).values()
+        return variant.setup
+
     def screen(self, placements: Sequence[Sequence[Candidate]], number: int) -> list[float]:
         """One short run of each, scored on a part of the training images."""
         log.info(f"Screening round {number + 1}: {len(placements)} runs of {self.screen_epochs} epochs.")

@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 
 from detector.ablation.analysis import Analysis
-from detector.ablation.duration import describe_duration, seconds_when_shared
+from detector.ablation.duration import describe_duration
 from detector.ablation.jobs import is_done
 from detector.ablation.plan import Planned
 from detector.ablation.search import report
 from detector.ablation.search.candidates import Candidate, Timer, latency_ratio, list_candidates
+from detector.ablation.search.estimate import search_seconds
 from detector.ablation.search.folders import command_key
 from detector.ablation.search.results import CandidateResult, Searched
 from detector.ablation.search.rounds import NO_ATTENTION, Rounds, name_of
-from detector.ablation.search.screening import Placement, Schedule, Screening, make_schedule
+from detector.ablation.search.screening import Placement, Screening, make_schedule
 from detector.config.settings import SearchSettings
 from detector.errors import RunError, UserError
 from detector.evaluation.resampling import count_groups
@@ -23,8 +24,6 @@ from detector.runtime.timing import Timing, busy_advice, with_ties
 from detector.stored.migrations.studies import SEARCH_REPORT
 
 log = logging.getLogger(__name__)
-
-_SLOWER_WITH_ATTENTION = 1.3  # a screening run carries several blocks
 
 
 def run_search(settings: SearchSettings) -> Searched:
@@ -45,7 +44,7 @@ def run_search(settings: SearchSettings) -> Searched:
     screening = Screening([candidate.node for candidate in affordable], costs, schedule, settings.seed)
     winner: list[Candidate] = []
     if affordable:
-        _announce(rounds, schedule)
+        _announce(rounds, screening, list(affordable), baseline)
         winner = _screen(screening, list(affordable), rounds, timer, budget)
         for number, candidate in enumerate(affordable):
             rows[candidate] = _with_effect(rows[candidate], screening, number)
@@ -121,17 +120,13 @@ def _costs(blocks: list[Timing], baseline: Timing, budget: float) -> list[float]
     return [min(ms / spare_ms, 1) for ms in with_ties(blocks)]
 
 
-def _announce(rounds: Rounds, schedule: Schedule) -> None:
+def _announce(rounds: Rounds, screening: Screening, candidates: list[Candidate], latency: Timing) -> None:
+    schedule = screening.schedule
     confirming_runs = 2 * schedule.confirming_seeds
     duration = "as Slurm jobs"
-    if devices := rounds.local_devices:
-        images_fraction = len(rounds.screening_data.folds[0].splits["train"]) / len(
-            rounds.data.folds[0].splits["train"]
-        )
-        screening_cost = _SLOWER_WITH_ATTENTION * images_fraction * rounds.screen_epochs / rounds.epochs
-        whole_runs = screening_cost * schedule.screening_runs + confirming_runs
-        seconds = whole_runs * seconds_when_shared(rounds.baseline, devices, rounds.settings.runs_per_device)
-        duration = describe_duration(seconds, devices, schedule.confirming_seeds)
+    if rounds.local_devices:
+        pack = [candidates[number] for number in screening.usual_pack()]
+        duration = describe_duration(search_seconds(rounds, schedule, pack, latency))
     log.info(
         f"Up to {schedule.screening_runs} runs screen them and {confirming_runs} confirm the best: {duration}, "
         "less any runs that are reused."

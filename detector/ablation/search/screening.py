@@ -5,6 +5,7 @@ best of them (successive halving), and the finalists are tried as they would be 
 then pruned.
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -101,10 +102,9 @@ class Screening:
     def choose(self, score_round: ScoreRound, fits: Callable[[Placement], bool]) -> Placement | None:
         """`fits` times a whole network. It is asked only about would-be finalists, and None says that none fits."""
         survivors = list(range(len(self.nodes)))
-        pack_size = math.ceil(len(survivors) / max(sum(self.schedule.halving_runs[:1]) - 1, 1))
         for number, runs in enumerate(self.schedule.halving_runs):
             no_attention: list[Placement] = [()] if number == 0 and runs > 3 else []
-            packs = self._packs(survivors, runs - len(no_attention), pack_size)
+            packs = self._packs(survivors, runs - len(no_attention), self._pack_size)
             self._try([*no_attention, *packs], number, score_round)
             kept = max(math.ceil(KEPT_FRACTION * len(survivors)), self.schedule.finalists)
             survivors = self._ranked(survivors)[:kept]
@@ -118,6 +118,18 @@ class Screening:
             if len(leader) > 1 and number + 2 >= self.schedule.final_rounds:
                 return self._pruned(leader, self._first_final + number + 1, score_round)
         return self._leader(finalists)
+
+    def usual_pack(self) -> Placement:
+        """One like those of the first round, with their median cost. The screening itself is left as it was."""
+        candidates = list(range(len(self.nodes)))
+        packs: list[Placement] = [(candidate,) for candidate in candidates]
+        if self.schedule.halving_runs:
+            packs = copy.deepcopy(self)._packs(candidates, self.schedule.halving_runs[0], self._pack_size)
+        return sorted(packs, key=self.cost)[len(packs) // 2]
+
+    @property
+    def _pack_size(self) -> int:
+        return math.ceil(len(self.nodes) / max(sum(self.schedule.halving_runs[:1]) - 1, 1))
 
     @property
     def _first_final(self) -> int:
