@@ -14,7 +14,7 @@ from matplotlib.text import Text
 import detector
 from benchmarks.search import simulate
 from detector.ablation import duration, jobs, outputs
-from detector.ablation.search import candidates, report
+from detector.ablation.search import candidates, estimate, report
 from detector.ablation.search.rounds import Rounds
 from detector.ablation.search.screening import Screening, make_schedule
 from detector.config.settings import SearchSettings
@@ -69,6 +69,57 @@ def test_two_gains_that_add_up_are_returned_together():
     gains = {1: 0.03, 6: 0.03}
     winner = screening.choose(lambda packs, _: [sum(gains.get(c, 0) for c in pack) for pack in packs], lambda _: True)
     assert winner == (1, 6)
+
+
+def pruned_search(seed, gain_of, noise):
+    """The winner among 84 light candidates on six nodes."""
+    random = np.random.default_rng(seed)
+    screening = Screening([f"node{number % 6}" for number in range(84)], [0.1] * 84, make_schedule(36, 84), seed)
+    winner = screening.choose(
+        lambda packs, _: [0.37 + gain_of(pack) + random.normal(0, noise) for pack in packs], lambda _: True
+    )
+    assert screening.runs <= screening.schedule.screening_runs
+    return winner
+
+
+def test_blocks_that_do_the_same_job_are_not_returned_together():
+    strengths = np.random.default_rng(0).uniform(0, 0.1, 84)
+    strengths[[3, 20, 47]] = 0.95
+
+    def gain_of(placement):
+        return 0.62 * (1 - np.prod(1 - strengths[list(placement)]))
+
+    winners = [pruned_search(seed, gain_of, noise=0.02) for seed in range(20)]
+    assert max(map(len, winners)) <= 2
+    assert min(map(gain_of, winners)) > 0.5
+
+
+def test_pruning_keeps_two_real_gains_and_drops_the_rest():
+    winners = [pruned_search(seed, lambda pack: 0.06 * len({3, 20} & {*pack}), noise=0.01) for seed in range(20)]
+    assert winners.count((3, 20)) >= 16
+
+
+def test_asking_for_a_usual_pack_changes_no_run():
+    first, second = (Screening(list("abcd" * 10), [0.1] * 40, make_schedule(36, 40), seed=0) for _ in range(2))
+    assert len(first.usual_pack()) == 4
+    for screening in (first, second):
+        screening.choose(lambda packs, _: [sum(pack) / 1000 for pack in packs], lambda _: True)
+    assert first.trials == second.trials
+
+
+@pytest.mark.parametrize(("lanes", "waves", "around"), [(1, (18, 8, 10), 3.3), (4, (5, 2, 3), 10.3)])
+def test_the_estimate_counts_packs_processes_and_idle_lanes(monkeypatch, quick, lanes, waves, around):
+    asked = {"data": quick["data"], "model": MINI, "device": "cpu", "epochs": 6, "imgsz": 64, "budget": 2}
+    rounds = Rounds(SearchSettings(**asked, runs_per_device=lanes))
+    monkeypatch.setattr(Rounds, "screening_fraction", 0.5)
+    monkeypatch.setattr(
+        estimate,
+        "seconds_when_shared",
+        lambda setup, *_: (60 if setup.model.architecture.spec.attention else 100) / lanes,
+    )
+    pack = [candidates.Candidate("p3", "se"), candidates.Candidate("p4", "se")]
+    seconds = estimate.search_seconds(rounds, make_schedule(36, 84), pack, Timing(10, 10))
+    assert seconds == pytest.approx(np.dot(waves, np.array([60, 55, 105]) + around) + 4 * (5 + 2) + 4)
 
 
 def test_a_folder_of_one_split_still_spares_a_fifth_to_choose_on(learnt):
