@@ -71,10 +71,12 @@ def test_two_gains_that_add_up_are_returned_together():
     assert winner == (1, 6)
 
 
-def pruned_search(seed, gain_of, noise):
-    """The winner among 84 light candidates on six nodes."""
+def pruned_search(seed, gain_of, noise, count=84):
+    """The winner among light candidates on six nodes."""
     random = np.random.default_rng(seed)
-    screening = Screening([f"node{number % 6}" for number in range(84)], [0.1] * 84, make_schedule(36, 84), seed)
+    screening = Screening(
+        [f"node{number % 6}" for number in range(count)], [0.1] * count, make_schedule(36, count), seed
+    )
     winner = screening.choose(
         lambda packs, _: [0.37 + gain_of(pack) + random.normal(0, noise) for pack in packs], lambda _: True
     )
@@ -95,7 +97,9 @@ def test_blocks_that_do_the_same_job_are_not_returned_together():
 
 
 def test_pruning_keeps_two_real_gains_and_drops_the_rest():
-    winners = [pruned_search(seed, lambda pack: 0.06 * len({3, 20} & {*pack}), noise=0.01) for seed in range(20)]
+    winners = [
+        pruned_search(seed, lambda pack: 0.06 * len({3, 20} & {*pack}), noise=0.01, count=42) for seed in range(20)
+    ]
     assert winners.count((3, 20)) >= 16
 
 

@@ -48,7 +48,7 @@ class Schedule:
     halving_runs: list[int]  # in each round
     finalists: int
     final_rounds: int
-    spare_runs: int  # for pruning, which also takes the place of the last of several final rounds
+    spare_runs: int  # for pruning. With several final rounds, it takes the place of the last one.
     confirming_seeds: int  # for the winner, and as many for the network with no attention
 
     @property
@@ -64,10 +64,11 @@ def make_schedule(runs: int, candidates: int) -> Schedule:
     finalists = min(FINALISTS, final_runs, candidates)
     final_rounds = final_runs // finalists if finalists > 1 else 0
     left -= finalists * final_rounds
-    spare_runs = 0
+    has_combination = finalists == FINALISTS  # it is the last of them
+    spare_runs = PRUNING_ROUND_RUNS if has_combination and final_rounds == 1 else 0
+    left -= spare_runs
     if candidates <= finalists:
         halving_runs = []
-        spare_runs = min(left, PRUNING_ROUND_RUNS * max(candidates - 2, 0))
     elif left < 8:
         halving_runs = [left]
     else:
