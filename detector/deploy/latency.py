@@ -32,4 +32,4 @@ def time_files(
         noise = np.random.default_rng(0).integers(256, size=(1, height, width, 3), dtype=np.uint8)
         feeds.append(make_feed(session, noise if images is None else images))
     calls = [partial(session.run, None, feed) for session, feed in zip(sessions, feeds, strict=True)]
-    return time_in_turn(calls, rounds, seconds)
+    return time_in_turn(calls, rounds, seconds, is_one_thread=threads == 1)

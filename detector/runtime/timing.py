@@ -1,8 +1,9 @@
 """Time several calls fairly, and rank only those that differ by more than their spread."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from detector.errors import some
 _WARM_UP_ROUNDS = 3
 _FEWEST_ROUNDS = 5  # where time is short
 _RESOLUTION = 1.03  # two sessions of one file differ by a few percent, however steady each is
+_FINE_CLOCK_SECONDS = 2e-5
 _BUSY_SPREAD = 1.25
 METHOD = (
     "The models are timed in turn. Each latency runs from the fastest round to the lower quartile, and two whose "
@@ -37,11 +39,15 @@ def _shown(ms: float) -> str:
     return f"{ms:.2f}" if ms < 4 else f"{ms:.1f}"
 
 
-def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int, seconds: float = math.inf) -> list[Timing]:
+def time_in_turn(
+    calls: Sequence[Callable[[], object]], rounds: int, seconds: float = math.inf, is_one_thread: bool = False
+) -> list[Timing]:
     """With 40 rounds, chance ranks two equal calls less than once in a thousand times.
 
-    Slow calls get fewer rounds, if those have already taken `seconds`.
+    Slow calls get fewer rounds, if those have already taken `seconds`. Calls that run in this thread alone are timed by
+    its CPU time, which is their time on a quiet machine.
     """
+    clock = thread_time if is_one_thread and _has_fine_thread_clock() else perf_counter
     random = np.random.default_rng(0)
     milliseconds = np.zeros((_WARM_UP_ROUNDS + rounds, len(calls)))
     for finished, one_round in enumerate(milliseconds):
@@ -50,11 +56,19 @@ def time_in_turn(calls: Sequence[Callable[[], object]], rounds: int, seconds: fl
             break
         # In a fixed order, the system's time slices can end on the same call in every round.
         for number in random.permutation(len(calls)):
-            started = perf_counter()
+            started = clock()
             calls[number]()
-            one_round[number] = 1000 * (perf_counter() - started)
+            one_round[number] = 1000 * (clock() - started)
     timed = milliseconds[_WARM_UP_ROUNDS:]
     return [Timing(ms=float(column.min()), high=float(np.quantile(column, 0.25))) for column in timed.T]
+
+
+@functools.cache
+def _has_fine_thread_clock() -> bool:
+    """Windows and some sandboxes count CPU time in ticks of 10 ms or more, whatever resolution they report."""
+    readings = [thread_time() for _ in range(1000)]
+    steps = np.diff(np.unique(readings))
+    return len(steps) > 0 and float(steps.min()) < _FINE_CLOCK_SECONDS
 
 
 def with_ties(timings: Sequence[Timing]) -> list[float]:

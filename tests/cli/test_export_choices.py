@@ -1,5 +1,6 @@
 """The thresholds and the input size that `export` chooses for a user, and `info` on the file."""
 
+import itertools
 import json
 import math
 import re
@@ -119,6 +120,17 @@ def test_slow_calls_get_fewer_rounds(monkeypatch, seconds_a_call, calls):
     (measured,) = timing.time_in_turn([lambda: made.append(1)], rounds=100, seconds=1)
     assert len(made) == calls
     assert measured.ms == pytest.approx(1000 * seconds_a_call)
+
+
+@pytest.mark.parametrize(("tick", "ms"), [(1e-6, 2), (0.0156, 7)])
+def test_one_thread_is_timed_by_its_cpu_time_unless_that_clock_is_coarse(monkeypatch, tick, ms):
+    made = []
+    readings = itertools.count()
+    monkeypatch.setattr(timing, "_has_fine_thread_clock", timing._has_fine_thread_clock.__wrapped__)
+    monkeypatch.setattr(timing, "perf_counter", lambda: 0.007 * len(made))
+    monkeypatch.setattr(timing, "thread_time", lambda: (0.002 * len(made) + 2e-6 * next(readings)) // tick * tick)
+    (measured,) = timing.time_in_turn([lambda: made.append(1)], rounds=10, is_one_thread=True)
+    assert measured.ms == pytest.approx(ms, abs=0.01)
 
 
 def test_info_describes_a_file_without_torch(learnt):
