@@ -50,6 +50,7 @@ def comparison_page(
         class_tables=class_tables(result),
         method=method(result),
         images=images,
+        has_unknown=split.images.unknown_classes is not None,
         thresholds=[describe_conf(assessment.scores.conf) for assessment in assessments],
         names=[row.name for row in assessments[0].scores.per_class],
     )

@@ -76,6 +76,7 @@ def error_files(split: Split, detections: Detections, assessment: Assessment) ->
         "names": names,
         "threshold": describe_conf(scores.conf),
         "unlabelled": some([row.name for row in scores.per_class if row.false_alarms and not row.boxes]),
+        "has_unknown": split.images.unknown_classes is not None,
         "lower": _lower_thresholds(names, assessment.stored, scores.conf),
         "slider": slider,
         "images": _shown(split, detections, verdicts, min_score, worst_first, suspects),

@@ -63,6 +63,8 @@ def test_an_unknown_class_is_scored_as_if_it_had_no_detection_there(few, seed):
     for file, keys in {"scores.json": ["confusion"], "errors.json": ["totals", "counts", "costs"]}.items():
         first, second = (json.loads(Path(folder, file).read_text()) for folder in ("ours", "plain"))
         assert [first[key] for key in keys] == [second[key] for key in keys]
+    assert 'id="unknown"' in Path("ours/errors.html").read_text()
+    assert 'id="unknown"' not in Path("plain/errors.html").read_text()
     suspects = json.loads(Path("ours/errors.json").read_text())["suspects"]
     ids = {row.name: row.id for row in ours.per_class}
     assert all(ids[own["predicted"]] in LISTED[source_of[own["image_id"]]] for own in suspects)
@@ -113,7 +115,7 @@ def test_a_model_with_the_old_classes_is_scored_on_the_new_ones(learnt):
     assert [row.ap for row in renamed.per_class] == [row.ap for row in plain.per_class]
     assert renamed.per_class[0].conf == plain.per_class[0].conf
     # Were a box of each class left on an object, all but one would be false alarms.
-    single = validate(single_class=True, conf=0.01, save_predictions="single.json")
+    single = validate(single_class=True, conf=0.01)
     assert single.recall == 1
     assert (
         single.false_alarms
