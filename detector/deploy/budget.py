@@ -1,6 +1,7 @@
 """Find the input sizes at which a network's file meets a latency budget, for `train` and `export` alike."""
 
 import functools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,15 @@ import numpy as np
 from detector.deploy.latency import time_files
 from detector.errors import UserError
 from detector.preprocess.letterbox import letterbox
+from detector.runtime.cores import usable_cores
 from detector.runtime.timing import Timing, busy_advice
+
+log = logging.getLogger(__name__)
 
 Shape = tuple[int, int]  # height and width
 
 HEADROOM = 1.05  # even on a quiet machine, a usual round takes a few percent longer than the fastest
+_DISTURBED = 1.25  # times one thread's latency, which several exceed only on a busy machine
 _ROUNDS = 100
 _SECONDS = 1.0  # that the rounds at one size may take
 
@@ -53,12 +58,30 @@ class SizeTimer:
         self.timings: dict[Shape, Timing] = {}
         self._threads = threads
         self._picture = picture
+        self._is_busy = False
 
     def timing(self, shape: Shape) -> Timing:
         if shape not in self.timings:
-            images = None if self._picture is None else letterbox(self._picture, shape)[0][None]
-            (self.timings[shape],) = time_files([self.file(shape)], shape, _ROUNDS, self._threads, _SECONDS, images)
+            self.timings[shape] = self._time(shape, self._threads)
+            if not self.fits(shape) and self._threads != 1 and (self._threads or 0) <= usable_cores():
+                self._bound_by_one_thread(shape)
         return self.timings[shape]
+
+    def _bound_by_one_thread(self, shape: Shape) -> None:
+        """Other work can slow several threads many times over. Without it, they would be no slower than one."""
+        one_thread = self._time(shape, threads=1)
+        if _DISTURBED * one_thread.ms < self.timings[shape].ms:
+            self.timings[shape] = one_thread
+            self._is_busy = True
+
+    def _time(self, shape: Shape, threads: int | None) -> Timing:
+        images = None if self._picture is None else letterbox(self._picture, shape)[0][None]
+        (timing,) = time_files([self.file(shape)], shape, _ROUNDS, threads, _SECONDS, images)
+        return timing
+
+    def warn_if_busy(self) -> None:
+        if self._is_busy or busy_advice(list(self.timings.values())):
+            log.warning("Other work on this machine disturbed the timings. On a quiet one, a larger size may fit.")
 
     def fits(self, shape: Shape) -> bool:
         return HEADROOM * self.timing(shape).ms <= self.budget_ms

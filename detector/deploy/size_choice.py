@@ -1,6 +1,5 @@
 """Choose an export's input size for `--budget`."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
@@ -12,9 +11,6 @@ from detector.deploy.budget import Shape, SizeTimer, TriedSize, sides_up_to
 from detector.deploy.export import ExportPlan, draft_export, plan_export
 from detector.deploy.tracing import Tracer
 from detector.preprocess.letterbox import input_shape
-from detector.runtime.timing import busy_advice
-
-log = logging.getLogger(__name__)
 
 SCORED_SIZES = 5
 MOST_ENLARGED = 1.25  # times the weights' own size. Much above that, objects are larger than any that they have seen.
@@ -54,8 +50,7 @@ def try_sizes(
     shapes = _shortlist(own, fitting)[: SCORED_SIZES if split else unscored_sizes]
     if not any(map(timer.fits, shapes)):
         raise timer.refusal()
-    for advice in busy_advice([timer.timing(shape) for shape in shapes]):
-        log.warning(f"{advice} A larger size may fit there.")
+    timer.warn_if_busy()
     return [
         TriedSize(shape, timer.timing(shape).ms, timer.fits(shape), ap_of(timer.file(shape)) if ap_of else None)
         for shape in sorted(shapes, key=math.prod, reverse=True)

@@ -257,6 +257,11 @@ def test_each_search_has_its_own_default_folder(search, other_data):
     assert not Path("runs/search/earlier").exists()
 
 
+def test_a_search_takes_several_sources(search, other_data):
+    result = detector.search(**search | {"data": [search["data"], other_data], "budget": "10.1ms"})
+    assert result.data == f"{search['data']} {other_data}"
+
+
 def test_a_named_folder_keeps_the_results_of_another_search(search, other_data):
     search["budget"] = "10.1ms"
     first = detector.search(**search)

@@ -113,6 +113,13 @@ def test_the_search_for_a_size_finds_the_largest_that_fits(monkeypatch):
         assert fitting == [shape for shape in shapes if 1.05 * ms[shape] <= allowed]
 
 
+@pytest.mark.parametrize(("threads", "ms"), [(None, 10), (2, 10), (64, 40)])
+def test_one_thread_stands_in_for_several_that_a_busy_machine_slows(monkeypatch, threads, ms):
+    monkeypatch.setattr(budget, "usable_cores", lambda: 2)
+    monkeypatch.setattr(budget, "time_files", lambda *call: [Timing(10, 10) if call[3] == 1 else Timing(40, 40)])
+    assert budget.SizeTimer("15ms", lambda _: b"", threads).timing((64, 64)).ms == ms
+
+
 @pytest.mark.parametrize(("seconds_a_call", "calls"), [(0.001, 103), (1 / 16, 17), (5, 8)])
 def test_slow_calls_get_fewer_rounds(monkeypatch, seconds_a_call, calls):
     made = []

@@ -18,10 +18,15 @@ def command_key(settings: SearchSettings) -> str:
     """The same for two commands that ask one question."""
     asked = settings.model_dump(exclude_defaults=True, exclude={*FREE, *_WHERE_IT_RUNS})
     for key in _FILES & asked.keys():
-        path = Path(asked[key]).expanduser()
-        if path.exists():  # a name that is no file is a shipped one
-            asked[key] = path.resolve()
+        named = asked[key]
+        asked[key] = list(map(_resolved, named)) if isinstance(named, list | tuple) else _resolved(named)
     return hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _resolved(location: str | Path) -> str | Path:
+    """A name that is no file is a shipped one."""
+    path = Path(location).expanduser()
+    return path.resolve() if path.exists() else location
 
 
 def default_folder(settings: SearchSettings) -> Path:

@@ -79,7 +79,7 @@ def run_search(settings: SearchSettings) -> Searched:
             baseline_latency_ms=baseline.ms,
             budget=budget,
             seeds=len(confirmed[chosen].jobs),
-            data=str(settings.data),
+            data=str(settings.require_data()),
             epochs=rounds.epochs,
             screen_epochs=rounds.screen_epochs,
             candidates=list(rows.values()),

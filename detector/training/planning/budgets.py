@@ -74,6 +74,7 @@ def _size_for_latency(run: Planner, setup: Setup, budget: str) -> Choice:
     fitting = timer.fitting([run.input_shape(side) for side in sides])
     if not fitting:
         raise timer.refusal()
+    timer.warn_if_busy()
     latency = timer.timing(fitting[0]).ms
     reason = f"At this size the ONNX file takes {latency:.1f} ms here, of the {timer.budget_ms:g} that --budget allows."
     return Choice(max(fitting[0]), "flag", reason)
