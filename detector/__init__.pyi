@@ -26,7 +26,9 @@ from .commands.check import (
 )
 from .config.plan import Choice as Choice
 from .data.records import Problem as Problem
+from .deploy.budget import TriedSize as TriedSize
 from .deploy.export import Exported as Exported
+from .deploy.file_summary import FileSummary as FileSummary
 from .deploy.verify import Difference as Difference
 from .errors import RunError as RunError, UserError as UserError
 from .evaluation.comparison import (
@@ -35,6 +37,7 @@ from .evaluation.comparison import (
     Comparison as Comparison,
     SharedClasses as SharedClasses,
 )
+from .evaluation.goals import ClassThreshold as ClassThreshold
 from .evaluation.intervals import Estimate as Estimate
 from .evaluation.scores import ClassScores as ClassScores, Scores as Scores, SourceScores as SourceScores
 from .inference.predictor import Predictor as Predictor

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from detector.ablation.search.results import Searched
     from detector.commands.check import Checked
     from detector.deploy.export import Exported
+    from detector.deploy.file_summary import FileSummary
     from detector.evaluation.comparison import Comparison
     from detector.evaluation.scores import Scores
     from detector.inference.predictor import Predictor
@@ -166,7 +167,7 @@ def check(settings: CheckSettings) -> "Checked":
 
 @_keywords_of(InfoSettings)
 @_one_at_a_time()
-def info(settings: InfoSettings) -> "Summary":
+def info(settings: InfoSettings) -> "Summary | FileSummary":
     """Give a model's nodes, attention, parameters, GFLOPs and latency."""
     from detector.commands import info as work
 

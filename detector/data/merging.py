@@ -96,7 +96,7 @@ def _report_unknown(
     advice = ""
     for position, (source_name, has) in enumerate(is_listed.items()):
         if not has.all():
-            lacking.append(f"{source_name} (no {some(names[~has].tolist())})")
+            lacking.append(f"{source_name} (which lacks {some(names[~has].tolist())})")
         for earlier_name, earlier_has in list(is_listed.items())[:position]:
             only_here = names[has & ~earlier_has].tolist()
             only_there = names[earlier_has & ~has].tolist()

@@ -56,14 +56,14 @@ def contested_keys(names: Sequence[str]) -> set[str]:
 
 
 def rename_to_type(names: Sequence[str], others: Sequence[str], limit: int = 3) -> str:
-    """A `--rename` for names that match nothing. It pairs each with the most alike of `others`, as an example."""
-    free = list(others)
+    """A `--rename` for names that match nothing. It will be pasted, so it pairs only names that are alike or alone."""
+    free = {spelling_key(other): other for other in others}
+    least_likeness = 0 if len(names) == len(others) == 1 else 0.75
     pairs = []
-    for name in names[: min(limit, len(others))]:
-        (other,) = get_close_matches(name, free, 1, cutoff=0.5) or free[:1]
-        free.remove(other)
-        pairs.append(f"{name}={other}")
-    return shlex.join(["--rename", *pairs])
+    for name in names[:100]:
+        for key in get_close_matches(spelling_key(name), free, 1, least_likeness):
+            pairs.append(f"{name}={free.pop(key)}")
+    return shlex.join(["--rename", *(pairs[:limit] or ["OLD=NEW"])])
 
 
 def match_classes(classes: Sequence[Category], stored_classes: Sequence[Category]) -> dict[int, int]:

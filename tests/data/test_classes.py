@@ -6,7 +6,7 @@ from detector import UserError
 from detector.config.card import ModelCard
 from detector.config.settings import CheckSettings
 from detector.data.dataset import open_dataset
-from detector.ops.categories import match_names
+from detector.ops.categories import match_names, rename_to_type
 from tests.data.writers import batch, boxes_of, counts, put, unknown_of
 
 
@@ -37,6 +37,18 @@ def names_of(given):
 )
 def test_names_match_across_spellings(names, others, matches):
     assert match_names(names, others) == matches
+
+
+@pytest.mark.parametrize(
+    ("names", "others", "typed"),
+    [
+        (["block"], ["square"], "block=square"),
+        (["vest", "Red cars"], ["helmet", "red-car"], "'Red cars=red-car'"),
+        (["No Vest", "vest"], ["helmet", "no-helmet"], "OLD=NEW"),
+    ],
+)
+def test_only_a_likely_rename_is_suggested(names, others, typed):
+    assert rename_to_type(names, others) == f"--rename {typed}"
 
 
 @pytest.mark.parametrize(
