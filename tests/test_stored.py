@@ -92,6 +92,8 @@ def test_what_the_migrations_of_weights_and_resume_state_give():
         "tensors": {"head.one2many.boxes.0": 1, "head.one2one.classes.0": 2, "nodes.one.block": 3},
     }
     assert ONNX.upgrade({"format": 1, "decoding": {"voting": True}}, "file")["postprocess"]["voters"] == 500
+    assert ONNX.upgrade({"format": 2, "raw": True}, "file") == {"raw": True, "layout": "raw"}
+    assert ONNX.upgrade({"format": 2, "raw": False}, "file") == {"raw": False, "layout": "detections"}
     resume = {
         "format": 1,
         "history": [],

@@ -1,7 +1,8 @@
 """Install the package in two fresh environments and run the main job in each. `make fresh` calls this.
 
 One has the lowest Python and the lowest version of each dependency that pyproject.toml declares. The other has the
-newest Python and the newest packages.
+newest Python and the newest packages. A third has the runtimes that cannot share an environment with ours, in which
+`runtimes.py` runs each layout.
 """
 
 import argparse
@@ -19,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE_FILES = ["detector", "configs", "pyproject.toml", "setup.py", "README.md"]
 MIN_AP = 0.3  # a network that has not learnt scores near 0
 FRAMES = 8
+CLIENTS = ["opencv-python-headless<5", "ncnn", "yolonnx", "pillow"]
 
 # This runs in the fresh environment, so that its own PyAV writes the video.
 MAKE_INPUTS = f"""
@@ -45,7 +47,7 @@ def run(*command: object, cwd: Path | None = None) -> str:
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}  # or the checkout runs
     done = subprocess.run(arguments, cwd=cwd, env=variables, stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        sys.exit(f"This ended with status {done.returncode}: {' '.join(arguments)}")
+        sys.exit(f"This ended with status {done.returncode}: {' '.join(arguments)}\n{done.stdout}")
     return done.stdout
 
 
@@ -60,6 +62,21 @@ def install(environment: Path, python: str, requirements: list[str]) -> None:
             copy(ROOT / name, Path(source, name))
         options = ["--python", environment, "--reinstall-package", "detector", "--only-binary", ":all:"]
         run(*uv, "pip", "install", *options, "--no-binary", "detector", source, *requirements)
+
+
+def install_clients(environment: Path, python: str) -> None:
+    uv = [sys.executable, "-m", "uv"]
+    if not environment.exists():
+        run(*uv, "venv", "--python", python, environment)
+    run(*uv, "pip", "install", "--python", environment, "--upgrade", *CLIENTS)
+    run(*uv, "pip", "install", "--python", environment, "--upgrade", "--no-deps", "pnnx")  # which would bring torch
+
+
+def run_clients(environment: Path, clients: Path, folder: Path) -> str:
+    """On the run that `run_job` left in the folder."""
+    script = [environment / "bin" / "python", ROOT / "tools" / "runtimes.py"]
+    options = ["--weights", "run/best.safetensors", "--data", "data", "--clients", clients / "bin" / "python"]
+    return run(*script, *options, "--runtimes", "opencv", "ncnn", "yolonnx", cwd=folder)
 
 
 def run_job(environment: Path, folder: Path) -> str:
@@ -101,11 +118,14 @@ def main() -> None:
     folder = args.folder.absolute()
 
     lowest_versions = [requirement.replace(">=", "==") for requirement in declared["tool"]["detector"]["dependencies"]]
-    install(folder / "lowest", declared["project"]["requires-python"].removeprefix(">="), lowest_versions)
+    lowest_python = declared["project"]["requires-python"].removeprefix(">=")
+    install(folder / "lowest", lowest_python, lowest_versions)
+    install_clients(folder / "clients", lowest_python)
     install(folder / "newest", args.newest_python, ["--upgrade"])
     for name in ("lowest", "newest"):
         job_folder = Path(tempfile.mkdtemp(prefix=f"job-{name}-", dir=folder))
         print(f"{name}: {run_job(folder / name, job_folder)}", flush=True)
+        print(run_clients(folder / name, folder / "clients", job_folder), flush=True)
 
 
 if __name__ == "__main__":

@@ -62,8 +62,9 @@ def _expected_distances(op: GraphBuilder, sides: Value, maps: Maps) -> Value:
         return sides
     # Before opset 13, Softmax is right only over the last axis.
     by_side = op.Transpose(op.Reshape(sides, [_batch(maps), 4, maps.bins, -1]), perm=[0, 1, 3, 2])
-    weighted = op.Mul(op.Softmax(by_side, axis=3), np.arange(maps.bins, dtype=float).reshape(1, 1, 1, -1))
-    return op.ReduceSum(weighted, [3], keepdims=0)
+    # OpenCV 4.8 and pnnx both get a ReduceSum wrong here.
+    means = op.MatMul(op.Softmax(by_side, axis=3), np.arange(maps.bins, dtype=float)[:, None])
+    return op.Reshape(means, [_batch(maps), 4, -1])
 
 
 def _fixed_anchors(size: tuple[int, int], stride: int) -> tuple[np.ndarray, np.ndarray]:

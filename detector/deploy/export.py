@@ -18,7 +18,7 @@ from detector.deploy.destination import choose_file, replacing_export
 from detector.deploy.equalisation import equalised
 from detector.deploy.latency import time_files
 from detector.deploy.metadata import describe, make_header
-from detector.deploy.opsets import check_opset, in_opset
+from detector.deploy.opsets import OPSET, PORTABLE_OPSET, check_opset, in_opset
 from detector.deploy.tracing import Tracer
 from detector.deploy.verify import TOLERANCES, Difference, input_shape, made_up_images, reshapes, verify
 from detector.errors import RunError
@@ -157,7 +157,9 @@ def _assemble(plan: ExportPlan, tracer: Tracer, precision: str, calibration: Spl
     graph = with_outputs(_at_precision(body, precision, header, calibration), maps, header.postprocess, header.layout)
     if plan.settings.uint8:
         take_uint8(graph)
-    return in_opset(graph, header.opset)
+    if header.opset is None and header.layout in ("yolov8", "split"):
+        return in_opset(graph, PORTABLE_OPSET, or_later=True)
+    return in_opset(graph, header.opset or OPSET)
 
 
 def _at_precision(

@@ -11,7 +11,6 @@ from detector import __version__
 from detector.config.card import ModelCard
 from detector.config.export_settings import ExportSettings
 from detector.data.splitting.lineage import as_reference
-from detector.deploy.opsets import OPSET
 from detector.inference.onnx_engine import HEADER_KEY, OnnxHeader, read_header
 from detector.preprocess.letterbox import GREY
 from detector.stored.migrations.models import ONNX
@@ -38,7 +37,7 @@ def make_header(card: ModelCard, stride: int, settings: ExportSettings) -> OnnxH
         dynamic=settings.dynamic,
         layout=settings.layout,
         raw=settings.layout != "detections",
-        opset=settings.opset or OPSET,
+        opset=settings.opset,
         precision=settings.precision,
         symmetric=settings.symmetric,
         preprocessing=preprocessing,

@@ -12,9 +12,20 @@ op: Any = onnxscript.opset18
 
 def _mean(x: Any, dim: Sequence[int], keepdim: bool = False, dtype: int = -1) -> Any:
     """Runtimes have blocked and integer kernels for a global pool, and none for the ReduceMean that torch writes."""
-    if keepdim and len(x.shape) == 4 and {axis % 4 for axis in dim} == {2, 3}:
+    if _is_global_pool(x, dim, keepdim):
         return op.GlobalAveragePool(x)
     return op.ReduceMean(x, op.Constant(value_ints=list(dim)), keepdims=keepdim)
+
+
+def _amax(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+    """As `_mean`. pnnx cannot convert this ReduceMax at all."""
+    if _is_global_pool(x, dim, keepdim):
+        return op.GlobalMaxPool(x)
+    return op.ReduceMax(x, op.Constant(value_ints=list(dim)) if dim else None, keepdims=keepdim)
+
+
+def _is_global_pool(x: Any, dim: Sequence[int], keepdim: bool) -> bool:
+    return keepdim and len(x.shape) == 4 and {axis % 4 for axis in dim} == {2, 3}
 
 
 def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
@@ -37,4 +48,8 @@ def strip_pools_as_means(module: torch.fx.GraphModule) -> None:
     module.recompile()
 
 
-TRANSLATIONS = {torch.ops.aten.mean.dim: _mean, torch.ops.aten.softplus.default: _softplus}
+TRANSLATIONS = {
+    torch.ops.aten.amax.default: _amax,
+    torch.ops.aten.mean.dim: _mean,
+    torch.ops.aten.softplus.default: _softplus,
+}

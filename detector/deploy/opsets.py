@@ -9,10 +9,13 @@ import numpy as np
 import onnx
 from onnx import NodeProto, defs, helper, numpy_helper
 
+from detector.deploy.graph_builder import GraphBuilder
 from detector.errors import UserError
 
 OPSET = 18  # of every graph until it is written
 LOWEST_OPSET = 11  # Resize and Clip meant something else before this
+# For the layouts that go to other converters. Above it, pnnx misreads a sum over one axis, and old OpenCVs a Split.
+PORTABLE_OPSET = 12
 _SOFTMAX_ON_ONE_AXIS = 13  # before, it took in all the later axes too
 _RESIZE_WITH_OPTIONAL_INPUTS = 13
 
@@ -26,8 +29,8 @@ def check_opset(opset: int | None) -> None:
         raise UserError(f"--opset must be from {LOWEST_OPSET} to {OPSET}, not {opset}.")
 
 
-def in_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """A copy. If it needs a later opset, the error names the lowest that will do."""
+def in_opset(model: onnx.ModelProto, opset: int, or_later: bool = False) -> onnx.ModelProto:
+    """A copy. If it needs a later opset, then `or_later` takes the lowest that will do, or else the error names it."""
     obstacle = None
     for tried in range(opset, OPSET + 1):
         try:
@@ -35,7 +38,7 @@ def in_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         except _TooOldError as error:
             obstacle = error
             continue
-        if obstacle:
+        if obstacle and not or_later:
             raise UserError(f"--opset {opset} is too old for this file's {obstacle}. The lowest for it is {tried}.")
         return lowered
     raise AssertionError(f"Opset {OPSET} lacks {obstacle}.")
@@ -54,10 +57,9 @@ def _lowered(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     inferred = onnx.shape_inference.infer_shapes(original).graph
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in inferred.value_info}
+    known_nodes = [part for node in graph.node for part in _in_older_operators(node, opset, constants)]
     nodes = []
-    for node in graph.node:
-        if not defs.has(node.op_type, opset):
-            raise _TooOldError(node.op_type)
+    for node in known_nodes:
         _inputs_to_attributes(node, opset, constants)
         nodes += _in_older_form(node, opset, constants, ranks)
         old_attributes = defs.get_schema(node.op_type, opset).attributes
@@ -84,6 +86,40 @@ def _drop_needless_attributes(node: NodeProto) -> None:
         # `allowzero` matters only for an empty tensor. A per-channel scale needs its `axis`, whatever that is.
         if attribute.name == "allowzero" or (is_newer and is_default and attribute.name != "axis"):
             node.attribute.remove(attribute)
+
+
+def _in_older_operators(node: NodeProto, opset: int, constants: dict[str, onnx.TensorProto]) -> list[NodeProto]:
+    if defs.has(node.op_type, opset):
+        return [node]
+    op = GraphBuilder(f"{node.output[0]}/")
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    name = node.output[0]
+    match node.op_type, *node.input:
+        case "HardSwish", x:
+            op.Mul(x, op.HardSigmoid(x, alpha=1 / 6), name=name)
+        case "Mish", x:
+            op.Mul(x, op.Tanh(op.Softplus(x)), name=name)
+        case "GreaterOrEqual", x, y:
+            op.Not(op.Less(x, y), name=name)
+        case "LessOrEqual", x, y:
+            op.Not(op.Greater(x, y), name=name)
+        # In float16 its squares could overflow.
+        case "LayerNormalization", x, scale, bias if (
+            _is_float32(constants.get(scale)) and attributes.get("axis", -1) < 0
+        ):
+            axes = list(range(attributes.get("axis", -1), 0))
+            centred = op.Sub(x, op.ReduceMean(x, axes))
+            variance = op.ReduceMean(op.Mul(centred, centred), axes)
+            deviation = op.Sqrt(op.Add(variance, attributes.get("epsilon", 1e-5)))
+            op.Add(op.Mul(op.Div(centred, deviation), scale), bias, name=name)
+        case _:
+            raise _TooOldError(node.op_type)
+    constants |= {tensor.name: tensor for tensor in op.constants}
+    return op.nodes
+
+
+def _is_float32(tensor: onnx.TensorProto | None) -> bool:
+    return tensor is not None and tensor.data_type == onnx.TensorProto.FLOAT
 
 
 def _inputs_to_attributes(node: NodeProto, opset: int, constants: dict[str, onnx.TensorProto]) -> None:
@@ -124,5 +160,5 @@ def _in_older_form(
         node.output[0] = f"{output}/whole"
         bounds = [constant(f"{output}/{name}", np.array([limit], np.int64)) for name, limit in limits.items()]
         del node.attribute[:]
-        return [node, helper.make_node("Slice", [node.output[0], *bounds], [output], f"{node.name}/Slice")]
+        return [node, helper.make_node("Slice", [node.output[0], *bounds], [output], f"{output}/Slice")]
     return [node]

@@ -41,7 +41,7 @@ class OnnxHeader(ModelCard):
     dynamic: bool
     layout: Layout
     raw: bool  # whether the layout gives every anchor, with no top-k or NMS
-    opset: int = 18
+    opset: int | None = None  # as it was asked for
     precision: str = "fp32"
     symmetric: bool = False
     preprocessing: dict[str, Any] = {}  # spelt out for other clients

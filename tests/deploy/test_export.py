@@ -14,15 +14,16 @@ import detector
 from detector.data.dataset import open_split
 from detector.data.splitting.lineage import remember
 from detector.deploy import export, int8, onnx_graph, selection
+from detector.deploy.graph_builder import GraphBuilder
 from detector.deploy.int8_errors import OutputError
 from detector.deploy.verify import made_up_images
 from detector.inference.onnx_engine import as_input, make_feed, open_session
 from detector.media.images import read_image
 from detector.model.attention import KINDS
 from detector.ops.boxes import iou
-from detector.preprocess.letterbox import letterbox
 from detector.runtime.plugins import load_plugins
 from detector.stored.checkpoint import load_checkpoint, save_checkpoint
+from tests.deploy.converter_rules import refused_by_rknn, refused_by_tensorrt
 from tests.deploy.half_precision import rounded_to_half
 from tests.support import ANNOTATIONS, MINI, ROOT, all_anchors_of, edit_json, flags, liven, network, run, save
 
@@ -57,6 +58,11 @@ def test_a_file_with_every_kind_gives_the_models_outputs(precision, dynamic):
         batch, frames, _, *sides = session.get_inputs()[1].shape
         assert (batch, frames, sides) == ("batch", 3, [f"height/{stride}", f"width/{stride}"])
         assert session.get_outputs()[0].shape == ["batch", "anchors", 7]
+    else:
+        split = onnx.load(detector.export(weights=weights, layout="split").file)
+        assert split.opset_import[0].version == 16
+        assert refused_by_tensorrt(split) == set()
+        assert refused_by_rknn(split) == {"GridSample", "Not"}  # of deformable and temporal attention
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -148,6 +154,52 @@ def test_the_check_catches_a_damaged_export(cli, mini, monkeypatch, damage):
     failed = cli("export", "--weights", mini, "--out", "m.onnx", "--dynamic", dynamic, "--nms", dynamic)
     assert failed.status == 1 and "failed its check" in failed.err
     assert {path.name: path.read_bytes() for path in Path().glob("*.onnx")} == {"m.onnx": earlier}
+
+
+def moved(name, amount, where):
+    """Adds to one of the network's last maps, at the anchors whose best logit `where` picks."""
+
+    def damage(model):
+        op = GraphBuilder("damage/")
+        maker = next(node for node in model.graph.node if name in node.output)
+        makers = [node for node in model.graph.node if set(node.output) & {name, "logits16"}]
+        maker.output[0] = "exact"
+        best = op.ReduceMax("exact" if name == "logits16" else "logits16", [1])
+        op.Add("exact", op.Mul(op.as_float(where(op, best)), amount), name=name)
+        nodes = list(model.graph.node)
+        place = 1 + max(nodes.index(node) for node in makers)
+        model.graph.initializer.extend(op.constants)
+        for offset, node in enumerate(op.nodes):
+            model.graph.node.insert(place + offset, node)
+
+    return damage
+
+
+def weakest(op, best):
+    return op.Equal(best, op.ReduceMin(best))
+
+
+def strongest(op, best):
+    return op.Equal(best, op.ReduceMax(best))
+
+
+@pytest.mark.parametrize(
+    ("damage", "passes"),
+    [
+        (moved("logits16", -3.0, weakest), True),
+        (moved("distances16", 5.0, weakest), True),
+        (moved("logits16", 20.0, weakest), False),
+        (moved("logits16", -20.0, strongest), False),
+        (moved("logits16", np.nan, weakest), False),
+        (moved("distances16", 5.0, strongest), False),
+    ],
+    ids=["background score", "background box", "false detection", "lost detection", "nan", "moved detection"],
+)
+def test_the_fp16_check_judges_what_can_become_a_detection(cli, learnt, monkeypatch, damage, passes):
+    spoil(monkeypatch, damage)
+    done = cli("export", "--weights", learnt.weights, "--out", "m.onnx", "--precision", "fp16")
+    assert Path("m.onnx").exists() == passes
+    assert ("failed its check" in done.err) != passes
 
 
 def halved_scores(model):
@@ -256,34 +308,11 @@ def test_ultralytics_client_gives_our_boxes(learnt, photo):
     np.testing.assert_allclose([found.box for found in ours], theirs.boxes.xyxy, atol=1.5)
 
 
-def test_ultralytics_client_refuses_a_raw_file(mini):
-    from ultralytics import YOLO
-
-    file = detector.export(weights=mini, raw=True).file
-    with pytest.raises(ValueError, match="without --raw"):
-        YOLO(file, task="detect").predict(made_up_images(1, (64, 64))[0], verbose=False)
-
-
 def test_the_whole_file_keeps_its_scores_in_half_precision(learnt):
     onnx.save(rounded_to_half(onnx.load(learnt.onnx)), "half.onnx")
     files = learnt.onnx, "half.onnx"
     exact, half = (detector.validate(weights=file, data=learnt.data, rect=False).ap for file in files)
     assert exact > 0.3 and half == pytest.approx(exact, abs=0.003)
-
-
-def test_openvino_and_opencv_agree_with_onnx_runtime(learnt, photo, monkeypatch):
-    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # it would report the import to its makers
-    import openvino
-
-    images = as_input(letterbox(read_image(photo), (128, 128))[0][None])
-    compiled = openvino.Core().compile_model(str(learnt.onnx), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    np.testing.assert_allclose(compiled(images)[0][0, :10], output(learnt.onnx, images)[0, :10], atol=0.01)
-    raw = detector.export(weights=learnt.weights, out="raw.onnx", raw=True, nms=True).file
-    net = cv2.dnn.readNetFromONNX(str(raw))
-    net.setInput(images)
-    np.testing.assert_allclose(net.forward(), output(raw, images), atol=0.01)
-    from_raw, from_default = (detector.load(file).predict(photo)[0].detections for file in (raw, learnt.onnx))
-    np.testing.assert_allclose([found.box for found in from_raw], [found.box for found in from_default], atol=0.02)
 
 
 def test_the_example(learnt, photo):
