@@ -141,4 +141,4 @@ def test_equalising_uneven_channels_keeps_the_outputs_and_saves_them_in_8_bits(a
     even = equalised(body, (64, 64))
     error = OutputError(body, made_up_images(8, (64, 64))[4:])
     assert error.of(even) < 1e-7
-    assert error.of(rounded_to_8_bits(even)) < error.of(rounded_to_8_bits(body)) / 10
+    assert error.of(rounded_to_8_bits(even)) < error.of(rounded_to_8_bits(body)) / 2

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def plain_nms(candidates, postprocess):
 
 def plain_voting(kept, candidates, postprocess):
     voted = kept.copy()
-    for row in voted[: postprocess.voters // 4]:
+    for row in voted[: math.ceil(postprocess.voters / 8)]:
         near = rivals(row, candidates[: postprocess.voters], postprocess)
         voters = near[(row[4] / 4 <= near[:, 4]) & (near[:, 4] <= row[4])]
         if len(voters):
