@@ -78,7 +78,7 @@ def _analyse(
     report = Report(
         format=REPORT.version,
         study=settings.study_name,
-        data=str(settings.data),
+        data=str(settings.require_data()),
         out=out,
         seeds=settings.seeds,
         validation_images=sum(map(len, splits)),
