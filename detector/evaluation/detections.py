@@ -13,9 +13,8 @@ from detector.evaluation.class_labels import NOT_SCORED, checked_labels
 from detector.inference.pipeline import Input, Pipeline
 from detector.media.images import Picture
 from detector.ops.categories import Category
+from detector.postprocess.candidates import LOWEST_SCORE
 from detector.runtime.console import progress_bar
-
-LOWEST_SCORE = 0.001
 
 
 class Detections(NamedTuple):

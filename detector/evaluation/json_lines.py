@@ -16,8 +16,9 @@ from detector.data.formats.text import head
 from detector.data.records import Split
 from detector.errors import UserError, brief, some
 from detector.evaluation.class_labels import NOT_SCORED, labels_by_name
-from detector.evaluation.detections import LOWEST_SCORE, Detections, from_table
+from detector.evaluation.detections import Detections, from_table
 from detector.ops.categories import Category
+from detector.postprocess.candidates import LOWEST_SCORE
 from detector.runtime import limits
 from detector.runtime.files import read_bounded
 from detector.runtime.text import decode
