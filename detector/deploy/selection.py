@@ -34,8 +34,8 @@ TOP_K_LIMIT = 3840  # the largest count that TensorRT's TopK takes
 class _Rows(NamedTuple):
     """Detections to be, best first."""
 
-    count: int
-    anchors: Value  # [batch, count] each
+    length: int
+    anchors: Value  # [batch, length] each
     scores: Value
     labels: Value
 
@@ -47,8 +47,8 @@ def add_selection(op: GraphBuilder, maps: Maps, postprocess: Postprocess, name: 
     columns = _columns(op, kept)
     if voter_count(postprocess):
         op.Transpose(columns, perm=[0, 2, 1], name=KEPT)
-        columns = _after_voting(op, columns, kept.count, candidates, postprocess)
-    if spare := postprocess.max_det - kept.count:
+        columns = _after_voting(op, columns, kept.length, candidates, postprocess)
+    if spare := postprocess.max_det - kept.length:
         columns = op.Pad(columns, [0, 0, 0, 0, 0, spare])
     op.Transpose(columns, perm=[0, 2, 1], name=name)
 
@@ -70,10 +70,10 @@ def _best_pairs(op: GraphBuilder, maps: Maps, postprocess: Postprocess) -> _Rows
 
     if is_per_anchor:
         labels = op.GatherElements(op.ArgMax(LOGITS, axis=1, keepdims=0), pairs, axis=1)
-        return _Rows(count=count, anchors=pairs, scores=scores, labels=labels)
+        return _Rows(length=count, anchors=pairs, scores=scores, labels=labels)
     anchor_count = maps.anchor_count or op.size_of(LOGITS, 2)
     labels = op.Div(pairs, anchor_count)
-    return _Rows(count=count, anchors=op.Sub(pairs, op.Mul(labels, anchor_count)), scores=scores, labels=labels)
+    return _Rows(length=count, anchors=op.Sub(pairs, op.Mul(labels, anchor_count)), scores=scores, labels=labels)
 
 
 def _top(op: GraphBuilder, values: Value, count: int) -> tuple[Value, Value]:
@@ -112,11 +112,11 @@ def _after_nms(op: GraphBuilder, candidates: _Rows, classes: int, postprocess: P
 
     places = op.Gather(selected, [0, 2], axis=1)  # of the image, the class and the box
     kept_scores = op.ScatterND(op.Mul(candidates.scores, 0.0), places, op.GatherND(candidates.scores, places))
-    count = min(postprocess.max_det, candidates.count)
+    count = min(postprocess.max_det, candidates.length)
     scores, ranks = _top(op, kept_scores, count)
     anchors = op.GatherElements(candidates.anchors, ranks, axis=1)
     labels = op.GatherElements(candidates.labels, ranks, axis=1)
-    return _Rows(count=count, anchors=anchors, scores=scores, labels=labels)
+    return _Rows(length=count, anchors=anchors, scores=scores, labels=labels)
 
 
 def _boxes_of(op: GraphBuilder, rows: _Rows) -> Value:
@@ -134,7 +134,7 @@ def _columns(op: GraphBuilder, rows: _Rows) -> Value:
 
 def _after_voting(op: GraphBuilder, kept: Value, count: int, candidates: _Rows, postprocess: Postprocess) -> Value:
     """The [batch, 6, count] columns with their voted boxes."""
-    voting = min(voter_count(postprocess), candidates.count)
+    voting = min(voter_count(postprocess), candidates.length)
     voters = _columns(op, _Rows(voting, *(op.first(values, voting, axis=1) for values in candidates[1:])))
     op.Transpose(voters, perm=[0, 2, 1], name=VOTERS)
     voted = min(voted_count(postprocess), count)

@@ -63,7 +63,7 @@ def _is_suppressed(rows: np.ndarray, candidates: np.ndarray, postprocess: Postpr
 
     # A candidate that ties with the last may have lost its place among them to another.
     min_score = max(rows[-1, 4], candidates[:, 4].min(initial=1), LOWEST_SCORE)
-    strong = candidates[(candidates[:, 4] > _just_above(min_score)) & (area(candidates[:, :4]) > 1)]
+    strong = candidates[(candidates[:, 4] > _just_above(np.asarray(min_score))) & (area(candidates[:, :4]) > 1)]
     strong = _sample(strong, len(kept))
     rivals = rival_groups(strong[:, 5:], postprocess) == kept_groups
     stronger_rivals = rivals & (strong[:, 4:5] <= _just_above(kept[:, 4]))
