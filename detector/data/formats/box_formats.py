@@ -58,8 +58,8 @@ def refuse_other_formats(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray
     if guess:
         raise UserError(
             f"{source}: {guess.evidence}. COCO's boxes are x, y, width, height in pixels. State the format in a data "
-            f"YAML, with the lines `box_format: {guess.box_format}` and `train: {{annotations: {Path(source).name}}}`, and "
-            "pass that as --data. `box_format: xywh` reads them as they are."
+            f"YAML, with the lines `box_format: {guess.box_format}` and `train: {{annotations: {Path(source).name}}}`, "
+            "and pass that as --data. `box_format: xywh` reads them as they are."
         )
 
 
