@@ -39,6 +39,7 @@ from .evaluation.comparison import (
 )
 from .evaluation.goals import ClassThreshold as ClassThreshold
 from .evaluation.intervals import Estimate as Estimate
+from .evaluation.reliance import Reliance as Reliance
 from .evaluation.scores import ClassScores as ClassScores, Scores as Scores, SourceScores as SourceScores
 from .inference.predictor import Predictor as Predictor
 from .inference.results import Detection as Detection, Prediction as Prediction

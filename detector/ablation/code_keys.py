@@ -26,6 +26,7 @@ CANNOT_AFFECT_A_RUN = (
     "ablation/outputs.py",
     "ablation/plots.py",
     "ablation/pooling.py",
+    "ablation/reliance.py",
     "ablation/report.py",
     "ablation/search",
     "ablation/statistics.py",

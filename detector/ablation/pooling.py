@@ -20,6 +20,7 @@ from detector.ablation.changes import Changes
 from detector.ablation.results import Disagreement, Report, VariantResult
 from detector.evaluation.floor import learnt_nothing
 from detector.evaluation.intervals import Estimate
+from detector.evaluation.reliance import Reliance
 from detector.stored.studies import Result
 
 T = TypeVar("T")
@@ -122,7 +123,19 @@ def _described(pooled: VariantResult, by_set: Sequence[VariantResult]) -> Varian
         changed=_union(row.changed for row in by_set),
         refitted=_union(row.refitted for row in by_set),
         change=_common(row.change for row in by_set) or "",
+        reliance=_mean_reliance([row.reliance for row in by_set]),
     )
+
+
+def _mean_reliance(by_set: Sequence[list[Reliance]]) -> list[Reliance]:
+    """Nothing, unless every set measured the same layers."""
+    if not _common([row.layer for row in rows] for rows in by_set):
+        return []
+    means = []
+    for rows in zip(*by_set, strict=True):
+        latency = _mean([row.latency_ms for row in rows])
+        means.append(Reliance(layer=rows[0].layer, ap_lost=fmean(row.ap_lost for row in rows), latency_ms=latency))
+    return means
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

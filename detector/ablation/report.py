@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections import defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,23 +14,31 @@ from detector.ablation import plots, wording
 from detector.ablation.analysis import Analysis
 from detector.ablation.changes import Changes, find_changes
 from detector.ablation.csv_files import csv_files
+from detector.ablation.data import StudyData
 from detector.ablation.datasets import UNNAMED, PlannedSet, working_on
 from detector.ablation.heat_maps import HeatMap, heat_maps
+from detector.ablation.jobs import is_done
 from detector.ablation.latency import measure_variants
 from detector.ablation.latex import to_latex
 from detector.ablation.markdown import to_markdown
 from detector.ablation.outputs import figure_files, keep_results, write_results
 from detector.ablation.plan import Planned, stem_of
 from detector.ablation.pooling import Analysed, pool
+from detector.ablation.reliance import measure_reliance
 from detector.ablation.results import Failure, Report, VariantResult
 from detector.ablation.study import Study
 from detector.ablation.tables import tables
+from detector.config.settings import PredictorSettings
+from detector.errors import first_line
+from detector.evaluation.reliance import Reliance
 from detector.evaluation.resampling import count_groups
 from detector.runtime.outputs import OutputFolder, OutputKind
 from detector.stored.migrations.studies import REPORT
 from detector.stored.run_record import RunRecord
 from detector.stored.studies import StudyFolder
 from detector.viz.pages import fill_page
+
+log = logging.getLogger(__name__)
 
 _SHOWN_SETTINGS = "epochs", "imgsz", "batch", "scale", "device", "weights", "teacher"
 _SOMETIMES_WRITTEN = "*.csv", "*.jpg", "*.png", "*.pdf"
@@ -73,7 +82,10 @@ def _analyse(
     splits = [data.scored(fold)[0] for fold in range(len(data.folds))]
     analysis = Analysis(planned, study.factors, groups=sum(map(count_groups, splits)))
     latencies, unexported = measure_variants(planned)
-    variants = [analysis.variant(name, latencies.get(name), changes[name], out) for name in planned]
+    variants = []
+    for name, variant in planned.items():
+        result = analysis.variant(name, latencies.get(name), changes[name], out)
+        variants.append(replace(result, reliance=_reliance(variant, data)))
     effects, interactions = analysis.effects(list(changes.values()))
     report = Report(
         format=REPORT.version,
@@ -95,6 +107,17 @@ def _analyse(
         training_images=len(data.folds[0].splits["train"]),
     )
     return Analysed(report=report, analysis=analysis, changes=changes)
+
+
+def _reliance(variant: Planned, data: StudyData) -> list[Reliance]:
+    job = next(filter(is_done, variant.jobs), None)
+    if job is None:
+        return []
+    try:
+        return measure_reliance(job.folder.last, PredictorSettings(device="cpu"), *data.scored(job.fold))
+    except Exception as error:  # a user's layer may not run on the CPU, and its accuracy is still worth having
+        log.warning(f"{job.variant}'s reliance on attention is not measured: {first_line(error)}")
+        return []
 
 
 def _shown_settings(record: RunRecord) -> dict[str, Any]:

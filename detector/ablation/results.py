@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.evaluation.intervals import Estimate
+from detector.evaluation.reliance import Reliance
 from detector.runtime.display import Displayed
 from detector.runtime.timing import Timing
 
@@ -53,6 +54,7 @@ class VariantResult:
     latency_high_ms: float | None = None  # where the spread of `latency_ms` ends
     change: str = ""  # in words, such as "turning mosaic off"; empty where a few words cannot say it
     late_gain: float | None = None  # the mean rise in AP between its runs' last two validations
+    reliance: list[Reliance] = field(default_factory=list)  # of its first run, on each attention layer
 
     @property
     def timing(self) -> Timing | None:

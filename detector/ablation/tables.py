@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from detector.ablation.results import Effect, Report, Spread, VariantResult
+from detector.evaluation import reliance
 
 Interval = tuple[float, float]
 
@@ -46,8 +47,8 @@ def tables(report: Report) -> list[Table]:
     scores = _by_variant(f"Scores{pooled}: mean ± standard deviation", report, *score_columns)
     costs = _by_variant(f"Costs{pooled}", report, "parameters", "GFLOPs", "ms")
     if report.datasets:
-        return [_scores_by_set(report), _verdicts(report), scores, costs, _plans(report)]
-    return [_verdicts(report), scores, costs, _by_class(report)]
+        return [_scores_by_set(report), _verdicts(report), scores, costs, *_reliance(report), _plans(report)]
+    return [_verdicts(report), scores, costs, *_reliance(report), _by_class(report)]
 
 
 def pooled_label(report: Report) -> str:
@@ -121,6 +122,13 @@ def _by_variant(title: str, report: Report, *columns: str) -> Table:
     shown = [column for column in columns if column != "leaked" or report.leak_share]
     rows = [[variant.name, *(_COLUMNS[column](variant) for column in shown)] for variant in report.variants]
     return Table(title=title, headers=["variant", *shown], rows=rows)
+
+
+def _reliance(report: Report) -> list[Table]:
+    rows = [[variant.name, *layer.cells()] for variant in report.variants for layer in variant.reliance]
+    pooled = f" ({pooled_label(report)})" if report.datasets else ""
+    title = f"Reliance on attention, in each variant's first run{pooled}"
+    return [Table(title=title, headers=["variant", *reliance.HEADERS], rows=rows, text_columns=2)] if rows else []
 
 
 def _by_class(report: Report) -> Table:

@@ -8,6 +8,7 @@ from detector.ablation.results import Effect, Report, VariantResult
 from detector.ablation.tables import Interval, interval_text, points, short_tables
 from detector.data.splitting.leaks import describe_leak
 from detector.errors import some
+from detector.evaluation import reliance
 from detector.evaluation.floor import learnt_nothing
 from detector.runtime import display, timing
 
@@ -263,4 +264,5 @@ def method(report: Report) -> list[str]:
         f"intervals 'with images' add that, by resampling {report.validation_groups:,} {unit}.",
         "Precision and recall are at each run's best F1, at IoU 0.5. Parameters and GFLOPs are of the deployed graph.",
         f"Latency is in ONNX Runtime on the CPU, at batch 1. {timing.METHOD}",
+        *([reliance.MEANING] if any(variant.reliance for variant in report.variants) else []),
     ]

@@ -1,20 +1,16 @@
 """`detector info`. What it needs is imported late, as an ONNX file is described without PyTorch."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detector.config.export_settings import InfoSettings
 from detector.config.settings import USUAL_IMGSZ, as_pair
-from detector.errors import UserError, first_line
+from detector.errors import UserError
 from detector.runtime.files import existing
 
 if TYPE_CHECKING:
     from detector.deploy.file_summary import FileSummary
-    from detector.model.detector import Detector
     from detector.model.summary import Summary
-
-log = logging.getLogger(__name__)
 
 
 def info(settings: InfoSettings) -> "Summary | FileSummary":
@@ -43,14 +39,9 @@ def _network_info(settings: InfoSettings) -> "Summary":
     size = as_pair(settings.imgsz, stored_size)
     check_size(size, model.stride)
     warn_of_cost(model, size)
-    return summarise(model, size, _latencies(model, size, settings.threads) if settings.latency else None)
+    if not settings.latency:
+        return summarise(model, size)
 
+    from detector.deploy.profiling import latencies_if_exportable  # the exporter is slow to import
 
-def _latencies(model: "Detector", size: tuple[int, int], threads: int | None) -> dict[str, float] | None:
-    from detector.deploy.profiling import profile_modules  # the exporter is slow to import
-
-    try:
-        return profile_modules(model, size, threads)
-    except Exception as error:  # a user's layer may not export, and the rest of the summary is still worth having
-        log.warning(f"This model cannot be exported, so it is not timed: {first_line(error)}")
-        return None
+    return summarise(model, size, latencies_if_exportable(model, size, settings.threads))

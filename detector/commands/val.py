@@ -13,11 +13,13 @@ from detector.data.dataset import with_located_images
 from detector.data.splitting.leaks import ScoredSplit, open_for_scoring
 from detector.errors import UserError
 from detector.evaluation.detections import Detections
+from detector.evaluation.reliance import Reliance
 from detector.evaluation.results import write_results
 from detector.evaluation.scores import Scores
 from detector.evaluation.validation import SCORE_FILES, assess, detect_scored, read_predictions, score_files
 from detector.inference.predictor import open_pipeline
 from detector.runtime import install
+from detector.runtime.console import each_warning_once
 from detector.runtime.files import existing, read_json
 from detector.runtime.outputs import OutputFolder, OutputKind, open_out, open_out_file, write_together
 from detector.stored.lineage import remembered
@@ -25,6 +27,7 @@ from detector.stored.lineage import remembered
 log = logging.getLogger(__name__)
 
 
+@each_warning_once()  # with --out, the images are run once for each attention layer
 def validate(settings: ValSettings) -> Scores:
     if (settings.weights is None) == (settings.predictions is None):
         raise UserError("Give either --weights, to run a model, or --predictions, to score a results list.")
@@ -35,6 +38,7 @@ def validate(settings: ValSettings) -> Scores:
     results_path = _results_path(settings)
 
     card = None
+    reliance: list[Reliance] = []
     if settings.weights is None:
         scored, detections = _read_predictions(settings, _data_source(settings, of_run))
     else:
@@ -43,7 +47,12 @@ def validate(settings: ValSettings) -> Scores:
         data = _data_source(settings, of_run, card)
         scored = open_for_scoring(data, settings.split, remembered(settings.weights, card))
         detections = detect_scored(pipeline, scored, settings)
+        if folder and pipeline.engine.runtime == "PyTorch":
+            from detector.ablation.reliance import measure_reliance  # an ONNX file is scored without PyTorch
+
+            reliance = measure_reliance(settings.weights, settings, scored.split, scored.classes)
     assessment = assess(scored, detections, settings, card)
+    assessment = assessment._replace(scores=replace(assessment.scores, reliance=reliance))
 
     with ExitStack() as pending:  # the results list takes its name last, so a failure leaves the earlier one
         if results_path:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import logging
 import re
 import tempfile
 import time
@@ -14,13 +15,24 @@ import torch
 
 from detector.deploy.latency import time_files
 from detector.deploy.onnx_graph import Body, slimmed, translate
+from detector.errors import first_line
 from detector.inference.onnx_engine import INPUT, make_feed, open_session
 from detector.model.detector import Detector
+
+log = logging.getLogger(__name__)
 
 WHOLE = ""  # the path of the network itself
 _RUNS = 20
 _FEWEST_RUNS = 4
 _SECONDS = 0.7  # after which a slow network is run no more, with the profiler and without it
+
+
+def latencies_if_exportable(model: Detector, size: tuple[int, int], threads: int | None) -> dict[str, float] | None:
+    try:
+        return profile_modules(model, size, threads)
+    except Exception as error:  # a user's layer may not export, and the other figures are still worth having
+        log.warning(f"This model cannot be exported, so it is not timed: {first_line(error)}")
+        return None
 
 
 def profile_modules(model: Detector, size: tuple[int, int], threads: int | None = None) -> dict[str, float]:

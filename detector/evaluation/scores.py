@@ -10,6 +10,7 @@ from detector.data.records import Objects, Split, id_order
 from detector.evaluation.detections import Detections, are_unknown, group_rows
 from detector.evaluation.matching import count_objects
 from detector.evaluation.max_det import COCO_MAX_DET, scoring_max_det
+from detector.evaluation.reliance import Reliance
 from detector.ops.categories import Category, Id
 from detector.runtime.display import Displayed
 
@@ -87,6 +88,7 @@ class Scores(Displayed):
     leak_share: float | None = None  # of the scored images, those with a near copy in training; None if unknown
     conf_source: ConfSource | None = None
     per_source: list[SourceScores] = field(default_factory=list)  # empty for data of one source
+    reliance: list[Reliance] = field(default_factory=list)  # on each attention layer; only `val --out` measures it
 
     def figures(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in FIGURES}

@@ -20,6 +20,7 @@ def no_extras(monkeypatch):
     """Exports and pictures take most of a tiny study's time."""
     monkeypatch.setattr(report, "measure_variants", lambda planned: ({}, []))
     monkeypatch.setattr(report, "heat_maps", lambda *_: [])
+    monkeypatch.setattr(report, "measure_reliance", lambda *_: [])
     monkeypatch.setattr(outputs, "render", lambda *_, **__: b"")
     for plot in ("intervals", "learning", "precision_recall", "latency", "network"):
         monkeypatch.setattr(plots, f"plot_{plot}", lambda *_: None)

@@ -89,6 +89,18 @@ def test_each_set_and_their_mean_reach_every_file(cli, sets, made_up):
     assert [float(row["delta"]) for row in rows] == pytest.approx([0.1005, -0.0195, 0.0405])
 
 
+def test_reliance_reaches_each_sets_report_and_their_mean(sets, made_up, monkeypatch):
+    def measure(weights, settings, split, classes):
+        return [detector.Reliance("p5/psa", ap_lost=len(split) / 100, latency_ms=len(split))]
+
+    monkeypatch.setattr("detector.ablation.report.measure_reliance", measure)
+    report = detector.ablate(study=write_study(sets), **QUICK)
+    assert [own.variants[0].reliance[0].ap_lost for own in report.datasets.values()] == [0.03, 0.04]
+    text = Path("out/report.md").read_text()
+    assert "| still | p5/psa | 3.5 | 3.50 |" in text
+    assert "Only a study" in text
+
+
 def test_a_factorial_study_and_its_forest_plot(sets, made_up):
     factors = {"still": VARIANTS["still"], "grey": {"settings": {"hue": 0}}}
     report = detector.ablate(study={"datasets": sets, "factors": factors}, **QUICK)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from detector.commands.views.parts import points, scored_images
+from detector.evaluation import reliance
 from detector.runtime.console import conf_text
 from detector.runtime.display import Table, View, shows
 
@@ -73,6 +74,11 @@ def source_table(result: "Scores") -> View:
     return view
 
 
+def _reliance(result: "Scores") -> View:
+    rows = [layer.cells() for layer in result.reliance]
+    return [Table(reliance.HEADERS, rows), reliance.MEANING] if rows else []
+
+
 def has_objects(result: "Scores") -> bool:
     return any(scored.boxes for scored in result.per_class)
 
@@ -108,4 +114,4 @@ def scores(result: "Scores") -> View:
             f"Up to {result.max_det:,} detections count in each image and class, and average recall is then "
             f"{points(result.ar_max_det)}."
         )
-    return [*view, *source_table(result), *caveats, *_for_recall(result)]
+    return [*view, *source_table(result), *caveats, *_for_recall(result), *_reliance(result)]
