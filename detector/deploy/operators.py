@@ -1,6 +1,6 @@
 """ONNX forms for the operators that torch translates poorly."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnxscript
@@ -48,7 +48,7 @@ def strip_pools_as_means(module: torch.fx.GraphModule) -> None:
     module.recompile()
 
 
-TRANSLATIONS = {
+TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.ops.aten.amax.default: _amax,
     torch.ops.aten.mean.dim: _mean,
     torch.ops.aten.softplus.default: _softplus,
