@@ -23,6 +23,8 @@ def parse_arguments(arguments: Sequence[str]) -> tuple[str, dict[str, Any], bool
     as_json = given.pop("json")
     if unread:
         raise UserError(_not_taken(unread[0], name, arguments))
+    if ultralytics_arguments.has_pair_among_paths(given):
+        raise UserError(ultralytics_arguments.equivalent(arguments))
     for key, field in COMMANDS[name].settings.model_fields.items():
         if field.is_required() and key not in given and "config" not in given:
             raise UserError(f"{flag_of(key)} is required: {field.description}.")

@@ -1,9 +1,10 @@
 """Answer a command that is written for Ultralytics' `yolo` with the one that does the same here."""
 
 import math
+import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from detector.cli import other_flags
@@ -14,6 +15,7 @@ _TASK = "detect"
 _OTHER_TASKS = "segment", "classify", "pose", "obb"
 _STRIDE = 32
 _FLAGS_WITH_PAIRS = "--attention", "--slurm", "--rename", "--conf"
+_SETTINGS_WITH_PATHS = "data", "source", "weights", "predictions", "unlabelled", "plugin"
 
 # These have a flag of the same name here, whose value means something else.
 _FALSE_FRIENDS = {
@@ -33,6 +35,13 @@ def is_theirs(arguments: Sequence[str]) -> bool:
 
 def is_pair(argument: str) -> bool:
     return re.match(r"[a-z][a-z0-9_-]*=", argument) is not None
+
+
+def has_pair_among_paths(given: Mapping[str, object]) -> bool:
+    """A flag that takes several paths also takes the `epochs=3` after them. A folder may really have such a name."""
+    lists = [paths for key in _SETTINGS_WITH_PATHS if isinstance(paths := given.get(key), list)]
+    later_paths = [path for paths in lists for path in paths[1:]]
+    return any(is_pair(path) and not os.path.exists(PurePath(path).parts[0]) for path in later_paths)
 
 
 def without_secrets(argument: str) -> str:

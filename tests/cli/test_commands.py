@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import detector
+from detector.cli.arguments import parse_arguments
 from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, run
 
 
@@ -17,6 +18,7 @@ from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, r
         ("train", ["--data is required"]),
         ("train --data DATA --epoch 3", ["Did you mean '--epochs'"]),
         ("train --data DATA epochs=3", ["--epochs 3"]),
+        ("predict --weights w.onnx --source DATA conf=0.3", ["--conf 0.3"]),
         ("train --data DATA --epochs many", ["'epochs'", "integer"]),
         ("train --data DATA --epochs 0", ["'epochs'", "greater than 0"]),
         ("train --data DATA --lr nan", ["'lr'", "finite"]),
@@ -47,6 +49,13 @@ from tests.support import ANNOTATIONS, QUICK, ROOT, command, edit_json, flags, r
 def test_a_mistake_gets_one_message_and_writes_nothing(cli, few, arguments, words):
     assert cli(*(few if part == "DATA" else part for part in arguments.split())).refused(*words)
     assert {path.name for path in Path().iterdir()} <= {".cache"}  # libraries write there as they are imported
+
+
+def test_a_source_may_be_named_like_a_setting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("week=2").mkdir()
+    _, given, _ = parse_arguments(["check", "--data", "week1", "week=2/labels"])
+    assert given["data"] == ["week1", "week=2/labels"]
 
 
 def test_flags_win_over_a_config_file(cli, few):
