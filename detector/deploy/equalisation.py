@@ -20,7 +20,7 @@ from detector.inference.onnx_engine import make_feed, open_session
 
 # A layer's largest channel over its lower quartile. Rescaling a SiLU costs three operators, so few layers should need
 # it. Most of the error arises in the first ones, whose channels are few and have no others to stand in for them.
-_MAX_UNEVENNESS = 8
+_MAX_UNEVENNESS = 5
 _MAX_UNEVENNESS_AT_FIRST = 3
 _FIRST_LAYERS = 4
 _MAX_GAIN = 256  # so that a dead channel stays small
