@@ -123,7 +123,7 @@ def test_every_option_of_the_card_is_a_flag_and_a_keyword_of_load():
 
 def test_newer_formats_are_refused(cli):
     for name, newer, command in (
-        ("last", 4, ["info", "--weights", "run/last.safetensors"]),
+        ("last", 5, ["info", "--weights", "run/last.safetensors"]),
         ("resume", 3, ["train", "--resume", "--out", "run"]),
     ):
         shutil.copytree(STORED, ".", dirs_exist_ok=True)
@@ -131,5 +131,5 @@ def test_newer_formats_are_refused(cli):
         tensors = header.pop("tensors")
         write_tensors(Path(f"run/{name}.safetensors"), tensors, header | {"format": newer})
         assert cli(*command).refused(f"{name}.safetensors", f"version {newer}", "Upgrade")
-    edit_json(Path("run/run.json"), lambda record: record.update(format=4))
-    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 4")
+    edit_json(Path("run/run.json"), lambda record: record.update(format=5))
+    assert cli("train", "--resume", "--out", "run").refused("run.json", "version 5")

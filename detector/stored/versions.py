@@ -9,6 +9,11 @@ from detector.errors import UserError
 Header = dict[str, Any]
 
 
+def unchanged(header: Header) -> Header:
+    """The migration to a version that added only keys that may be absent. An earlier release would call those wrong."""
+    return header
+
+
 @dataclass(frozen=True)
 class Format:
     migrations: Sequence[Callable[[Header], Header]]  # the first leads from version 1 to 2, and so on

@@ -84,7 +84,7 @@ def test_a_released_run_keeps_its_card_and_updates_its_own_files(version, caplog
     config = Path("run/config.yaml").read_bytes()
     after = load_checkpoint(detector.train(out="run", resume=True).last).card
     assert (dict(after.preprocess), dict(after.postprocess)) == (dict(before.preprocess), dict(before.postprocess))
-    assert json.loads(Path("run/run.json").read_text())["format"] == 3 and "reads differently" not in caplog.text
+    assert json.loads(Path("run/run.json").read_text())["format"] == 4 and "reads differently" not in caplog.text
     assert len(Path("run/metrics.jsonl").read_text().splitlines()) == 12
     assert Path("run/config.yaml").read_bytes() == config and not list(Path("run").glob("*-2.*"))
 

@@ -2,17 +2,12 @@
 
 import re
 
-from detector.stored.versions import Format, Header
+from detector.stored.versions import Format, Header, unchanged
 
 _OLD_VOTERS = 500
 # What a file means where it does not say.
 _OLD_PREPROCESS = {"rect": False, "reduce_jpeg": False, "tile": 0, "pixel_range": None}
 _OLD_POSTPROCESS = {"nms": False, "iou": 0.7, "agnostic": False, "max_det": 300, "multi_label": True, "voters": 0}
-
-
-def _unchanged(header: Header) -> Header:
-    """The version added only keys that may be absent."""
-    return header
 
 
 def _as_card(header: Header) -> Header:
@@ -72,6 +67,6 @@ def _resume_1_to_2(header: Header) -> Header:
     }
 
 
-WEIGHTS = Format([_unchanged, _weights_2_to_3])
+WEIGHTS = Format([unchanged, _weights_2_to_3, unchanged])
 RESUME = Format([_resume_1_to_2])
 ONNX = Format([_onnx_1_to_2, _onnx_2_to_3])

@@ -19,7 +19,7 @@ from detector.data.splitting.hold_out import name_hold_out, training_splits
 from detector.data.splitting.lineage import remember
 from detector.data.videos import sequences
 from detector.stored.checkpoint import load_checkpoint
-from detector.stored.versions import Format, Header
+from detector.stored.versions import Format, Header, unchanged
 
 # Until the hold-out is worked out, this key says whether its rule kept videos whole.
 _WHOLE_VIDEOS = "hold_out_kept_videos"
@@ -93,7 +93,7 @@ def _2_to_3(header: Header) -> Header:
     }
 
 
-RUN = Format([_1_to_2, _2_to_3])
+RUN = Format([_1_to_2, _2_to_3, unchanged])
 
 
 def completed(header: Header, weights: Sequence[Path], data: Sources) -> Header:
