@@ -1,4 +1,4 @@
-"""`predict` from ONNX at 640 px on 1080p video and on 12-megapixel photos, in turn with Ultralytics' own.
+"""`predict` from ONNX on 1080p video and on 12-megapixel photos, in turn with Ultralytics' own.
 
 Drawing is off. Start-up is left out: the clock runs from the first result to the last. The photos keep their
 labels, so they also show what reduced JPEGs and unpadded inputs cost in AP, at the weights' own image size.
@@ -86,8 +86,9 @@ def score(file: Path, labelled: Path, shortcuts: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, required=True, help="a YOLO26n .pt")
-    parser.add_argument("--weights", type=Path, required=True, help="our default model, with the same classes")
+    parser.add_argument("--peer", type=Path, required=True, help="a trained YOLO11n .pt")
+    parser.add_argument("--weights", type=Path, required=True, help="our default model, trained on the split's classes")
+    parser.add_argument("--imgsz", type=int, default=640)
     parser.add_argument("--split", type=Path, default=SHARED / "bccd/valid", help="labelled JPEGs, as Roboflow's")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -96,8 +97,8 @@ def main() -> None:
         video = folder / "video.mp4"
         write_photos(args.split, photos)
         write_video(sorted(args.split.glob("*.jpg")), video)
-        theirs = export_peer(args.peer, folder)
-        ours = detector.export(weights=args.weights, out=folder / "ours.onnx", imgsz=640).file
+        theirs = export_peer(args.peer, folder, args.imgsz)
+        ours = detector.export(weights=args.weights, out=folder / "ours.onnx", imgsz=args.imgsz).file
         times = {source.stem: time_in_turn(theirs, ours, source) for source in (video, photos)}
         as_trained = detector.export(weights=args.weights, out=folder / "as-trained.onnx").file
         ap = {
