@@ -1,9 +1,6 @@
 """Parse one COCO annotation file, with COCO-VID's videos."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +13,7 @@ from detector.data.records import Findings, Images, Objects, Split, id_key, id_o
 from detector.errors import UserError, brief, some
 from detector.ops.categories import Category, Id, class_name
 from detector.runtime.files import read_json
+from detector.runtime.garbage import collector_paused
 
 Record = dict[str, Any]
 
@@ -30,7 +28,7 @@ class CocoFile(NamedTuple):
 
 
 def read_coco(path: Path, findings: Findings) -> CocoFile:
-    with _collector_paused():
+    with collector_paused():  # parsed JSON has no cycles
         coco = read_json(path, "The annotation file", object_hook=_drop_outline)
         _check_sections(coco, path)
         images = _with_videos(_images(coco["images"], path), coco, path)
@@ -51,18 +49,6 @@ def read_coco(path: Path, findings: Findings) -> CocoFile:
         name=findings.split, source=path, images=images, objects=objects.take(by_image), categories=categories
     )
     return CocoFile(split=split, degrees=degrees[by_image], namings=namings)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, so searching millions of new records for them is wasted time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _drop_outline(record: Record) -> Record:
