@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 _PROCESS_SECONDS = 7.0  # for a new process to import PyTorch and open the data
 _RUN_SECONDS = 1.5  # to set a run up, draw its curves and resample its scores
-_EPOCH_SECONDS = 0.3  # to store the weights and the state to resume from
 
 
 def announce(
@@ -44,7 +43,7 @@ def _seconds(planned: dict[str, Planned], waiting: list[Job], devices: Sequence[
     for name, runs in Counter(job.variant for job in waiting).items():
         setup = planned[name].setup
         has_own_process = len(devices) * runs_per_device > 1 or bool(setup.settings.plugin)
-        around = seconds_around_training(setup.record.recipe.epochs, has_own_process)
+        around = seconds_around_training(has_own_process)
         seconds += runs * around / sharing_runs(devices, runs_per_device)
         try:
             seconds += runs * seconds_when_shared(setup, devices, runs_per_device)
@@ -57,9 +56,9 @@ def describe_duration(seconds: float) -> str:
     return f"about {duration_text(seconds)}" if seconds >= 90 else "a minute or so"
 
 
-def seconds_around_training(epochs: int, has_own_process: bool) -> float:
-    """What a run takes besides its steps and validations. In a short run it is a large part."""
-    return _PROCESS_SECONDS * has_own_process + _RUN_SECONDS + _EPOCH_SECONDS * epochs
+def seconds_around_training(has_own_process: bool) -> float:
+    """What a run takes besides its epochs. In a short run it is a large part."""
+    return _PROCESS_SECONDS * has_own_process + _RUN_SECONDS
 
 
 def sharing_runs(devices: Sequence[str], runs_per_device: int) -> int:

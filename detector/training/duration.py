@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import math
+import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,13 +24,15 @@ from detector.training.objective import Objective
 from detector.training.setup import Setup
 from detector.training.step import Step
 
-_TRIALS = 3
+_TRIALS = 4
+_SAVING_SECONDS = 0.3  # to store an epoch's weights and the state to resume from
 _VALIDATION_IMAGES = 8
 
 
 class Seconds(NamedTuple):
     training: float
     validation: float
+    saving: float
 
 
 def estimate_seconds(setup: Setup, device: torch.device) -> float:
@@ -37,8 +41,11 @@ def estimate_seconds(setup: Setup, device: torch.device) -> float:
 
 def time_parts(setup: Setup, device: torch.device) -> Seconds:
     """Of the epochs that are left. The random state stays as it was."""
+    epochs_left = setup.record.recipe.epochs - len(setup.progress.history)
     with torch.cuda.device(device if device.type == "cuda" else -1), torch.random.fork_rng(devices=[]):
-        return Seconds(_training_seconds(setup, device), _validation_seconds(setup, device))
+        training = _training_seconds(setup, device)
+        validation = _validation_seconds(setup, device, epochs_left)
+    return Seconds(training=training, validation=validation, saving=_SAVING_SECONDS * epochs_left)
 
 
 def filled_fraction(setup: Setup) -> float:
@@ -63,7 +70,7 @@ def _training_seconds(setup: Setup, device: torch.device) -> float:
         step([make_batch(sampler, request) if device.type == "cpu" else batch], 0)  # a GPU has loader workers
         int(step.streak)  # waits for the device
 
-    seconds_a_pixel = _shortest(take_step) / np.prod(batch.size)
+    seconds_a_pixel = _usual_seconds(take_step) / np.prod(batch.size)
     fractions = _mosaic_fraction(setup), filled_fraction(setup)
     mosaic_epochs = recipe.mosaic_epochs if recipe.mosaic else 0
     epochs_left = range(len(setup.progress.history), recipe.epochs)
@@ -77,13 +84,13 @@ def _decoding_seconds(setup: Setup, epochs: int) -> float:
     images = setup.training.images
     side = max(setup.card.imgsz)
     positions = itertools.cycle(range(len(setup.training)))
-    seconds_an_image = _shortest(lambda: images.read(next(positions), side))
+    seconds_an_image = _usual_seconds(lambda: images.read(next(positions), side))
     cache_bytes = USUAL_CACHE if setup.settings.cache is None else setup.settings.cache * GIB
     missed = max(1 - cache_bytes / (3 * cached_shapes(images, side).prod(1).sum()), 0)
     return float(seconds_an_image * len(setup.training) * (1 + missed * max(epochs - 1, 0)))
 
 
-def _validation_seconds(setup: Setup, device: torch.device) -> float:
+def _validation_seconds(setup: Setup, device: torch.device, epochs_left: int) -> float:
     every = setup.settings.val_every
     if not every:
         return 0.0
@@ -92,17 +99,15 @@ def _validation_seconds(setup: Setup, device: torch.device) -> float:
     model = copy.deepcopy(setup.model).eval()
     checkpoint = Checkpoint(architecture=model.architecture, card=setup.card, tensors=model.state_dict())
     pipeline = Pipeline(TorchEngine(checkpoint, device, model))
-    seconds_an_image = _shortest(lambda: detect_split(pipeline, sample, setup.dataset.classes)) / len(sample)
-    epochs_left = setup.record.recipe.epochs - len(setup.progress.history)
-    validations = -(-epochs_left // every) + 1  # the last scores the run
-    return seconds_an_image * len(split) * validations
+    seconds_an_image = _usual_seconds(lambda: detect_split(pipeline, sample, setup.dataset.classes)) / len(sample)
+    return seconds_an_image * len(split) * math.ceil(epochs_left / every)
 
 
-def _shortest(work: Callable[[], object]) -> float:
-    """The first call also sets its kernels up, and other programs may slow any call."""
+def _usual_seconds(work: Callable[[], object]) -> float:
+    """The first call is left out, since it also sets its kernels up. The fastest would flatter a long run."""
     seconds = []
     for _ in range(_TRIALS):
         started = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - started)
-    return min(seconds)
+    return statistics.median(seconds[1:])

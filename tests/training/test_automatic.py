@@ -7,6 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import detector
@@ -14,6 +15,7 @@ from detector.ablation.plan import used_settings
 from detector.api import settle
 from detector.config.settings import TrainSettings
 from detector.runtime.timing import Timing
+from detector.training import duration
 from detector.training.batches import make_sampler, requests
 from detector.training.duration import Seconds
 from detector.training.planning import budgets, data_rules
@@ -129,7 +131,7 @@ def seconds_of(setup):
 @pytest.fixture
 def machine(monkeypatch):
     write_set()
-    monkeypatch.setattr(budgets, "time_parts", lambda setup, _: Seconds(seconds_of(setup), 0))
+    monkeypatch.setattr(budgets, "time_parts", lambda setup, _: Seconds(seconds_of(setup), 0, 0))
     monkeypatch.setattr(budgets.time, "monotonic", lambda: 0)
     monkeypatch.setattr("detector.deploy.network_file.network_file", lambda *_, **__: b"")
     monkeypatch.setattr(
@@ -143,6 +145,31 @@ def test_minutes_are_filled(machine, minutes):
     setup = prepared(minutes=minutes)
     assert machine + seconds_of(setup) == pytest.approx(60 * minutes, rel=0.07)
     assert (max(setup.card.imgsz) == 320) == (minutes > 2)
+
+
+def test_minutes_count_the_saving_of_each_epoch_whatever_the_size(machine, monkeypatch):
+    def time_parts(setup, _):
+        return Seconds(training=seconds_of(setup), validation=0, saving=0.5 * setup.record.recipe.epochs)
+
+    monkeypatch.setattr(budgets, "time_parts", time_parts)
+    for minutes in (0.5, 5):
+        setup = prepared(minutes=minutes)
+        assert machine + sum(time_parts(setup, None)) == pytest.approx(60 * minutes, rel=0.07)
+
+
+def test_one_reason_for_two_choices_is_printed_once(machine, caplog):
+    with caplog.at_level("INFO", logger="detector"):
+        setup = prepared(minutes=0.5)
+    flags = f"--imgsz {max(setup.card.imgsz)} --epochs {setup.record.recipe.epochs}."
+    assert [message.endswith(flags) for message in caplog.messages if "has time for" in message] == [True]
+
+
+@pytest.mark.parametrize(("val_every", "validations"), [(0, 0), (1, 6), (4, 2), (6, 1)])
+def test_the_expected_time_counts_each_validation_once(monkeypatch, val_every, validations):
+    write_set()
+    monkeypatch.setattr(duration, "_usual_seconds", lambda work: 1.0)
+    setup = prepared(epochs=6, val_every=val_every)
+    assert duration.time_parts(setup, torch.device("cpu")).validation == validations
 
 
 def test_minutes_change_only_what_is_not_given(machine):

@@ -27,9 +27,9 @@ def search_seconds(rounds: Rounds, schedule: Schedule, pack: Sequence[Candidate]
         shared = seconds_when_shared(replace(setup, settings=validated_once), devices, runs_per_device)
         return shared * sharing_runs(devices, runs_per_device)
 
-    def round_seconds(runs: int, seconds: float, epochs: int) -> float:
+    def round_seconds(runs: int, seconds: float) -> float:
         """A round ends with its last run, so lanes may stand idle."""
-        around = seconds_around_training(epochs, has_own_process=lanes > 1 or bool(rounds.settings.plugin))
+        around = seconds_around_training(has_own_process=lanes > 1 or bool(rounds.settings.plugin))
         return math.ceil(runs / lanes) * (seconds + around)
 
     whole = training_seconds(rounds.baseline)
@@ -39,8 +39,8 @@ def search_seconds(rounds: Rounds, schedule: Schedule, pack: Sequence[Candidate]
         packed = training_seconds(rounds.screening_setup(pack))
     one_block = 1 + (packed / short - 1) / len(pack)  # times the cost with no attention
 
-    halving = sum(round_seconds(runs, packed, rounds.screen_epochs) for runs in schedule.halving_runs)
-    final = schedule.final_rounds * round_seconds(schedule.finalists, one_block * short, rounds.screen_epochs)
-    confirming = round_seconds(2 * schedule.confirming_seeds, (1 + one_block) / 2 * whole, rounds.epochs)
+    halving = sum(round_seconds(runs, packed) for runs in schedule.halving_runs)
+    final = schedule.final_rounds * round_seconds(schedule.finalists, one_block * short)
+    confirming = round_seconds(2 * schedule.confirming_seeds, (1 + one_block) / 2 * whole)
     timing = schedule.finalists * (_EXPORT_SECONDS + 2 * RATIO_ROUNDS[0] * latency.high / 1000)
     return halving + final + confirming + timing + _REPORT_SECONDS

@@ -1,7 +1,6 @@
 """Choose the input size and the epochs for `--budget` and `--minutes`. Only these choices depend on the machine."""
 
 import copy
-import logging
 import math
 import time
 from collections.abc import Callable
@@ -12,11 +11,9 @@ from detector.config.plan import Choice, Plan
 from detector.deploy.budget import SizeTimer, sides_up_to
 from detector.errors import UserError
 from detector.training.duration import time_parts
-from detector.training.planning.outcome import make_recipe
+from detector.training.planning.outcome import explain, make_recipe
 from detector.training.planning.planner import Planner
 from detector.training.setup import Setup
-
-log = logging.getLogger(__name__)
 
 SMALLEST_IMGSZ = 128
 # Few epochs at a large size beat many at a small one. So the size is lowered only to keep this fraction of the epochs.
@@ -24,6 +21,7 @@ _FEWEST_EPOCHS = 1 / 3
 _STARTING_SECONDS = 4.0  # to import PyTorch
 _SCORING_SECONDS = 4.0  # to draw the plots and the error page
 _EXPORT_SECONDS = 9.0
+_FIRST_TIMED_IMGSZ = 256  # at most, as the timing itself comes out of the budget
 _CLOSE_ENOUGH = 0.07  # of the time
 
 SetUp = Callable[[Planner], Setup]
@@ -44,8 +42,7 @@ def fit_budgets(run: Planner, set_up: SetUp, started: float) -> Plan:
         schedule = _Schedule(run.with_choices(choices), setup, is_size_fixed or has_tiles, are_epochs_fixed)
         choices |= schedule.fit(60 * settings.minutes, started)
     choices = run.world.gather(choices)[0]  # each process has timed itself
-    for name, choice in choices.items():
-        log.info(f"{choice.reason} So the run uses --{name.replace('_', '-')} {choice.value}.")
+    explain(choices)
     return choices
 
 
@@ -90,7 +87,8 @@ class _Schedule:
     are_epochs_fixed: bool
 
     def fit(self, budget_seconds: float, started: float) -> Plan:
-        size, epochs = self.run["imgsz"], self.run["epochs"]
+        size = self.run["imgsz"] if self.is_size_fixed else min(self.run["imgsz"], _FIRST_TIMED_IMGSZ)
+        epochs = self.run["epochs"]
         for _ in range(2):  # the second timing is of nearly the run that is chosen
             cost = self._time(size, epochs)
             fixed_seconds = _STARTING_SECONDS + time.monotonic() - started + self._ending_seconds
@@ -128,7 +126,8 @@ class _Schedule:
 
         def cost(other_size: int, other_epochs: int) -> float:
             pixel_ratio = math.prod(trial.input_shape(other_size)) / math.prod(card.imgsz)
-            return pixel_ratio * (timed.training * other_epochs / epochs + timed.validation)
+            epoch_ratio = other_epochs / epochs
+            return pixel_ratio * (timed.training * epoch_ratio + timed.validation) + timed.saving * epoch_ratio
 
         return cost
 

@@ -2,9 +2,10 @@
 
 import logging
 import math
+from collections import defaultdict
 
 from detector.config.card import OPTIONS
-from detector.config.plan import Plan, shown
+from detector.config.plan import Choice, Plan, shown
 from detector.config.recipe import Hyperparameters, Recipe, imgsz_schedule
 from detector.config.schema import flag_of
 from detector.config.settings import TrainSettings
@@ -56,15 +57,29 @@ def as_config(given: TrainSettings, plan: Plan) -> TrainSettings:
 
 def announce(run: Planner) -> None:
     """Print the choices that a user would not expect."""
+    unexpected = {}
     inherited = []
     for name, choice in run.plan().items():
         if name not in TrainSettings.model_fields:
             continue
-        flag = f"{flag_of(name)} {shown(choice.value)}"
         is_forced = name in constraints.RULES and choice.value != run.without_data(name).value
         if choice.source == "data" or is_forced:
-            log.info(f"{choice.reason} So the run uses {flag}.")
+            unexpected[name] = choice
         elif choice.source == "weights" and choice.value != OPTIONS.get(name, choice.value):
-            inherited.append(flag)
+            inherited.append(_as_flag(name, choice))
+    explain(unexpected)
     if inherited:
         log.info(f"The run keeps {', '.join(inherited)} from its pretrained weights.")
+
+
+def explain(choices: Plan) -> None:
+    """Print each reason once, with the flags that follow from it."""
+    flags_by_reason = defaultdict(list)
+    for name, choice in choices.items():
+        flags_by_reason[choice.reason].append(_as_flag(name, choice))
+    for reason, flags in flags_by_reason.items():
+        log.info(f"{reason} So the run uses {' '.join(flags)}.")
+
+
+def _as_flag(name: str, choice: Choice) -> str:
+    return f"{flag_of(name)} {shown(choice.value)}"
