@@ -46,6 +46,9 @@ class Slot(nn.Module):
 
     def forward(self, x: Tensor, maps: dict[str, Tensor], memory: Memory | None) -> Tensor:
         source = maps[self.attachment.source] if self.attachment.source else x
+        gate = None if self.gate is None else self.gate.view(1, -1, 1, 1).to(x.dtype)
+        if self.kind == "se":
+            return self.layer(x, source, fade=gate)
         if isinstance(self.layer, Temporal):
             y = self.layer(x, source, memory)
         elif self.is_plugin:
@@ -53,9 +56,7 @@ class Slot(nn.Module):
                 y = self.layer(x, source)
         else:
             y = self.layer(x, source)
-        if self.gate is None:
-            return y
-        return x + self.gate.view(1, -1, 1, 1).to(x.dtype) * (y - x)
+        return y if gate is None else x + gate * (y - x)
 
 
 @dataclass(frozen=True)

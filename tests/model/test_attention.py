@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import detector
 from detector.model.attention import KINDS
+from detector.model.detector import Attachment, Slot
 from detector.model.layers import Site
 from detector.model.spec import Scale
 from tests.support import network
@@ -74,6 +75,7 @@ def same_strip(areas):
     ("kind", "options", "sees"),
     [
         ("psa", {}, within(99)),
+        ("psa", {"reduction": 2}, within(99)),
         ("linear", {}, within(99)),
         ("window", {"window": 1}, within(0)),
         ("window", {"window": 3}, within(1)),
@@ -101,6 +103,14 @@ def test_c2psa():
     for unit in layer.units:
         y, _ = self_attention(unit, y, lambda a, b: True)
     torch.testing.assert_close(layer(x, x), layer.leave(torch.cat([both[:, :8], y], 1)))
+
+
+def test_a_narrow_c2psa_adds_its_result_to_the_map():
+    layer, x = make("c2psa", reduction=2, heads=2), torch.randn(2, 16, 3, 5).double()
+    both = functional.silu(layer.enter.norm(layer.enter.conv(x)))
+    assert both.shape[1] == 8
+    y, _ = self_attention(layer.units[0], both[:, 4:], lambda a, b: True)
+    torch.testing.assert_close(layer(x, x), x + layer.leave(torch.cat([both[:, :4], y], 1)))
 
 
 def test_cross():
@@ -136,6 +146,14 @@ def perceptron(layers, vector):
 def test_se():
     layer, x = make("se"), torch.randn(2, 16, 5, 7).double()
     torch.testing.assert_close(layer(x, x), x * perceptron(layer.excite, x.mean((2, 3))).sigmoid()[..., None, None])
+
+
+def test_a_gated_se_is_faded_in_as_any_other_kind_is():
+    layer, x = make("se"), torch.randn(2, 16, 5, 7).double()
+    slot = Slot("se", layer, Attachment("p3/se", None, None, {}), gated_channels=16).double()
+    assert torch.equal(slot(x, {}, None), x)
+    torch.nn.init.normal_(slot.gate)
+    torch.testing.assert_close(slot(x, {}, None), x + slot.gate[:, None, None] * (layer(x, x) - x))
 
 
 def test_eca():

@@ -16,9 +16,18 @@ from detector.model.layers import Conv, Count, Dropout, Fork, Site
 class C2PSA(Attention):
     dense = True
 
-    def __init__(self, site: Site, *, repeats: Count = 1, heads: Count | None = None, dropout: Dropout = 0.0) -> None:
+    def __init__(
+        self,
+        site: Site,
+        *,
+        repeats: Count = 1,
+        heads: Count | None = None,
+        dropout: Dropout = 0.0,
+        reduction: Count = 1,
+    ) -> None:
         super().__init__()
-        half = max(site.channels // 2, 1)
+        half = max(site.channels // (2 * reduction), 1)
+        self.shortcut = reduction > 1  # fewer channels cannot carry the whole map
         self.enter = Fork(site.channels, half)
         self.units = nn.ModuleList(
             PSA(replace(site, channels=half), heads=heads, dropout=dropout) for _ in range(site.depth(repeats))
@@ -31,7 +40,8 @@ class C2PSA(Attention):
         kept, y = self.enter(x)
         for unit in self.units:
             y = unit(y, y)
-        return self.leave(torch.cat([kept, y], dim=1))
+        output = self.leave(torch.cat([kept, y], dim=1))
+        return x + output if self.shortcut else output
 
     def pairs(self, shape: Shape, source: Shape) -> int:
         return (shape[0] * shape[1]) ** 2

@@ -15,17 +15,19 @@ HIDDEN = -1e4  # added to the score of a masked key. Finite, so that a row of pa
 class Mixer(Attention):
     """A residual mix of positions, then a residual feed-forward. Tokens are [batch, heads, positions, width]."""
 
-    def __init__(self, channels: int, heads: int | None, dropout: float) -> None:
+    def __init__(self, channels: int, heads: int | None, dropout: float, reduction: int = 1) -> None:
+        """Both branches are `reduction` times narrower than usual."""
         super().__init__()
-        valid = [count for count in range(1, channels + 1) if channels % count == 0]
+        width = max(channels // reduction, 1)
+        valid = [count for count in range(1, width + 1) if width % count == 0]
         if heads is not None and heads not in valid:
             nearest = min(valid, key=lambda count: abs(count - heads))
-            raise UserError(f"{heads} heads do not divide the {channels} channels here. Use 'heads: {nearest}'.")
-        self.heads = heads or max(count for count in valid if count <= max(channels // 64, 1))
-        self.value_width = channels // self.heads
+            raise UserError(f"{heads} heads do not divide the {width} channels here. Use 'heads: {nearest}'.")
+        self.heads = heads or max(count for count in valid if count <= max(width // 64, 1))
+        self.value_width = width // self.heads
         self.key_width = max(self.value_width // 2, 1)
-        self.project = Conv(channels, channels, activate=False)
-        self.feed = nn.Sequential(Conv(channels, 2 * channels), Conv(2 * channels, channels, activate=False))
+        self.project = Conv(width, channels, activate=False)
+        self.feed = nn.Sequential(Conv(channels, 2 * width), Conv(2 * width, channels, activate=False))
         self.dropout = nn.Dropout(dropout)
 
     @abstractmethod
@@ -88,11 +90,12 @@ class Mixer(Attention):
 class SelfMixer(Mixer):
     """Queries, keys and values come from one map, and a depthwise convolution of the values tells position."""
 
-    def __init__(self, channels: int, heads: int | None, dropout: float) -> None:
-        super().__init__(channels, heads, dropout)
+    def __init__(self, channels: int, heads: int | None, dropout: float, reduction: int = 1) -> None:
+        super().__init__(channels, heads, dropout, reduction)
+        width = self.heads * self.value_width
         self.widths = [self.key_width, self.key_width, self.value_width]
         self.qkv = Conv(channels, self.heads * sum(self.widths), activate=False)
-        self.position = Conv(channels, channels, 3, groups=channels, activate=False)
+        self.position = Conv(width, width, 3, groups=width, activate=False)
 
     def embed(self, x: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         parts = self.qkv(x).reshape(x.shape[0], self.heads, sum(self.widths), -1).split(self.widths, dim=2)

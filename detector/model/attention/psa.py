@@ -10,8 +10,8 @@ from detector.model.layers import Count, Dropout, Site
 class PSA(SelfMixer):
     dense = True
 
-    def __init__(self, site: Site, *, heads: Count | None = None, dropout: Dropout = 0.0) -> None:
-        super().__init__(site.channels, heads, dropout)
+    def __init__(self, site: Site, *, heads: Count | None = None, dropout: Dropout = 0.0, reduction: Count = 1) -> None:
+        super().__init__(site.channels, heads, dropout, reduction)
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, shape: Shape) -> Tensor:
         return self.attend(queries, keys, values)

@@ -20,8 +20,10 @@ class SE(Attention):
     def gates(self, x: Tensor) -> Tensor:
         return self.excite(nn.functional.adaptive_avg_pool2d(x, 1)).sigmoid()
 
-    def forward(self, x: Tensor, source: Tensor) -> Tensor:
-        return x * self.gates(x)
+    def forward(self, x: Tensor, source: Tensor, fade: Tensor | None = None) -> Tensor:
+        """`fade` goes from 0, the identity, to 1. On the gates it spares three passes over the large map."""
+        gates = self.gates(x)
+        return x * (gates if fade is None else 1 + fade * (gates - 1))
 
     def explain(self, x: Tensor, source: Tensor, cell: int) -> Explanation:
         return Explanation(gates=self.gates(x).flatten())
