@@ -199,7 +199,9 @@ def torchrun(*arguments):
 
 def recipe_for(images, imgsz, processes=1, **given):
     """The recipe of a run from scratch on that many images, which need not exist."""
-    settings = TrainSettings(**{"imgsz": imgsz, "flip": 0.5, "hold_stride": 0, "hold_statistics": False} | given)
+    settings = TrainSettings(
+        **{"imgsz": imgsz, "flip": 0.5, "hold_stride": 0, "hold_statistics": False, "whiten": False} | given
+    )
     loaded = Loaded(SimpleNamespace(frames=1), tensors=set(), known_classes=[], fine_tuning=None, is_intact=False)
     stand_in = SimpleNamespace(
         settings=settings, decided={}, checkpoint=None, options={}, stride=32, has_one2one=True, loaded=loaded

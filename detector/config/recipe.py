@@ -61,6 +61,10 @@ class Optimization(Schema):
     # The first layers find edges, as on any data, and their large maps cost a quarter of a step.
     hold_stride: NonNegativeInt = Field(default=0, description="freeze the pretrained nodes up to this stride")
     hold_statistics: bool = Field(default=False, description="freeze the statistics of pretrained BatchNorm layers")
+    hold_head_statistics: bool = Field(default=False, description="let --hold-statistics cover the head too")
+    whiten: bool = Field(
+        default=False, description="step as if the inputs of pretrained 1x1 and depthwise layers were whitened"
+    )
     warmup: Fraction | None = Field(
         default=None,
         description="the fraction of the run in which the learning rate rises (default: 0.05, and 2,000 steps at most)",
@@ -118,6 +122,8 @@ class Losses(Schema):
     )
     tal_beta: NonNegativeFloat = Field(default=2.0, description="exponent of the IoU in task-aligned assignment")
     tal_topk: TopK = Field(default=10, description="anchors assigned to each object in the one2many branch")
+    # As in DEIM (Huang, 2025). Above 1, a poor box learns a lower score.
+    target_power: PositiveFloat = Field(default=1.0, description="exponent of the IoU in an anchor's class target")
     one2one_topk: TopK = Field(
         default=7, description="candidate anchors for each object in the one2one branch, of which one is kept"
     )
@@ -176,6 +182,10 @@ class Hyperparameters(Augmentation, Losses, Optimization, Schedule):
     loaded_lr: Fraction | None = _by_weights(Optimization, "loaded_lr")  # type: ignore[assignment]
     hold_stride: NonNegativeInt | None = _by_weights(Optimization, "hold_stride")  # type: ignore[assignment]
     hold_statistics: bool | None = _by_weights(Optimization, "hold_statistics")  # type: ignore[assignment]
+    hold_head_statistics: bool | None = _by_weights(Optimization, "hold_head_statistics")  # type: ignore[assignment]
+    whiten: bool | None = _by_weights(Optimization, "whiten")  # type: ignore[assignment]
+    tal_topk: TopK | None = _by_weights(Losses, "tal_topk")  # type: ignore[assignment]
+    target_power: PositiveFloat | None = _by_weights(Losses, "target_power")  # type: ignore[assignment]
     class_gain: NonNegativeFloat | None = _by_weights(Losses, "class_gain")  # type: ignore[assignment]
     zoom: Annotated[float, Field(ge=0, lt=1)] | None = _by_weights(Augmentation, "zoom")  # type: ignore[assignment]
 
@@ -202,6 +212,10 @@ class Recipe(Hyperparameters):
     zoom: float
     hold_stride: int
     hold_statistics: bool
+    hold_head_statistics: bool = False
+    whiten: bool = False
+    tal_topk: int
+    target_power: float = 1.0
     steps_per_epoch: PositiveInt  # of the optimiser
     imgsz_schedule: list[PositiveInt]  # the input's side in each epoch
     mosaic_epochs: int

@@ -75,7 +75,8 @@ class Criterion(nn.Module):
             target_sum = assignment.targets.sum().clamp(min=1)
             weighted_errors = (errors_by_branch[branch] * assignment.targets).sum(dim=1)  # [terms]
             box_terms = dict(zip(errors, weighted_errors / target_sum, strict=True))
-            class_term = _class_loss(logits[branch], assignment, candidates.labels) * (settings.class_gain / target_sum)
+            class_loss = _class_loss(logits[branch], assignment, candidates.labels, settings.target_power)
+            class_term = class_loss * (settings.class_gain / target_sum)
             terms = {"box": box_terms.pop("box"), "class": class_term} | box_terms
             for name, value in terms.items():
                 losses[f"{prefixes[branch]}_{name}"] = Loss(value, weights[branch])
@@ -128,10 +129,11 @@ def _on_filled_slots(box_loss: BoxLoss, predicted: Tensor, target: Tensor, fille
     return losses[filled_first.argsort()]
 
 
-def _class_loss(logits: Tensor, assigned: Assignment, labels: Tensor) -> Tensor:
+def _class_loss(logits: Tensor, assigned: Assignment, labels: Tensor, target_power: float) -> Tensor:
     """Binary cross-entropy is softplus(x) - t * x, and t is 0 almost everywhere, so no dense target is needed."""
     matched = logits.flatten().index_select(0, assigned.anchors * logits.shape[1] + labels[assigned.objects])
-    return nn.functional.softplus(logits).sum() - (assigned.targets * matched).sum()
+    targets = assigned.targets if target_power == 1 else assigned.targets**target_power
+    return nn.functional.softplus(logits).sum() - (targets * matched).sum()
 
 
 def _dfl(logits: Tensor, distances: Tensor) -> Tensor:

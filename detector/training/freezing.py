@@ -20,10 +20,14 @@ def intact_nodes(model: Detector, loaded: Container[str], max_stride: float = fl
     return intact
 
 
-def freeze_statistics(model: Detector, loaded: Container[str]) -> None:
-    """A few images a batch give noisier statistics than the weights have. The head's follow its new classes."""
-    for name in intact_nodes(model, loaded):
-        for path, layer in model.named_nodes[name].named_modules(prefix=f"nodes.{name}"):
+def freeze_statistics(model: Detector, loaded: Container[str], in_head: bool) -> None:
+    """A few images a batch give noisier statistics than the weights have."""
+    intact = intact_nodes(model, loaded)
+    parts = [f"nodes.{name}" for name in intact]
+    if in_head and set(model.architecture.spec.head) <= set(intact):
+        parts.append("head")
+    for part in parts:
+        for path, layer in model.get_submodule(part).named_modules(prefix=part):
             if isinstance(layer, Conv) and f"{path}.norm.weight" in loaded:
                 layer.frozen_statistics = True
                 layer.norm.eval()

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -25,6 +25,13 @@ class Matrix(NamedTuple):
     def gain(self) -> float:
         """Muon's factor for a tall matrix."""
         return max(self.rows / self.columns, 1) ** 0.5
+
+
+def stacked(flat: Tensor, neighbours: Sequence[Matrix]) -> Tensor:
+    """A view of matrices of one shape, which lie evenly spaced, as [count, rows, columns]."""
+    start, rows, columns = neighbours[0]
+    spacing = neighbours[1].start - start if len(neighbours) > 1 else rows * columns
+    return flat[start:].as_strided((len(neighbours), rows, columns), (spacing, columns, 1))
 
 
 def orthogonalise(matrices: Tensor, iterations: int, dtype: torch.dtype) -> Tensor:
@@ -63,17 +70,14 @@ def _iterate_on_gram(x: Tensor, iterations: int) -> Tensor:
 class ExactBucket:
     """Neighbours of one shape. Nothing is copied or padded, which suits a CPU."""
 
-    def __init__(self, members: Sequence[Matrix], stop: int) -> None:
-        self.first = members[0]
-        self.count = len(members)
-        self.span = slice(self.first.start, stop)
+    def __init__(self, members: Sequence[Matrix]) -> None:
+        self.members = members
 
     def orthogonalise(self, flat: Tensor, iterations: int, dtype: torch.dtype) -> None:
-        rows, columns = self.first.shape
-        matrices = flat[self.span].view(self.count, -1)[:, : rows * columns].unflatten(1, (rows, -1))
+        matrices = stacked(flat, self.members)
         matrices.copy_(orthogonalise(matrices, iterations, dtype))
-        if self.first.gain > 1:
-            matrices *= self.first.gain
+        if self.members[0].gain > 1:
+            matrices *= self.members[0].gain
 
 
 class PaddedBucket:
@@ -99,12 +103,10 @@ class PaddedBucket:
         flat.put_(self.in_flat, updates.take(self.in_padded))
 
 
-def make_buckets(matrices: Sequence[Matrix], stop: int, device: torch.device) -> list[ExactBucket] | list[PaddedBucket]:
-    """`matrices` are sorted by shape, and `stop` is where the last one's space ends."""
+def make_buckets(matrices: Iterable[Matrix], device: torch.device) -> list[ExactBucket] | list[PaddedBucket]:
+    """`matrices` are sorted by shape."""
     if device.type in ("cpu", "mps"):
-        groups = [list(group) for _, group in itertools.groupby(matrices, lambda matrix: matrix.shape)]
-        stops = [group[0].start for group in groups[1:]] + [stop]
-        return [ExactBucket(group, end) for group, end in zip(groups, stops, strict=False)]
+        return [ExactBucket(list(group)) for _, group in itertools.groupby(matrices, lambda matrix: matrix.shape)]
     similar = defaultdict(list)
     for matrix in matrices:
         short_side, long_side = sorted(matrix.shape)

@@ -11,6 +11,7 @@ from torch import Tensor, dtype
 from detector.config.recipe import Recipe
 from detector.training.flat import Flat
 from detector.training.muon import Matrix, make_buckets
+from detector.training.whitening import Whitening, inverse_root
 
 LrScales = Mapping[str, float]  # a factor on the learning rate, by parameter
 
@@ -23,10 +24,19 @@ def _matrix_shape(weight: Tensor) -> tuple[int, int] | None:
 
 
 class Optimizer:
-    """Takes over the trainable parameters. Adam trains `outputs`, the head's last layers."""
+    """Takes over the trainable parameters. Adam trains `outputs`, the head's last layers.
+
+    The steps of the `whitened` kernels are as any other's until `whiten` is called.
+    """
 
     def __init__(
-        self, parameters: Mapping[str, Tensor], recipe: Recipe, lr_scales: LrScales, outputs: Set[str], dtype: dtype
+        self,
+        parameters: Mapping[str, Tensor],
+        recipe: Recipe,
+        lr_scales: LrScales,
+        outputs: Set[str],
+        dtype: dtype,
+        whitened: Set[str] = frozenset(),
     ) -> None:
         self.recipe = recipe
         self.dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
@@ -36,8 +46,10 @@ class Optimizer:
         for name, weight in trainable.items():
             if name not in outputs and (shape := _matrix_shape(weight)):
                 shapes[name] = shape
-        muon_names = sorted(shapes, key=lambda name: shapes[name])
-        self.adam_names = [name for name in trainable if name not in shapes]
+        muon_names = sorted(shapes, key=lambda name: (shapes[name], name in whitened))
+        # Whitened kernels of one shape lie side by side in both parts.
+        others = [name for name in trainable if name not in shapes]
+        self.adam_names = sorted(others, key=lambda name: tuple(trainable[name].shape) if name in whitened else ())
 
         self.weights = Flat({name: trainable[name] for name in muon_names + self.adam_names}, device)
         self.gradient = torch.zeros_like(self.weights.values)
@@ -52,8 +64,17 @@ class Optimizer:
 
         starts = self.weights.starts
         adam_start = starts[len(muon_names)]
-        matrices = [Matrix(start, *shapes[name]) for start, name in zip(starts, muon_names, strict=False)]
-        self.buckets = make_buckets(matrices, adam_start, device)
+        matrices = {
+            name: Matrix(start, len(weight), weight[0].numel())
+            for start, (name, weight) in zip(starts, self.weights.tensors.items(), strict=False)
+            if name in shapes or name in whitened
+        }
+        self.buckets = make_buckets([matrices[name] for name in muon_names], device)
+        self._muon_whitening, self._adam_whitening = (
+            Whitening({name: matrices[name] for name in names if name in whitened}, device)
+            for names in (muon_names, self.adam_names)
+        )
+        self.whitening_factors = self._muon_whitening.factors | self._adam_whitening.factors
         self.muon = slice(adam_start)
         self.adam = slice(adam_start, None)
 
@@ -62,7 +83,12 @@ class Optimizer:
         return {
             "momentum": self.weights.views(self.momentum),
             "variance": {name: variances[name] for name in self.adam_names},
+            "whitening": self.whitening_factors,
         }
+
+    def whiten(self, moments: Mapping[str, Tensor]) -> None:
+        for name in self.whitening_factors.keys() & moments.keys():
+            self.whitening_factors[name].copy_(inverse_root(moments[name]))
 
     def collect(self) -> Tensor:
         """Move the parameters' gradients into the flat one, and return that."""
@@ -88,13 +114,16 @@ class Optimizer:
         momentum = self.momentum[self.muon]
         momentum.lerp_(gradient, (1 - recipe.momentum) * taken)
         gradient.lerp_(momentum, recipe.momentum)  # Nesterov's look ahead
+        self._muon_whitening.apply(self.gradient)
         for bucket in self.buckets:
             bucket.orthogonalise(self.gradient, recipe.muon_iterations, self.dtype)
+        self._muon_whitening.apply(self.gradient)
         gradient.add_(self.weights.values[self.muon], alpha=recipe.weight_decay)
 
     def _adam_update(self, taken: Tensor) -> None:
         """Turn Adam's part of the gradient into its update, in place."""
         mean_decay, variance_decay = self.recipe.adam_betas
+        self._adam_whitening.apply(self.gradient)
         gradient = self.gradient[self.adam]
         mean = self.momentum[self.adam].lerp_(gradient, (1 - mean_decay) * taken)
         variance = self.variance[self.adam].lerp_(gradient.square(), (1 - variance_decay) * taken)
@@ -102,3 +131,4 @@ class Optimizer:
         unbiased_mean = mean / (1 - mean_decay**steps)
         unbiased_variance = variance / (1 - variance_decay**steps)
         torch.div(unbiased_mean, unbiased_variance.sqrt() + 1e-8, out=gradient)
+        self._adam_whitening.apply(self.gradient)

@@ -20,6 +20,7 @@ from detector.training.freezing import freeze_statistics
 from detector.training.guards import BufferSnapshot, LossScaler, RunningStatistics
 from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
+from detector.training.whitening import whitenable_layers, second_moments
 
 # Three image sizes, each wide, square or tall, on single frames and on clips. PyTorch's own limit is 8.
 MOST_SHAPES = 3 * 3 * 2
@@ -46,9 +47,10 @@ class Step:
         self.objective = objective.train().to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.model = objective.model
         outputs = self.model.parameters_of(Output)
-        self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, outputs, self.dtype)
+        whitened = whitenable_layers(self.model).keys() & lr_scales.keys() if recipe.whiten else set()
+        self.optimizer = Optimizer(objective.trained(), recipe, lr_scales, outputs, self.dtype, whitened)
         if recipe.hold_statistics:
-            freeze_statistics(self.model, loaded=lr_scales)
+            freeze_statistics(self.model, loaded=lr_scales, in_head=recipe.hold_head_statistics)
         self.statistics = RunningStatistics(self.model, recipe.bn_momentum, self.device)
         self.ema = EMA(self.model, [self.optimizer.weights, self.statistics], recipe.ema_steps)
         self.clip_schedule = ClipSchedule(objective, recipe, lr_scales)
@@ -58,6 +60,13 @@ class Step:
         self.totals = torch.zeros((), device=self.device)  # of each named loss, over the epoch's good steps
         self.parallel = world.parallel(objective)
         self.network: Any = _compiled(self.parallel) if hardware.compile else self.parallel
+
+    def measure_whitening(self, batches: Sequence[Batch]) -> None:
+        """Before the first step. Every rank ends with the same factors."""
+        inputs = (network_input(batch.images, self.device, self.layout) for batch in batches)
+        self.optimizer.whiten(second_moments(self.model, inputs))
+        for factor in self.optimizer.whitening_factors.values():
+            self.world.average(factor)
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:
         """Learn from the batches of one step. If anything is not finite, leave all as it was."""

@@ -1,11 +1,12 @@
 """The epoch loop."""
 
 import logging
+import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from detector.runtime.display import duration_text
 from detector.runtime.hardware import tuning_kernels
 from detector.stored.checkpoint import Checkpoint
 from detector.stored.runs import Metrics, RunFolder
+from detector.training import whitening
 from detector.training.batches import stream_batches
 from detector.training.distributed import World
 from detector.training.loggers import Loggers
@@ -60,6 +62,10 @@ class Trainer:
 
     def run(self) -> None:
         stream = stream_batches(self.setup, self.world)
+        if self.recipe.whiten and not self.history:
+            first_batches = list(islice(stream, math.ceil(whitening.IMAGES / self.recipe.batch)))
+            self.step.measure_whitening(first_batches)
+            stream = chain(first_batches, stream)
         # The bar counts pixels, so that the time left holds while the images grow.
         costs = [side**2 * self.recipe.steps_per_epoch for side in self.recipe.imgsz_schedule]
         with progress_bar("Training", sum(costs), sum(costs[: len(self.history)]), self.world.is_main) as advance:

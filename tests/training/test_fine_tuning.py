@@ -13,14 +13,17 @@ from detector.cli import main
 from detector.config.settings import TrainSettings
 from detector.model.layers import Conv
 from detector.stored.checkpoint import load_checkpoint
+from detector.stored.runs import RunFolder
 from detector.training.prepare import prepare
 from detector.weights.loading import open_weights
 from tests.support import MINI, SHARED, interrupt, needs_shared, network, planned, save, study
 from tests.weights.plain_yolox import plain_yolox
 
-FINE_TUNING = {"loaded_lr": 0.2, "class_gain": 1, "zoom": 0.25, "hold_stride": 4, "hold_statistics": True}
-USUAL = {"loaded_lr": 0.3, "class_gain": 2, "zoom": 0.5, "hold_stride": 0, "hold_statistics": False}
-NOTHING_HELD = FINE_TUNING | {"hold_stride": 0, "hold_statistics": False}
+HELD = {"hold_stride": 4, "hold_statistics": True, "hold_head_statistics": True, "whiten": True}
+FREE = {"hold_stride": 0, "hold_statistics": False, "hold_head_statistics": False, "whiten": False}
+FINE_TUNING = {"loaded_lr": 0.35, "class_gain": 1, "tal_topk": 14, "target_power": 1.5, "zoom": 0.25} | HELD
+USUAL = {"loaded_lr": 0.3, "class_gain": 2, "tal_topk": 10, "target_power": 1, "zoom": 0.5} | FREE
+NOTHING_HELD = FINE_TUNING | FREE
 
 
 @pytest.fixture
@@ -69,7 +72,7 @@ def test_the_first_layers_and_the_statistics_stay_and_a_resumed_run_ends_alike(s
     moved = {name for name in before if not torch.allclose(before[name], after[name], rtol=1e-5, atol=1e-7)}
     assert not any(name.startswith(("nodes.stem.", "nodes.p2.")) for name in moved)
     assert any(name.startswith("nodes.p3.") and name.endswith("norm.weight") for name in moved)
-    assert {name.split(".")[0] for name in moved if "running" in name} == {"head"}
+    assert not any("running" in name for name in moved)
 
     interrupt(monkeypatch, at=4)
     with pytest.raises(KeyboardInterrupt):
@@ -80,6 +83,23 @@ def test_the_first_layers_and_the_statistics_stay_and_a_resumed_run_ends_alike(s
 
     descendant = prepare(TrainSettings(**start | {"weights": "whole/last.safetensors"}))
     assert recipe_of(descendant) == FINE_TUNING
+
+
+def test_the_heads_statistics_can_follow_the_data(start):
+    before = open_weights("start.pth").tensors
+    after = load_checkpoint(detector.train(**start, hold_head_statistics=False, val_every=0).last).tensors
+    moved = {name for name in before if not torch.allclose(before[name], after[name], rtol=1e-5, atol=1e-7)}
+    assert {name.split(".")[0] for name in moved if "running" in name} == {"head"}
+
+
+def test_a_run_whitens_its_pretrained_pointwise_and_depthwise_layers_alone(start):
+    run = detector.train(**start, attention={"p5": "psa"}, val_every=0)
+    state = RunFolder(run.out).read_progress().tensors
+    factors = {name.removeprefix("whitening/"): state[name] for name in state if name.startswith("whitening/")}
+    before = open_weights("start.pth").tensors
+    thin = {name for name in before if name.endswith("conv.weight") and 1 in before[name].shape[1:]}
+    assert factors.keys() == {name for name in thin if not name.startswith(("nodes.p2.", "nodes.down2."))}
+    assert not any(torch.allclose(factor, torch.eye(len(factor))) for factor in factors.values())
 
 
 def test_the_recipe_follows_the_start_and_a_flag_wins(start):
@@ -103,4 +123,4 @@ def test_a_short_run_from_the_coco_weights_keeps_its_map():
     """The margin is for other processors, whose rounding acts as another seed does."""
     given = {"model": "pretrained", "weights": SHARED / "yolox/yolox_nano.pth", "imgsz": 192, "epochs": 2}
     run = detector.train(data=SHARED / "bccd", **given, val_every=2, export=False, device="cpu")
-    assert 100 * run.scores.ap == pytest.approx(25.1, abs=4)
+    assert 100 * run.scores.ap == pytest.approx(51.8, abs=4)

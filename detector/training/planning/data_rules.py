@@ -150,6 +150,7 @@ RULES: dict[str, Rule] = {
     "epochs": _epochs,
     "hold_stride": partial(_unfrozen, "hold_stride", 0),
     "hold_statistics": partial(_unfrozen, "hold_statistics", False),
+    "whiten": partial(_unfrozen, "whiten", False),
     "flip": _flip,
     "max_det": _max_det,
     "voters": _voters,

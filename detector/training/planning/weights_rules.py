@@ -77,6 +77,8 @@ RULES: dict[str, Rule] = {
     **{name: partial(_fine_tuning, name) for name in FineTuning._fields},
     "hold_stride": partial(_freezing, "hold_stride"),
     "hold_statistics": partial(_freezing, "hold_statistics"),
+    "hold_head_statistics": partial(_freezing, "hold_head_statistics"),
+    "whiten": partial(_freezing, "whiten"),
     "zoom": _zoom,
     "imgsz": _imgsz,
     "scale": _scale,
