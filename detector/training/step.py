@@ -20,7 +20,7 @@ from detector.training.freezing import freeze_statistics
 from detector.training.guards import BufferSnapshot, LossScaler, RunningStatistics
 from detector.training.objective import Objective
 from detector.training.optimizer import LrScales, Optimizer
-from detector.training.whitening import whitenable_layers, second_moments
+from detector.training.whitening import second_moments, whitenable_layers
 
 # Three image sizes, each wide, square or tall, on single frames and on clips. PyTorch's own limit is 8.
 MOST_SHAPES = 3 * 3 * 2
