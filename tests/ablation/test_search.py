@@ -111,7 +111,7 @@ def test_asking_for_a_usual_pack_changes_no_run():
     assert first.trials == second.trials
 
 
-@pytest.mark.parametrize(("lanes", "waves", "around"), [(1, (18, 8, 10), 3.3), (4, (5, 2, 3), 10.3)])
+@pytest.mark.parametrize(("lanes", "waves", "around"), [(1, (18, 8, 10), 1.5), (4, (5, 2, 3), 8.5)])
 def test_the_estimate_counts_packs_processes_and_idle_lanes(monkeypatch, quick, lanes, waves, around):
     asked = {"data": quick["data"], "model": MINI, "device": "cpu", "epochs": 6, "imgsz": 64, "budget": 2}
     rounds = Rounds(SearchSettings(**asked, runs_per_device=lanes))

@@ -293,7 +293,7 @@ def test_the_padded_loss_and_optimiser_of_a_gpu_give_the_cpus_step(monkeypatch):
     exact([crowded(7, 1)], 5)
     find, group = criterion.find_candidates, optimizer.make_buckets
     monkeypatch.setattr(criterion, "find_candidates", lambda *call, padded: find(*call, padded=True))
-    monkeypatch.setattr(optimizer, "make_buckets", lambda *call: group(*call[:2], torch.device("meta")))
+    monkeypatch.setattr(optimizer, "make_buckets", lambda matrices, _: group(matrices, torch.device("meta")))
     monkeypatch.setattr(muon, "PaddedBucket", lambda own, _, kind=muon.PaddedBucket: kind(own, torch.device("cpu")))
     padded = make(amp=False, model=TINY)
     start = padded.optimizer.weights.values.clone()
