@@ -1,5 +1,5 @@
 # YOLOX with the default model's attention. It is fine-tuned from YOLOX's COCO weights, or from --weights.
-# The self-attention is narrow: on a few hundred images, a wider one is slower and no more accurate.
+# The self-attention is narrow to keep it cheap, since no width has shown a gain on a real data set.
 base: yolox
 weights: YOLOX
 attention:
