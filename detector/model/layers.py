@@ -84,6 +84,21 @@ class _StridedDepthwise(nn.Conv2d):
             return super()._conv_forward(input.float(), weight, bias).to(input.dtype)
 
 
+def _needs_dense_gradient(y: Tensor) -> bool:
+    """A concatenation hands back slices of its gradient.
+
+    On a CPU in bf16, an activation's backward pass is vectorised only over runs of 64 values. On a slice of fewer
+    channels it takes seven times as long as it does with a copy first.
+    """
+    if not (y.requires_grad and y.is_cpu and y.dtype == torch.bfloat16) or torch.compiler.is_compiling():
+        return False
+    return y.shape[1] < 64 and y.stride(1) == 1
+
+
+def _dense(gradient: Tensor) -> Tensor:
+    return gradient.contiguous(memory_format=torch.channels_last)
+
+
 class Conv(nn.Module):
     """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
 
@@ -111,9 +126,11 @@ class Conv(nn.Module):
             nn.init.constant_(self.norm.weight, 0.7)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.frozen_statistics and self.training and x.is_cpu:
-            return self.activation(self._folded(x))
-        return self.activation(self.norm(self.conv(x)))
+        is_folded = self.frozen_statistics and self.training and x.is_cpu
+        y = self.activation(self._folded(x) if is_folded else self.norm(self.conv(x)))
+        if _needs_dense_gradient(y):
+            y.register_hook(_dense)
+        return y
 
     def _folded(self, x: Tensor) -> Tensor:
         """A CPU's step is bound by memory, so it pays to scale the small kernel in place of the large map."""
