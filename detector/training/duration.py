@@ -18,6 +18,7 @@ from detector.evaluation.detections import detect_split
 from detector.inference.pipeline import Pipeline
 from detector.inference.torch_engine import TorchEngine
 from detector.stored.checkpoint import Checkpoint
+from detector.training import whitening
 from detector.training.batches import GIB, USUAL_CACHE, make_sampler, requests
 from detector.training.distributed import World
 from detector.training.objective import Objective
@@ -75,7 +76,10 @@ def _training_seconds(setup: Setup, device: torch.device) -> float:
     mosaic_epochs = recipe.mosaic_epochs if recipe.mosaic else 0
     epochs_left = range(len(setup.progress.history), recipe.epochs)
     pixels = sum(recipe.imgsz_schedule[epoch] ** 2 * fractions[epoch >= mosaic_epochs] for epoch in epochs_left)
-    steps_seconds = float(seconds_a_pixel * pixels * recipe.steps_per_epoch * recipe.accumulate)
+    pixels *= recipe.steps_per_epoch * recipe.accumulate
+    if recipe.whiten and not setup.progress.history:  # measuring a batch takes about as long as learning from it
+        pixels += np.prod(batch.size) * whitening.IMAGES / recipe.batch
+    steps_seconds = float(seconds_a_pixel * pixels)
     return steps_seconds + (_decoding_seconds(setup, len(epochs_left)) if device.type == "cpu" else 0)
 
 

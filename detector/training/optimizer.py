@@ -16,10 +16,12 @@ from detector.training.whitening import Whitening, inverse_root
 LrScales = Mapping[str, float]  # a factor on the learning rate, by parameter
 
 
-def _matrix_shape(weight: Tensor) -> tuple[int, int] | None:
-    """None for what is no matrix to Muon: vectors, and depthwise or very thin kernels."""
-    if weight.ndim not in (2, 4) or min(weight.shape[:2]) < 3:
-        return None
+def _suits_muon(weight: Tensor) -> bool:
+    """Vectors do not, nor do depthwise or very thin kernels."""
+    return weight.ndim in (2, 4) and min(weight.shape[:2]) >= 3
+
+
+def _matrix_shape(weight: Tensor) -> tuple[int, int]:
     return weight.shape[0], weight[0].numel()
 
 
@@ -42,10 +44,8 @@ class Optimizer:
         self.dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
         device = next(iter(parameters.values())).device
         trainable = {name: weight for name, weight in parameters.items() if weight.requires_grad}
-        shapes = {}
-        for name, weight in trainable.items():
-            if name not in outputs and (shape := _matrix_shape(weight)):
-                shapes[name] = shape
+        hidden = {name: weight for name, weight in trainable.items() if name not in outputs}
+        shapes = {name: _matrix_shape(weight) for name, weight in hidden.items() if _suits_muon(weight)}
         muon_names = sorted(shapes, key=lambda name: (shapes[name], name in whitened))
         # Whitened kernels of one shape lie side by side in both parts.
         others = [name for name in trainable if name not in shapes]
@@ -65,7 +65,7 @@ class Optimizer:
         starts = self.weights.starts
         adam_start = starts[len(muon_names)]
         matrices = {
-            name: Matrix(start, len(weight), weight[0].numel())
+            name: Matrix(start, *_matrix_shape(weight))
             for start, (name, weight) in zip(starts, self.weights.tensors.items(), strict=False)
             if name in shapes or name in whitened
         }

@@ -64,8 +64,9 @@ class Step:
     def measure_whitening(self, batches: Sequence[Batch]) -> None:
         """Before the first step. Every rank ends with the same factors."""
         inputs = (network_input(batch.images, self.device, self.layout) for batch in batches)
-        self.optimizer.whiten(second_moments(self.model, inputs))
-        for factor in self.optimizer.whitening_factors.values():
+        factors = self.optimizer.whitening_factors
+        self.optimizer.whiten(second_moments(self.model, factors.keys(), inputs))
+        for factor in factors.values():
             self.world.average(factor)
 
     def __call__(self, batches: Sequence[Batch], number: int) -> None:

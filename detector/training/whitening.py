@@ -54,8 +54,8 @@ def _windows(conv: Any, x: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def second_moments(model: nn.Module, inputs: Iterable[Tensor]) -> dict[str, Tensor]:
-    """The C of each whitenable layer, up to a factor. The model stays as it is."""
+def second_moments(model: nn.Module, kernels: Iterable[str], inputs: Iterable[Tensor]) -> dict[str, Tensor]:
+    """The C of each of those whitenable kernels, up to a factor. The model stays as it is."""
     moments: dict[str, Tensor] = {}
 
     def add(name: str, layer: Conv, inputs: tuple[Tensor, ...]) -> None:
@@ -63,8 +63,9 @@ def second_moments(model: nn.Module, inputs: Iterable[Tensor]) -> dict[str, Tens
         moments[name] = moments.get(name, 0) + sample.T @ sample / len(sample)
 
     measured = copy.deepcopy(model).eval()
-    for name, layer in whitenable_layers(measured).items():
-        layer.register_forward_pre_hook(partial(add, name))
+    layers = whitenable_layers(measured)
+    for name in kernels:
+        layers[name].register_forward_pre_hook(partial(add, name))
     for images in inputs:
         measured(images)
     return moments

@@ -8,7 +8,7 @@ from scipy.linalg import fractional_matrix_power
 from detector.model.layers import Conv
 from detector.training.muon import orthogonalise
 from detector.training.optimizer import Optimizer
-from detector.training.whitening import DAMPING, inverse_root, second_moments
+from detector.training.whitening import DAMPING, inverse_root, second_moments, whitenable_layers
 from tests.support import recipe_for
 
 
@@ -34,7 +34,7 @@ def test_inputs_that_tell_nothing_leave_the_step_as_it_is(value):
 def test_moments_are_of_each_pointwise_layers_input_and_change_no_statistics():
     model = torch.nn.Sequential(Conv(3, 5, 3), Conv(5, 4), Conv(4, 4, groups=2))
     images = torch.randn(2, 3, 6, 7)
-    moments = second_moments(model, [images])
+    moments = second_moments(model, whitenable_layers(model), [images])
     assert model.training and not model[0].norm.running_mean.any()
     inputs = model.eval()[0](images)
     assert list(moments) == ["1.conv.weight"]
@@ -47,7 +47,8 @@ def test_a_depthwise_layers_moments_are_of_the_windows_of_every_channel():
     padded = torch.nn.functional.pad(images, (1, 1, 1, 1))
     windows = torch.cat([padded[..., y : y + 3, x : x + 3].reshape(-1, 9) for y in range(5) for x in range(6)])
     scales = torch.tensor([1, 10, 100]).view(3, 1, 1)
-    (found,) = second_moments(torch.nn.Sequential(Conv(3, 3, 3, groups=3)), [images * scales]).values()
+    model = torch.nn.Sequential(Conv(3, 3, 3, groups=3))
+    (found,) = second_moments(model, ["0.conv.weight"], [images * scales]).values()
     torch.testing.assert_close(found, windows.T @ windows / len(windows), rtol=0.01, atol=1e-3)
 
 
