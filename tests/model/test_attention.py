@@ -96,6 +96,15 @@ def test_self_attention(kind, options, sees, shape):
     assert layer.pairs(shape, shape) == (0 if kind == "linear" else sum(sees(a, b) for a in places for b in places))
 
 
+@pytest.mark.parametrize("tokens", [400, 401])
+def test_both_ways_to_attend_follow_the_formula(tokens):
+    layer = make("psa", heads=2)
+    queries, keys = torch.randn(2, 1, 2, tokens, layer.key_width).double()
+    values = torch.randn(1, 2, tokens, layer.value_width).double()
+    weights = (torch.einsum("bhqc,bhkc->bhqk", queries, keys) / math.sqrt(layer.key_width)).softmax(3)
+    torch.testing.assert_close(layer.attend(queries, keys, values), weights @ values)
+
+
 def test_c2psa():
     layer, x = make("c2psa", repeats=2, heads=2), torch.randn(2, 16, 3, 5).double()
     both = functional.silu(layer.enter.norm(layer.enter.conv(x)))

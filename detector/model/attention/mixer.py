@@ -10,6 +10,12 @@ from detector.model.attention.base import Attention, Explanation, Shape
 from detector.model.layers import Conv
 
 HIDDEN = -1e4  # added to the score of a masked key. Finite, so that a row of padding alone gives no NaN.
+_FEW_TOKENS = 400  # a map of 640 px at stride 32
+
+
+def _is_small_on_cpu(queries: Tensor, keys: Tensor) -> bool:
+    """The matrix of pairs then takes little memory, and in bf16 under half the time of the fused kernel."""
+    return queries.is_cpu and max(queries.shape[2], keys.shape[2]) <= _FEW_TOKENS
 
 
 class Mixer(Attention):
@@ -67,7 +73,8 @@ class Mixer(Attention):
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         """Softmax attention. `mask` is true for the keys that a query may see."""
         bias = None if mask is None else (~mask).to(queries.dtype) * HIDDEN
-        if torch.compiler.is_exporting():  # the fused kernel's ONNX form has three more transposes
+        # The fused kernel's ONNX form has three more transposes.
+        if torch.compiler.is_exporting() or (mask is None and _is_small_on_cpu(queries, keys)):
             scores = (queries * self.key_width**-0.5) @ keys.mT
             return (scores if bias is None else scores + bias).softmax(-1) @ values
         # The fused kernels, which never store the matrix of pairs, want keys as wide as values, in dense rows.
