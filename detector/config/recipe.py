@@ -95,7 +95,8 @@ class Optimization(Schema):
     ema_steps: float | None = Field(
         default=None,
         ge=1,
-        description="steps that the moving average (EMA) of the weights spans (default: 3% of the run, up to 10,000)",
+        description="steps that the moving average (EMA) of the weights spans "
+        "(default: 3% of the run, or up to 15% in a long fine-tune, and 10,000 at most)",
     )
 
 

@@ -18,7 +18,7 @@ class EMA:
 
     def update(self, steps: Tensor, taken: Tensor) -> None:
         """`taken` is 1, or 0 after a skipped step. The span starts short, so the first weights are soon forgotten."""
-        weight = taken / (1 + steps / 10).clamp(max=self.span)
+        weight = taken / (1 + steps / 4).clamp(max=self.span)
         for flat, average in self.averages.items():
             average.lerp_(flat.values, weight)
 

@@ -102,6 +102,12 @@ def test_a_run_whitens_its_pretrained_pointwise_and_depthwise_layers_alone(start
     assert not any(torch.allclose(factor, torch.eye(len(factor))) for factor in factors.values())
 
 
+@pytest.mark.parametrize(("epochs", "fraction"), [(4, 0.03), (20, 0.1), (100, 0.15)])
+def test_the_ema_spans_more_of_a_longer_fine_tune(start, epochs, fraction):
+    recipe = prepare(TrainSettings(**start | {"epochs": epochs})).record.recipe
+    assert recipe.ema_steps == pytest.approx(max(fraction * recipe.steps, 1))
+
+
 def test_the_recipe_follows_the_start_and_a_flag_wins(start):
     def recipe(**changes):
         return recipe_of(prepare(TrainSettings(**start | changes)))

@@ -144,11 +144,11 @@ def test_clipping_shortens_the_gradient_and_keeps_its_direction():
 
 
 def test_the_ema_follows_its_formula():
-    step = make(amp=False, ema_steps=1.25)
+    step = make(amp=False, ema_steps=1.6)
     wanted = {name: tensor.clone() for name, tensor in step.ema.state().items()}
     for number in range(4):
         step([batch()], number)
-        live, decay = step.model.state_dict(), 1 - 1 / min(1 + (number + 1) / 10, 1.25)
+        live, decay = step.model.state_dict(), 1 - 1 / min(1 + (number + 1) / 4, 1.6)
         wanted = {name: decay * tensor + (1 - decay) * live[name] for name, tensor in wanted.items()}
     saved = step.ema.model().state_dict()
     assert any(".running_var" in name for name in wanted)

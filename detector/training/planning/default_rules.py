@@ -100,7 +100,11 @@ def _bn_momentum(run: Planner) -> Ruling:
 
 
 def _ema_steps(run: Planner) -> Ruling:
-    return min(max(0.03 * run.steps, 1), 10_000), "The EMA spans 3% of the run, and 10,000 steps at most."
+    """In a long fine-tune the weights wander as they overfit, so their mean over more of the run scores higher."""
+    is_fine_tune = all(network.loaded.fine_tuning for network in run.networks("ema_steps"))
+    fraction = min(max(run["epochs"] / 200, 0.03), 0.15) if is_fine_tune else 0.03
+    steps = min(max(fraction * run.steps, 1), 10_000)
+    return steps, f"The EMA spans {fraction:.0%} of the run, and 10,000 steps at most."
 
 
 def _mosaic_off(run: Planner) -> Ruling:
