@@ -113,7 +113,7 @@ def test_the_recipe_follows_the_start_and_a_flag_wins(start):
         return recipe_of(prepare(TrainSettings(**start | changes)))
 
     assert recipe() == FINE_TUNING
-    assert recipe(epochs=60)["zoom"] == 0.5
+    assert recipe(epochs=60) == FINE_TUNING | {"zoom": 0.5, "loaded_lr": 0.5}
     assert recipe(**USUAL) == USUAL
     assert recipe(weights=str(save(network(MINI), Path("own.safetensors")))) == USUAL
     assert recipe(model=with_dysample("start.pth")) == NOTHING_HELD

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 STORED = "The pretrained weights store it."
 _FINE_TUNING = "It is the default for fine-tuning weights that have learnt on a large data set."
 _SHORT_RUN = 15  # epochs
-_LARGEST_ZOOM = 0.5
 
 
 def _option(name: str, run: Planner) -> Ruling:
@@ -62,14 +61,14 @@ def _freezing(name: str, run: Planner) -> Ruling:
     return _fine_tuning(name, run) if all(network.loaded.is_intact for network in run.networks(name)) else None
 
 
-def _zoom(run: Planner) -> Ruling:
-    """Only a longer run needs more against overfitting."""
-    ruling = _fine_tuning("zoom", run)
+def _growing(name: str, most: float, run: Planner) -> Ruling:
+    """A longer run needs more zoom against overfitting, and has time to move further from its weights."""
+    ruling = _fine_tuning(name, run)
     if ruling is None:
         return None
     least, reason = ruling
     growing = least * math.sqrt(run["epochs"] / _SHORT_RUN)
-    return min(max(growing, least), _LARGEST_ZOOM), reason
+    return min(max(growing, least), most), reason
 
 
 RULES: dict[str, Rule] = {
@@ -79,7 +78,8 @@ RULES: dict[str, Rule] = {
     "hold_statistics": partial(_freezing, "hold_statistics"),
     "hold_head_statistics": partial(_freezing, "hold_head_statistics"),
     "whiten": partial(_freezing, "whiten"),
-    "zoom": _zoom,
+    "loaded_lr": partial(_growing, "loaded_lr", 0.5),
+    "zoom": partial(_growing, "zoom", 0.5),
     "imgsz": _imgsz,
     "scale": _scale,
     "progressive": _progressive,

@@ -22,7 +22,7 @@ class ReleasedFile(NamedTuple):
 class FineTuning(NamedTuple):
     """Defaults for a network that has learnt to detect on a large data set. It has much to lose and little to learn."""
 
-    loaded_lr: float = 0.35
+    loaded_lr: float = 0.35  # in a short run
     class_gain: float = 1.0
     tal_topk: int = 14
     target_power: float = 1.5
