@@ -17,7 +17,7 @@ from detector.training.setup import Setup
 
 SMALLEST_IMGSZ = 128
 # Few epochs at a large size beat many at a small one. So the size is lowered only to keep this fraction of the epochs.
-_FEWEST_EPOCHS = 1 / 3
+_FEWEST_EPOCHS = 1 / 5
 _STARTING_SECONDS = 4.0  # to import PyTorch
 _SCORING_SECONDS = 4.0  # to draw the plots and the error page
 _EXPORT_SECONDS = 9.0
