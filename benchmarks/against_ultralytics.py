@@ -54,8 +54,9 @@ RECIPES = {
 # In another process: a child's peak memory starts from its parent's, so this one must stay small.
 _LATENCY_SCRIPT = """
 import json, pathlib, sys
-from detector.deploy.latency import measure_latency
-print(json.dumps(measure_latency([pathlib.Path(name) for name in sys.argv[1:]], None, rounds=50)))
+from detector.deploy.latency import time_files
+timings = time_files([pathlib.Path(name) for name in sys.argv[1:]], None, rounds=50, threads=1)
+print(json.dumps([timing.ms for timing in timings]))
 """
 
 Result = dict[str, Any]
