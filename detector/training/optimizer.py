@@ -114,10 +114,10 @@ class Optimizer:
         momentum = self.momentum[self.muon]
         momentum.lerp_(gradient, (1 - recipe.momentum) * taken)
         gradient.lerp_(momentum, recipe.momentum)  # Nesterov's look ahead
-        self._muon_whitening.apply(self.gradient)
+        self._muon_whitening.apply(self.gradient, self.dtype)
         for bucket in self.buckets:
             bucket.orthogonalise(self.gradient, recipe.muon_iterations, self.dtype)
-        self._muon_whitening.apply(self.gradient)
+        self._muon_whitening.apply(self.gradient, self.dtype)
         gradient.add_(self.weights.values[self.muon], alpha=recipe.weight_decay)
 
     def _adam_update(self, taken: Tensor) -> None:

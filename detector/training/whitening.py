@@ -95,8 +95,8 @@ class Whitening:
             self.factors |= zip(names, stack, strict=True)
             self._stacks.append(([matrices[name] for name in names], stack))
 
-    def apply(self, flat: Tensor) -> None:
+    def apply(self, flat: Tensor, dtype: torch.dtype = torch.float32) -> None:
         """Multiply each matrix by its P, in place."""
         for members, stack in self._stacks:
             matrices = stacked(flat, members)
-            matrices.copy_(matrices @ stack)
+            matrices.copy_(matrices.to(dtype) @ stack.to(dtype))
