@@ -13,6 +13,7 @@ from detector.cli.arguments import parse_arguments
 from detector.cli.commands import COMMANDS, Output
 from detector.errors import RunError, UserError
 from detector.runtime.console import printable, showing_messages, stderr
+from detector.runtime.garbage import collect_rarely
 from detector.runtime.install import reporting_light_install
 from detector.runtime.memory import reporting_out_of_memory
 
@@ -23,6 +24,8 @@ class _Terminated(KeyboardInterrupt):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 for success, 2 for a user's mistake, 1 for other failures, and 128 plus a signal's number."""
+    if arguments is None:  # the process is ours, and not a caller's
+        collect_rarely()
     is_main = os.environ.get("RANK", "0") == "0"
     process = os.getpid()
 
