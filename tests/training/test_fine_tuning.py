@@ -21,7 +21,7 @@ from tests.weights.plain_yolox import plain_yolox
 
 HELD = {"hold_stride": 4, "hold_statistics": True, "hold_head_statistics": True, "whiten": True}
 FREE = {"hold_stride": 0, "hold_statistics": False, "hold_head_statistics": False, "whiten": False}
-FINE_TUNING = {"loaded_lr": 0.35, "class_gain": 1, "tal_topk": 14, "target_power": 1.5, "zoom": 0.25} | HELD
+FINE_TUNING = {"loaded_lr": 0.35, "class_gain": 1, "tal_topk": 14, "target_power": 1.5, "zoom": 0.1} | HELD
 USUAL = {"loaded_lr": 0.3, "class_gain": 2, "tal_topk": 10, "target_power": 1, "zoom": 0.5} | FREE
 NOTHING_HELD = FINE_TUNING | FREE
 
@@ -113,6 +113,7 @@ def test_the_recipe_follows_the_start_and_a_flag_wins(start):
         return recipe_of(prepare(TrainSettings(**start | changes)))
 
     assert recipe() == FINE_TUNING
+    assert recipe(epochs=15) == FINE_TUNING | {"zoom": 0.25}
     assert recipe(epochs=60) == FINE_TUNING | {"zoom": 0.5, "loaded_lr": 0.5}
     assert recipe(**USUAL) == USUAL
     assert recipe(weights=str(save(network(MINI), Path("own.safetensors")))) == USUAL

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 STORED = "The pretrained weights store it."
 _FINE_TUNING = "It is the default for fine-tuning weights that have learnt on a large data set."
-_SHORT_RUN = 15  # epochs
+_TUNED_EPOCHS = 15  # that the values of `FineTuning` suit
 
 
 def _option(name: str, run: Planner) -> Ruling:
@@ -61,13 +61,13 @@ def _freezing(name: str, run: Planner) -> Ruling:
     return _fine_tuning(name, run) if all(network.loaded.is_intact for network in run.networks(name)) else None
 
 
-def _growing(name: str, most: float, run: Planner) -> Ruling:
+def _growing(name: str, least: float, most: float, run: Planner) -> Ruling:
     """A longer run needs more zoom against overfitting, and has time to move further from its weights."""
     ruling = _fine_tuning(name, run)
     if ruling is None:
         return None
-    least, reason = ruling
-    growing = least * math.sqrt(run["epochs"] / _SHORT_RUN)
+    tuned, reason = ruling
+    growing = tuned * math.sqrt(run["epochs"] / _TUNED_EPOCHS)
     return min(max(growing, least), most), reason
 
 
@@ -78,8 +78,8 @@ RULES: dict[str, Rule] = {
     "hold_statistics": partial(_freezing, "hold_statistics"),
     "hold_head_statistics": partial(_freezing, "hold_head_statistics"),
     "whiten": partial(_freezing, "whiten"),
-    "loaded_lr": partial(_growing, "loaded_lr", 0.5),
-    "zoom": partial(_growing, "zoom", 0.5),
+    "loaded_lr": partial(_growing, "loaded_lr", FineTuning().loaded_lr, 0.5),
+    "zoom": partial(_growing, "zoom", 0.1, 0.5),
     "imgsz": _imgsz,
     "scale": _scale,
     "progressive": _progressive,

@@ -22,11 +22,11 @@ class ReleasedFile(NamedTuple):
 class FineTuning(NamedTuple):
     """Defaults for a network that has learnt to detect on a large data set. It has much to lose and little to learn."""
 
-    loaded_lr: float = 0.35  # in a short run
+    loaded_lr: float = 0.35  # in a run of 15 epochs
     class_gain: float = 1.0
     tal_topk: int = 14
     target_power: float = 1.5
-    zoom: float = 0.25  # in a short run
+    zoom: float = 0.25  # in a run of 15 epochs
     hold_stride: int = 4
     hold_statistics: bool = True
     hold_head_statistics: bool = True
