@@ -106,7 +106,8 @@ class _Schedule:
         return _SCORING_SECONDS * bool(self.run["val_every"]) + _EXPORT_SECONDS * self.run["export"]
 
     def _choices(self, size: int, epochs: int) -> dict[str, Choice]:
-        reason = f"--minutes {self.run.settings.minutes:g} has time for {epochs:,} epochs at {size} px."
+        length = "one epoch" if epochs == 1 else f"{epochs:,} epochs"
+        reason = f"--minutes {self.run.settings.minutes:g} has time for {length} at {size} px."
         choices = {}
         if not self.is_size_fixed and size != self.run["imgsz"]:
             choices["imgsz"] = Choice(size, "flag", reason)
