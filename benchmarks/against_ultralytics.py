@@ -29,6 +29,7 @@ from measure import (
     export_peer,
     flags,
     machine,
+    markdown_table,
     measure,
     peer_labels,
     score_once,
@@ -138,8 +139,8 @@ def forget_ours(args: argparse.Namespace) -> None:
 
 def table(results: Results, sets: list[str]) -> str:
     """In Markdown. A mean or a ratio is given only if it covers all the sets."""
-    rows = [["Run", *sets, "Mean AP", "CPU minutes", "Fraction of Ultralytics' time", "Speed of the file"]]
-    rows.append(["---", *["---:"] * (len(rows[0]) - 1)])
+    header = ["Run", *sets, "Mean AP", "CPU minutes", "Fraction of Ultralytics' time", "Speed of the file"]
+    rows = []
     for name, recipe in RECIPES.items():
         runs = [results.get(name, {}).get(data) for data in sets]
         if not any(runs):
@@ -147,7 +148,7 @@ def table(results: Results, sets: list[str]) -> str:
         peers = [results.get(str(recipe.peer), {}).get(data) for data in sets]
         aps = [f"{run['ap']:.1f}" if run else "" for run in runs]
         rows.append([recipe.title, *aps, *(_totals(runs, peers) if all(runs) else [""] * 4)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown_table(header, rows)
 
 
 def _totals(runs: list[Any], peers: list[Any]) -> list[str]:

@@ -137,5 +137,11 @@ def machine() -> dict[str, Any]:
     return json.loads(subprocess.run([sys.executable, "-c", _MACHINE_SCRIPT], capture_output=True, check=True).stdout)
 
 
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    """The first column holds names, and the others figures."""
+    alignments = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, alignments, *rows])
+
+
 def report(results: dict[str, Any]) -> None:
     print(json.dumps({"machine": machine()} | results, indent=1))

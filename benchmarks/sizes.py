@@ -9,7 +9,7 @@ import argparse
 import json
 from pathlib import Path
 
-from measure import OURS, SHARED, flags, score_once, train_once
+from measure import OURS, SHARED, flags, markdown_table, score_once, train_once
 
 SETS = "aquarium", "bccd", "safety", "teeth", "thermal"
 
@@ -40,10 +40,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/sizes"))
     args = parser.parse_args()
 
-    rows = [["Data", *(f"AP at {size} px" for size in args.sizes), "Chosen size", "Its AP"]]
-    rows.append(["---", *["---:"] * (len(rows[0]) - 1)])
-    rows += [row(args.sets / name, args) for name in args.only]
-    print("\n".join(f"| {' | '.join(cells)} |" for cells in rows))
+    header = ["Data", *(f"AP at {size} px" for size in args.sizes), "Chosen size", "Its AP"]
+    rows = [row(args.sets / name, args) for name in args.only]
+    print(markdown_table(header, rows))
 
 
 if __name__ == "__main__":
