@@ -147,6 +147,22 @@ def test_minutes_are_filled(machine, minutes):
     assert (max(setup.card.imgsz) == 320) == (minutes > 2)
 
 
+@pytest.mark.parametrize(("fraction", "least_imgsz"), [(1 / 5, 320), (1 / 10, 288), (1 / 25, 224)])
+def test_few_minutes_cost_epochs_before_they_cost_much_of_the_size(machine, fraction, least_imgsz):
+    seconds = fraction * seconds_of(prepared())
+    assert max(prepared(minutes=(machine + seconds) / 60).card.imgsz) >= least_imgsz
+
+
+def test_minutes_are_filled_where_part_of_a_step_does_not_depend_on_the_size(machine, monkeypatch):
+    def time_parts(setup, _):
+        return Seconds(0.6 * seconds_of(setup) + 0.4 * setup.record.recipe.epochs, 0, 0)
+
+    monkeypatch.setattr(budgets, "time_parts", time_parts)
+    for seconds in (4, 7, 15, 50):
+        setup = prepared(minutes=(machine + seconds) / 60)
+        assert sum(time_parts(setup, None)) == pytest.approx(seconds, rel=0.15)
+
+
 def test_minutes_count_the_saving_of_each_epoch_whatever_the_size(machine, monkeypatch):
     def time_parts(setup, _):
         return Seconds(training=seconds_of(setup), validation=0, saving=0.5 * setup.record.recipe.epochs)
@@ -181,9 +197,9 @@ def test_minutes_change_only_what_is_not_given(machine):
 
 def test_too_few_minutes_are_refused_with_a_least_that_works(machine, cli):
     refusal = cli("train", *flags(data="set", model=MINI, minutes=0.1, out="run"))
-    assert refusal.refused("--minutes 0.1 cannot be met", "The least here is 0.4")
+    assert refusal.refused("--minutes 0.1 cannot be met", "The least here is 0.3")
     assert not Path("run").exists()
-    assert prepared(minutes=0.4)
+    assert prepared(minutes=0.3)
 
 
 @pytest.mark.parametrize(("budget", "shape"), [("50ms", (256, 320)), ("8ms", (192, 256)), ("3ms", (96, 128))])

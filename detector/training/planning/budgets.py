@@ -16,12 +16,13 @@ from detector.training.planning.planner import Planner
 from detector.training.setup import Setup
 
 SMALLEST_IMGSZ = 128
-# Few epochs at a large size beat many at a small one. So the size is lowered only to keep this fraction of the epochs.
-_FEWEST_EPOCHS = 1 / 5
-_STARTING_SECONDS = 4.0  # to import PyTorch
-_SCORING_SECONDS = 4.0  # to draw the plots and the error page
-_EXPORT_SECONDS = 9.0
+_EPOCHS_LIKE_HALF_SIZE = 1 / 15  # a run with this fraction of the usual epochs loses as much AP as one at half the size
+_PIXEL_EXPONENT = 0.75  # of a step's time, part of which does not depend on the size
+_STARTING_SECONDS = 3.0  # to import PyTorch
+_SCORING_SECONDS = 2.5  # to draw the plots and the error page
+_EXPORT_SECONDS = 7.5
 _FIRST_TIMED_IMGSZ = 256  # at most, as the timing itself comes out of the budget
+_MOST_TIMINGS = 4
 _CLOSE_ENOUGH = 0.07  # of the time
 
 SetUp = Callable[[Planner], Setup]
@@ -89,10 +90,13 @@ class _Schedule:
     def fit(self, budget_seconds: float, started: float) -> Plan:
         size = self.run["imgsz"] if self.is_size_fixed else min(self.run["imgsz"], _FIRST_TIMED_IMGSZ)
         epochs = self.run["epochs"]
-        for _ in range(2):  # the second timing is of nearly the run that is chosen
+        for _ in range(_MOST_TIMINGS):  # a timing holds only for runs much like the one that was timed
+            timed_size, timed_epochs = size, epochs
             cost = self._time(size, epochs)
             fixed_seconds = _STARTING_SECONDS + time.monotonic() - started + self._ending_seconds
             size, epochs = self._choose(cost, budget_seconds - fixed_seconds)
+            if math.isclose(size, timed_size, rel_tol=0.15) and math.isclose(epochs, timed_epochs, rel_tol=0.5):
+                break
         if cost(size, epochs) + fixed_seconds > (1 + _CLOSE_ENOUGH) * budget_seconds:
             least = math.ceil((1 + _CLOSE_ENOUGH) * (cost(size, epochs) + fixed_seconds) / 6) / 10
             raise UserError(
@@ -128,7 +132,8 @@ class _Schedule:
         def cost(other_size: int, other_epochs: int) -> float:
             pixel_ratio = math.prod(trial.input_shape(other_size)) / math.prod(card.imgsz)
             epoch_ratio = other_epochs / epochs
-            return pixel_ratio * (timed.training * epoch_ratio + timed.validation) + timed.saving * epoch_ratio
+            training = timed.training * pixel_ratio**_PIXEL_EXPONENT
+            return (training + timed.saving) * epoch_ratio + timed.validation * pixel_ratio
 
         return cost
 
@@ -137,14 +142,15 @@ class _Schedule:
         sizes = [largest] if self.is_size_fixed else sides_up_to(largest, self.run.network.stride, SMALLEST_IMGSZ)
         runs = [(size, self._epochs_in(seconds, size, cost)) for size in sizes]
         fitting = [run for run in runs if cost(*run) <= (1 + _CLOSE_ENOUGH) * seconds]
-        if self.are_epochs_fixed or not fitting:
-            return fitting[0] if fitting else runs[-1]
-        # Below the largest size, the epochs fall as the pixels do.
-        fewest = _FEWEST_EPOCHS * self.run["epochs"]
-        long_enough = [(size, epochs) for size, epochs in fitting if epochs >= round(fewest * (size / largest) ** 2)]
-        candidates = (long_enough or fitting[-1:])[:3]
-        filling = [run for run in candidates if cost(*run) >= (1 - _CLOSE_ENOUGH) * seconds]
-        return filling[0] if filling else max(candidates, key=lambda run: cost(*run))
+        if not fitting:
+            return runs[-1]
+        promising = sorted(fitting, key=lambda run: self._shortfall(*run))[:3]
+        filling = [run for run in promising if cost(*run) >= (1 - _CLOSE_ENOUGH) * seconds]
+        return filling[0] if filling else max(promising, key=lambda run: cost(*run))
+
+    def _shortfall(self, size: int, epochs: int) -> float:
+        """Grows as the AP that a run loses. Few epochs at a large size lose less than many at a small one."""
+        return self.run["imgsz"] / size + _EPOCHS_LIKE_HALF_SIZE * self.run["epochs"] / epochs
 
     def _epochs_in(self, seconds: float, size: int, cost: Callable[[int, int], float]) -> int:
         if self.are_epochs_fixed:
