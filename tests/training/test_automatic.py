@@ -50,7 +50,11 @@ def prepared(**given):
     ("side", "boxes", "imgsz"),
     [
         (1280, [(1, 88)], 320),
-        (1280, [(1, 20)], 640),
+        (1280, [(1, 30)], 640),
+        (1280, [(1, 20)], 704),  # only tiny objects are worth more than 640 px
+        (1280, [(1, 12)], 800),
+        (512, [(1, 16)], 512),
+        (512, [(1, 6)], 640),  # or more than the image has
         (1280, [(1, 500)], 256),
         (1280, [(1, 500)] * 20 + [(2, 55)], 512),  # a rare class counts as much as a common one
         (200, [(1, 10)], 256),  # small images are not blown up

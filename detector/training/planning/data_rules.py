@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 SMALL_OBJECTS = 0.1  # the fraction of the objects that the input size need not suit
 ENOUGH_PIXELS = 22  # for an object's shorter side
-MOST_ENLARGED = 1.0
+FEWEST_PIXELS = 11  # below this, a size past the usual limits is worth its cost
+MOST_ENLARGED = 1.25  # times those limits
 SMALLEST_IMGSZ = 256
 SHARING_A_SHAPE = 0.95  # of the images
 NEARLY_SQUARE = 0.9
@@ -57,9 +58,11 @@ def _imgsz(run: Planner) -> Ruling:
     weights = 1 / np.bincount(labels)[labels]  # mAP counts every class alike
     small_side = float(np.quantile(sides, SMALL_OBJECTS, weights=weights, method="inverted_cdf"))
     image_side = float(np.median(run.samples.images.sizes.max(1)))
-    wanted = min(ENOUGH_PIXELS / small_side, MOST_ENLARGED * image_side)
+    limit = min(image_side, USUAL_IMGSZ)
+    enough = min(ENOUGH_PIXELS / small_side, limit)
+    least = min(FEWEST_PIXELS / small_side, MOST_ENLARGED * limit)
     stride = run.network.stride
-    imgsz = stride * round(np.clip(wanted, SMALLEST_IMGSZ, USUAL_IMGSZ) / stride)
+    imgsz = stride * round(max(enough, least, SMALLEST_IMGSZ) / stride)
     objects = f"all but the smallest {SMALL_OBJECTS:.0%} of the objects are {small_side * imgsz:.0f} px wide or more"
     return imgsz, f"The images have {image_side:,.0f} px. At {imgsz} px, {objects}."
 
