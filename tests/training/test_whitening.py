@@ -95,3 +95,20 @@ def test_each_kernel_steps_through_its_own_factor(layout):
     with torch.no_grad():
         optimizer.step(1.0, torch.ones(()))
     torch.testing.assert_close(kernels, wanted, check_stride=False)
+
+
+def test_a_whitened_step_in_bfloat16_points_the_way_of_one_in_float32():
+    moments = {"weight": correlated(32)}
+    gradient = torch.randn(16, 32, 1, 1)
+    updates = []
+    for dtype in (torch.float32, torch.bfloat16):
+        kernel = torch.nn.Parameter(torch.zeros_like(gradient))
+        optimizer = Optimizer({"weight": kernel}, recipe_for(100, 64, epochs=10), {}, (), dtype, moments.keys())
+        optimizer.whiten(moments)
+        kernel.grad = gradient.clone()
+        optimizer.collect()
+        with torch.no_grad():
+            optimizer.step(1.0, torch.ones(()))
+        updates.append(kernel.detach().flatten())
+    exact, rounded = updates
+    assert (rounded - exact).norm() < 0.05 * exact.norm()
