@@ -22,7 +22,7 @@ from tests.support import ROOT, edit_json
 STORED = ROOT / "tests/stored/1"
 
 
-@pytest.fixture(params=["1", "2", "3"])
+@pytest.fixture(params=["1", "2", "3", "4"])
 def stored(request):
     return ROOT / "tests/stored" / request.param
 
@@ -57,6 +57,8 @@ CARDS = {
     | {"nms": True, "iou": 0.6, "multi_label": True, "max_det": 300},
     "3": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
     | {"nms": True, "iou": 0.55, "agnostic": True, "multi_label": True, "max_det": 300, "voters": 500},
+    "4": {"rect": True, "reduce_jpeg": True, "tile": 0, "pixel_range": None}
+    | {"nms": True, "iou": 0.55, "agnostic": False, "multi_label": True, "max_det": 300, "voters": 500},
 }
 
 

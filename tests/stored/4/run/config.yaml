@@ -1,0 +1,89 @@
+plugin: []
+missing_labels: null
+rename: null
+classes: null
+single_class: null
+epochs: 12
+batch: 2
+accumulate: 1
+# From the weights. Pretrained weights know the coarse features that small images teach.
+progressive: false
+progressive_start: 0.6
+clip_share: 0.35
+lr: 0.015
+adam_lr: null
+loaded_lr: null
+hold_stride: null
+hold_statistics: null
+hold_head_statistics: null
+whiten: true
+warmup: 0.05
+cooldown: 0.6
+weight_decay: 0.1
+momentum: null
+muon_iterations: null
+adam_betas:
+- 0.9
+- 0.99
+clip: 10.0
+bn_momentum: null
+ema_steps: null
+box_gain: 7.5
+box_loss: ciou
+class_gain: null
+l1_gain: 1.5
+dfl_gain: 1.5
+one2one_weight: 0.5
+teacher_gain: 10.0
+tal_alpha: 0.5
+tal_beta: 2.0
+tal_topk: null
+target_power: null
+one2one_topk: 7
+keep_classes: true
+mosaic: 1.0
+mosaic_off: null
+zoom: null
+shift: 0.1
+hue: 0.015
+saturation: 0.5
+brightness: 0.3
+flip: 0.5
+flipud: 0.0
+rotate90: 0.0
+# From the weights. The pretrained weights store it.
+rect: true
+aspect: null
+frame_step: 2
+device: cpu
+amp: true
+compile: false
+channels_last: null
+workers: null
+cache: null
+# From the weights. The pretrained weights store it.
+reduce_jpeg: true
+# From the weights. The pretrained weights store it.
+tile: 0
+pixel_range: null
+# From the weights. The pretrained weights store it.
+nms: true
+iou: 0.55
+# From the weights. The pretrained weights store it.
+agnostic: false
+max_det: null
+data: data
+imgsz: 64
+teacher: null
+unlabelled: null
+freeze: []
+model: model.yaml
+# From the weights. The pretrained weights store it.
+scale: n
+attention: {}
+weights: start.safetensors
+seed: 0
+val_every: 0
+patience: 0
+logger: []
+export: null
