@@ -33,7 +33,7 @@ from detector.training.network import Network
 from detector.training.planning import data_rules, weights_rules
 from detector.training.planning.default_rules import SHARED_BY_STUDY
 from detector.training.planning.model import choose_model, default_model, scratch_scale
-from detector.training.planning.planner import Planner
+from detector.training.planning.planner import SETTINGS, Planner
 from detector.training.prepare import set_up
 from detector.training.setup import Setup
 from detector.weights.architecture import SCRATCH_MODEL, open_model
@@ -43,9 +43,9 @@ log = logging.getLogger(__name__)
 
 # Were these to differ between variants that do not set them, a comparison would have a second change.
 _AUTOMATIC = {*data_rules.RULES, *weights_rules.RULES, "batch", "amp"} - {"scale"}
-_SHARED = [name for name in TrainSettings.model_fields if name in _AUTOMATIC]
+_SHARED = [name for name in SETTINGS if name in _AUTOMATIC]
 # A variant that sets one of these needs a value of its own.
-_FOLLOWS = {"batch": ("epochs", "tile"), "max_det": ("tile",), "aspect": ("tile",)}
+_FOLLOWS = {"batch": ("epochs", "tile"), "max_det": ("tile",), "aspect": ("tile",), "voters": ("tile", "max_det")}
 # Every fold gets those of the first, or a pooled result would mix runs of several sizes and lengths.
 SIZE_AND_LENGTH = "imgsz", "aspect", "tile", "epochs"
 
@@ -190,7 +190,8 @@ def _shared_with(variant: Variant, shared: Plan) -> Plan:
 
 
 def _announce_shared(setups: Sequence[Setup]) -> None:
-    choices = [item for setup in setups for item in setup.record.plan.items()]
+    plans = [setup.record.plan for setup in setups]
+    choices = [(name, plan[name]) for plan in plans for name in TrainSettings.model_fields if name in plan]
     flags = {f"{flag_of(name)} {shown(choice.value)}" for name, choice in choices if choice.reason == SHARED_BY_STUDY}
     if flags:
         log.info(f"So that the variants differ only as the study says, they share {' '.join(sorted(flags))}.")

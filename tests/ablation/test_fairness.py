@@ -77,6 +77,15 @@ def test_what_one_variant_inherits_is_no_second_difference(few):
     assert any(text.startswith("adam_lr from") for text in find_changes(base, hot, ["lr"]).refitted)
 
 
+def test_variants_share_the_post_processing_that_has_no_flag(few, caplog):
+    stored = weights("w.safetensors", voters=0, multi_label=False)
+    study(base={}, trained={"settings": {"weights": stored}})
+    with caplog.at_level("INFO", logger="detector"):
+        base, trained = (variant.setup for variant in planned(data=few, model=MINI).values())
+    assert trained.card.options == base.card.options
+    assert "--voters" not in caplog.text
+
+
 def test_what_a_variant_sets_stays_its_own(few):
     study(base={}, tiled={"settings": {"tile": 64}}, small={"settings": {"imgsz": 64, "flip": 0.1}})
     fitted = [used_settings(variant.setup) for variant in planned(data=few, model=MINI, imgsz=96).values()]
