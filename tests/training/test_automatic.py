@@ -112,9 +112,16 @@ def test_a_large_set_freezes_nothing(monkeypatch):
     weights = save(network(MINI), Path("w.safetensors"), pretrained=True)
     assert FIRST_LAYER in prepared(weights=weights).progress.frozen
     monkeypatch.setattr(data_rules, "ENOUGH_TO_THAW", 8)
-    setup = prepared(weights=weights)
-    assert FIRST_LAYER not in setup.progress.frozen
-    assert not setup.record.recipe.hold_statistics
+    recipe = prepared(weights=weights).record.recipe
+    assert not recipe.hold_statistics and not recipe.whiten
+
+
+@pytest.mark.parametrize(("epochs", "is_frozen"), [(874, True), (875, False)])
+def test_a_run_that_sees_7000_images_trains_the_first_layers(epochs, is_frozen):
+    write_set([(64, 64)])
+    setup = prepared(weights=save(network(MINI), Path("w.safetensors"), pretrained=True), epochs=epochs)
+    assert (FIRST_LAYER in setup.progress.frozen) == is_frozen
+    assert setup.record.recipe.hold_statistics
 
 
 def test_a_studys_variants_and_folds_share_the_baselines_size_and_length():
@@ -165,6 +172,13 @@ def test_minutes_are_filled_where_part_of_a_step_does_not_depend_on_the_size(mac
     for seconds in (4, 7, 15, 50):
         setup = prepared(minutes=(machine + seconds) / 60)
         assert sum(time_parts(setup, None)) == pytest.approx(seconds, rel=0.15)
+
+
+@pytest.mark.parametrize(("minutes", "is_frozen"), [(0.3, True), (30, False)])
+def test_the_run_that_minutes_choose_decides_what_is_frozen(machine, minutes, is_frozen):
+    setup = prepared(weights=save(network(MINI), Path("w.safetensors"), pretrained=True), minutes=minutes)
+    assert (FIRST_LAYER in setup.progress.frozen) == is_frozen
+    assert setup.model.get_parameter(FIRST_LAYER).requires_grad != is_frozen
 
 
 def test_minutes_count_the_saving_of_each_epoch_whatever_the_size(machine, monkeypatch):

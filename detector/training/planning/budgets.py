@@ -1,17 +1,16 @@
 """Choose the input size and the epochs for `--budget` and `--minutes`. Only these choices depend on the machine."""
 
-import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from detector.config.plan import Choice, Plan
 from detector.deploy.budget import SizeTimer, sides_up_to
 from detector.errors import UserError
 from detector.training.duration import time_parts
-from detector.training.planning.outcome import explain, make_recipe
+from detector.training.planning.outcome import explain
 from detector.training.planning.planner import Planner
 from detector.training.setup import Setup
 
@@ -25,7 +24,7 @@ _FIRST_TIMED_IMGSZ = 256  # at most, as the timing itself comes out of the budge
 _MOST_TIMINGS = 4
 _CLOSE_ENOUGH = 0.07  # of the time
 
-SetUp = Callable[[Planner], Setup]
+SetUp = Callable[[Planner], Setup]  # gives a model of its own each time
 
 
 def fit_budgets(run: Planner, set_up: SetUp, started: float) -> Plan:
@@ -34,13 +33,12 @@ def fit_budgets(run: Planner, set_up: SetUp, started: float) -> Plan:
     if settings.budget is None and settings.minutes is None:
         return {}
     is_size_fixed, are_epochs_fixed = _fixed(run)
-    setup = set_up(run)
     choices: dict[str, Choice] = {}
     if settings.budget is not None:
-        choices["imgsz"] = _size_for_latency(run, setup, settings.budget)
+        choices["imgsz"] = _size_for_latency(run, set_up(run), settings.budget)
     if settings.minutes is not None:
         has_tiles = bool(run["tile"])  # a smaller input would need more of them, and save nothing
-        schedule = _Schedule(run.with_choices(choices), setup, is_size_fixed or has_tiles, are_epochs_fixed)
+        schedule = _Schedule(run.with_choices(choices), set_up, is_size_fixed or has_tiles, are_epochs_fixed)
         choices |= schedule.fit(60 * settings.minutes, started)
     choices = run.world.gather(choices)[0]  # each process has timed itself
     explain(choices)
@@ -66,7 +64,7 @@ def _size_for_latency(run: Planner, setup: Setup, budget: str) -> Choice:
     from detector.deploy.network_file import network_file  # the exporter is slow to import
     from detector.deploy.tracing import Tracer
 
-    model = copy.deepcopy(setup.model).eval()
+    model = setup.model.eval()
     timer = SizeTimer(budget, partial(network_file, model, setup.card, tracer=Tracer()))
     sides = sides_up_to(run["imgsz"], run.network.stride, SMALLEST_IMGSZ)
     fitting = timer.fitting([run.input_shape(side) for side in sides])
@@ -83,7 +81,7 @@ class _Schedule:
     """Finds a size and epochs that fill a time."""
 
     run: Planner
-    setup: Setup
+    set_up: SetUp
     is_size_fixed: bool
     are_epochs_fixed: bool
 
@@ -124,13 +122,10 @@ class _Schedule:
     def _time(self, size: int, epochs: int) -> Callable[[int, int], float]:
         """Time that run, and give the seconds of any other from it."""
         trial = self.run.with_choices(self._choices(size, epochs))
-        card = self.setup.card.model_copy(update={"imgsz": trial.input_shape(size)})
-        record = self.setup.record.model_copy(update={"recipe": make_recipe(trial), "card": card})
-        settings = self.setup.settings.model_copy(update={"val_every": trial["val_every"]})
-        timed = time_parts(replace(self.setup, record=record, settings=settings), self.run.world.device)
+        timed = time_parts(self.set_up(trial), self.run.world.device)
 
         def cost(other_size: int, other_epochs: int) -> float:
-            pixel_ratio = math.prod(trial.input_shape(other_size)) / math.prod(card.imgsz)
+            pixel_ratio = math.prod(trial.input_shape(other_size)) / math.prod(trial.input_shape(size))
             epoch_ratio = other_epochs / epochs
             training = timed.training * pixel_ratio**_PIXEL_EXPONENT
             return (training + timed.saving) * epoch_ratio + timed.validation * pixel_ratio

@@ -30,6 +30,7 @@ USUAL_EPOCHS = 30  # of fine-tuning, on this many images:
 USUAL_IMAGES = 300
 FROM_SCRATCH = 5  # times the epochs
 ENOUGH_TO_THAW = 10_000  # images
+ENOUGH_FOR_FIRST_LAYERS = 7_000  # images x epochs
 LARGEST_IMGSZ = 1280  # past this, tiles need less memory than whole images
 SMALLEST_REAL_BOX = 2  # in the image's own pixels. Smaller ones are a mistake of units, which no setting mends.
 FEWEST_GREYS = 16  # that a typical image must keep under the pixel range of pretrained weights
@@ -89,10 +90,17 @@ def _epochs(run: Planner) -> Ruling:
     return math.ceil(FROM_SCRATCH * epochs), f"Training from scratch on {images:,} images needs about that many epochs."
 
 
-def _unfrozen(name: str, thawed: object, run: Planner) -> Ruling:
+def _unfrozen(name: str, run: Planner) -> Ruling:
     if len(run.train) < ENOUGH_TO_THAW or not run.without_data(name).value:
         return None
-    return thawed, f"{len(run.train):,} images are enough to train every layer."
+    return False, f"{len(run.train):,} images are enough to train every layer."
+
+
+def _hold_stride(run: Planner) -> Ruling:
+    seen = len(run.samples) * run["epochs"]
+    if seen < ENOUGH_FOR_FIRST_LAYERS or not run.without_data("hold_stride").value:
+        return None
+    return 0, f"A run that sees {seen:,} images gains from training the first layers too."
 
 
 def _tile(run: Planner) -> Ruling:
@@ -151,9 +159,9 @@ RULES: dict[str, Rule] = {
     "aspect": _aspect,
     "tile": _tile,
     "epochs": _epochs,
-    "hold_stride": partial(_unfrozen, "hold_stride", 0),
-    "hold_statistics": partial(_unfrozen, "hold_statistics", False),
-    "whiten": partial(_unfrozen, "whiten", False),
+    "hold_stride": _hold_stride,
+    "hold_statistics": partial(_unfrozen, "hold_statistics"),
+    "whiten": partial(_unfrozen, "whiten"),
     "flip": _flip,
     "max_det": _max_det,
     "voters": _voters,
