@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 
 from detector.config.card import Postprocess
 from detector.config.export_settings import Layout
+from detector.deploy.blocked_layout import pool_gated_maps
 from detector.deploy.decoding import BOXES, LOGITS, Maps, add_decoding
 from detector.deploy.graph_builder import GraphBuilder
 from detector.deploy.opsets import OPSET
@@ -26,6 +27,8 @@ def with_outputs(body: onnx.ModelProto, maps: Maps, postprocess: Postprocess, la
 
     model = copy.deepcopy(body)
     graph = model.graph
+    if layout == "detections":  # the others are for other runtimes
+        pool_gated_maps(graph)
     graph.node.extend(op.nodes)
     graph.initializer.extend(op.constants)
     del graph.output[:]
