@@ -46,6 +46,7 @@ def prepare(
     decided = plan or world.on_main(lambda: choose_model(settings))  # once, as a download may fail on one rank only
     network = Network(settings, decided, dataset)
     run = Planner(settings, [network], world)
+    run.check_settings()  # before the data is read
     if budgeted := fit_budgets(run, _set_up_trial, started):
         run = run.with_choices(budgeted)
     return set_up(run, advise=plan is None)
