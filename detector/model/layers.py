@@ -12,6 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from detector.config.schema import Schema
+from detector.model.cpu_gradients import StridedDepthwise, with_dense_gradient
 
 Channels = Annotated[int, Field(gt=0, le=16384)]
 Count = Annotated[int, Field(gt=0, le=64)]
@@ -74,31 +75,6 @@ def without_autocast(x: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(x.device.type, enabled=False) if x.element_size() == 2 else nullcontext()
 
 
-class _StridedDepthwise(nn.Conv2d):
-    """On a CPU, the gradient of its input has no fast kernel in bf16, and takes ten times as long as in float32."""
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not (input.is_cpu and input.dtype == torch.bfloat16 and input.requires_grad):
-            return super()._conv_forward(input, weight, bias)
-        with without_autocast(input):
-            return super()._conv_forward(input.float(), weight, bias).to(input.dtype)
-
-
-def _needs_dense_gradient(y: Tensor) -> bool:
-    """A concatenation hands back slices of its gradient.
-
-    On a CPU in bf16, an activation's backward pass is vectorised only over runs of 64 values. On a slice of fewer
-    channels it takes seven times as long as it does with a copy first.
-    """
-    if not (y.requires_grad and y.is_cpu and y.dtype == torch.bfloat16) or torch.compiler.is_compiling():
-        return False
-    return y.shape[1] < 64 and y.stride(1) == 1
-
-
-def _dense(gradient: Tensor) -> Tensor:
-    return gradient.contiguous(memory_format=torch.channels_last)
-
-
 class Conv(nn.Module):
     """Convolution, BatchNorm and an activation: SiLU, until the builder sets the model's own."""
 
@@ -116,7 +92,8 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         padding = dilation * (kernel - 1) // 2
-        kind = _StridedDepthwise if stride > 1 and groups == inputs > 1 else nn.Conv2d
+        is_depthwise = groups == inputs == outputs > 1
+        kind = StridedDepthwise if is_depthwise and stride > 1 and kernel % 2 else nn.Conv2d
         self.conv = kind(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs, eps=1e-3)
         self.activation: nn.Module = nn.SiLU() if activate else nn.Identity()
@@ -128,9 +105,7 @@ class Conv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         is_folded = self.frozen_statistics and self.training and x.is_cpu
         y = self.activation(self._folded(x) if is_folded else self.norm(self.conv(x)))
-        if _needs_dense_gradient(y):
-            y.register_hook(_dense)
-        return y
+        return with_dense_gradient(y)
 
     def _folded(self, x: Tensor) -> Tensor:
         """A CPU's step is bound by memory, so it pays to scale the small kernel in place of the large map."""

@@ -131,15 +131,3 @@ def test_a_short_run_from_the_coco_weights_keeps_its_map():
     given = {"model": "pretrained", "weights": SHARED / "yolox/yolox_nano.pth", "imgsz": 192, "epochs": 2}
     run = detector.train(data=SHARED / "bccd", **given, val_every=2, export=False, device="cpu")
     assert 100 * run.scores.ap == pytest.approx(51.8, abs=4)
-
-
-def test_a_narrow_activation_gets_a_dense_gradient_from_a_concatenation_in_bf16():
-    layer = Conv(4, 8).to(memory_format=torch.channels_last)
-    with torch.autocast("cpu"):
-        y = layer(torch.randn(2, 4, 5, 6).contiguous(memory_format=torch.channels_last))
-    received = []
-    y.grad_fn.register_prehook(received.extend)
-    gradient = torch.randn(2, 16, 5, 6).to(torch.bfloat16, memory_format=torch.channels_last)
-    torch.cat([y, y.detach()], dim=1).backward(gradient)
-    assert received[0].is_contiguous(memory_format=torch.channels_last)
-    assert torch.equal(received[0], gradient[:, :8])

@@ -5,6 +5,7 @@ import math
 from torch import Tensor, nn
 
 from detector.model.attention.base import Attention, Explanation, check_odd
+from detector.model.cpu_gradients import spatial_mean
 from detector.model.layers import Count, Site
 
 
@@ -18,7 +19,7 @@ class ECA(Attention):
         self.across = nn.Conv1d(1, 1, kernel, padding=kernel // 2, bias=False)
 
     def gates(self, x: Tensor) -> Tensor:
-        means = nn.functional.adaptive_avg_pool2d(x, 1).reshape(-1, 1, self.channels)
+        means = spatial_mean(x).reshape(-1, 1, self.channels)
         return self.across(means).sigmoid().reshape(-1, self.channels, 1, 1)
 
     def forward(self, x: Tensor, source: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from detector.model.attention.base import Attention, Explanation
+from detector.model.cpu_gradients import spatial_mean
 from detector.model.layers import Count, Site
 
 
@@ -18,7 +19,7 @@ class SE(Attention):
         self.excite = excitation(site.channels, reduction)
 
     def gates(self, x: Tensor) -> Tensor:
-        return self.excite(nn.functional.adaptive_avg_pool2d(x, 1)).sigmoid()
+        return self.excite(spatial_mean(x)).sigmoid()
 
     def forward(self, x: Tensor, source: Tensor, fade: Tensor | None = None) -> Tensor:
         """`fade` goes from 0, the identity, to 1. On the gates it spares three passes over the large map."""

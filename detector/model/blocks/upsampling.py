@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from detector.errors import UserError
 from detector.model.blocks.base import Block, Inner, untouched
+from detector.model.cpu_gradients import upsample_nearest
 from detector.model.layers import Count, Site
 
 
@@ -21,6 +22,8 @@ class Upsample(Block):
         self.mode = mode
 
     def forward(self, x: Tensor, inner: Inner = untouched) -> Tensor:
+        if self.mode == "nearest":
+            return upsample_nearest(x)
         return nn.functional.interpolate(x, scale_factor=2.0, mode=self.mode)
 
 
