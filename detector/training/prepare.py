@@ -3,6 +3,7 @@
 import copy
 import logging
 import time
+from functools import partial
 
 import torch
 
@@ -14,7 +15,6 @@ from detector.data.advice import flip_warnings, training_warnings, untrained_cla
 from detector.data.records import Dataset, Images
 from detector.data.resume import record_data
 from detector.errors import some
-from detector.model.detector import Detector
 from detector.model.summary import warn_of_cost
 from detector.ops.categories import match_names
 from detector.runtime.files import file_digest
@@ -47,25 +47,17 @@ def prepare(
     network = Network(settings, decided, dataset)
     run = Planner(settings, [network], world)
     run.check_settings()  # before the data is read
-    if budgeted := fit_budgets(run, _set_up_trial, started):
+    if budgeted := fit_budgets(run, partial(set_up, advise=False), started):
         run = run.with_choices(budgeted)
     return set_up(run, advise=plan is None)
 
 
 def set_up(run: Planner, advise: bool = True) -> Setup:
     """`advise` says what a user would not expect of the plan, and what is wrong with the data for it."""
-    return _set_up(run, run.network.loaded.model, advise)
-
-
-def _set_up_trial(run: Planner) -> Setup:
-    """On a copy of the model, since the run that is chosen may freeze less."""
-    return _set_up(run, copy.deepcopy(run.network.loaded.model), advise=False)
-
-
-def _set_up(run: Planner, model: Detector, advise: bool) -> Setup:
     plan = run.plan()
     settings = as_config(run.settings, plan)
     network = run.network
+    model = copy.deepcopy(network.loaded.model)  # another plan for this network may freeze less
     recipe = make_recipe(run)
     whole_unlabelled = inputs.unlabelled_images(settings, run.dataset)
     unlabelled = inputs.unlabelled_samples(whole_unlabelled, run["tile"])
