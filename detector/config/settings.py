@@ -243,7 +243,7 @@ class TrainSettings(ModelSettings, RunSettings):
     dry_run: bool = Field(default=False, description="print the plan and the expected time, and write nothing")
     resume: bool = Field(default=False, description="continue the stopped run in --out")
     val_every: NonNegativeInt | None = Field(
-        default=None, description="epochs between validations; 0 for no validation (default: a tenth of --epochs)"
+        default=None, description="epochs between validations; 0 for no validation (default: a fifth of --epochs)"
     )
     patience: NonNegativeInt = Field(
         default=0, description="stop early after this many epochs with no better mAP; 0 for never"

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 PLAIN = "This is the default."
 SHARED_BY_STUDY = "The study gives this value to all its variants."
-VALIDATIONS = 10  # in a run
 _LONG_RUN = 200_000  # samples, past which batches are accumulated
 
 
@@ -112,7 +111,9 @@ def _mosaic_off(run: Planner) -> Ruling:
 
 
 def _val_every(run: Planner) -> Ruling:
-    return math.ceil(run["epochs"] / VALIDATIONS), f"A run validates up to {VALIDATIONS} times."
+    if run["patience"]:
+        return math.ceil(run["epochs"] / 10), "A run that may stop early validates up to ten times."
+    return math.ceil(run["epochs"] / 5), "A run validates up to five times."
 
 
 def _export(run: Planner) -> Ruling:
