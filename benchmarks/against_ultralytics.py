@@ -23,7 +23,6 @@ from measure import (
     ANNOTATIONS,
     ENVIRONMENT,
     HERE,
-    OURS,
     PEER,
     SHARED,
     export_peer,
@@ -33,6 +32,7 @@ from measure import (
     measure,
     peer_labels,
     score_once,
+    train_and_score,
     train_once,
 )
 
@@ -73,16 +73,11 @@ def run_peer(recipe: Recipe, data: Path, folder: Path, args: argparse.Namespace)
 
 
 def run_ours(recipe: Recipe, data: Path, folder: Path, args: argparse.Namespace, **budget: float) -> Result:
-    # The model is named, or a failed download would be measured as a run from scratch.
-    cost = train_once([*OURS, "train", *flags(data=data, model="pretrained", **recipe.settings, **budget)], folder)
-    plan = json.loads((folder / "run.json").read_text())["plan"]
-    validate = [*OURS, "val", "--weights", folder / "last.safetensors", "--save-predictions"]
-    ap = score_once(validate, folder / "results.json", data)
+    result = train_and_score(data, folder, **recipe.settings, **budget)
     peer_file = _peer_file(data, RECIPES[str(recipe.peer)].settings["imgsz"], folder, args)
     timing = measure([sys.executable, "-c", _LATENCY_SCRIPT, folder / "best.onnx", peer_file], folder / "latency.log")
     our_ms, peer_ms = json.loads(timing.output)
-    chosen = {name: plan[name]["value"] for name in ("imgsz", "epochs")}
-    return cost | chosen | budget | {"ap": ap, "ms": our_ms, "peer_ms": peer_ms}
+    return result | budget | {"ms": our_ms, "peer_ms": peer_ms}
 
 
 def _peer_file(data: Path, imgsz: int, folder: Path, args: argparse.Namespace) -> Path:

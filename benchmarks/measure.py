@@ -95,6 +95,16 @@ def score_once(command: list[Any], results: Path, data: Path, imgsz: int | None 
     return coco_ap(data / "valid" / ANNOTATIONS, results)
 
 
+def train_and_score(data: Path, folder: Path, **settings: object) -> dict[str, Any]:
+    """The cost, input size and epochs of fine-tuning our default model, and the AP of its last epoch."""
+    # The model is named, or a failed download would be measured as a run from scratch.
+    cost = train_once([*OURS, "train", *flags(data=data, model="pretrained", **settings)], folder)
+    plan = json.loads((folder / "run.json").read_text())["plan"]
+    chosen = {name: plan[name]["value"] for name in ("imgsz", "epochs")}
+    validate = [*OURS, "val", "--weights", folder / "last.safetensors", "--save-predictions"]
+    return cost | chosen | {"ap": score_once(validate, folder / "results.json", data)}
+
+
 def peer_labels(data: Path, folder: Path) -> Path:
     """Write a data set as Ultralytics reads it, and give its data YAML."""
     labels = folder / f"labels-{data.name}"

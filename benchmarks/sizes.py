@@ -6,29 +6,22 @@ AP is pycocotools' on `valid`, from the last epoch. A second call makes only the
 """
 
 import argparse
-import json
 from pathlib import Path
 
-from measure import OURS, SHARED, flags, markdown_table, score_once, train_once
+from measure import SHARED, markdown_table, train_and_score
 
 SETS = "aquarium", "bccd", "safety", "teeth", "thermal"
 
 
-def train_and_score(data: Path, folder: Path, **settings: int) -> float:
-    train_once([*OURS, "train", *flags(data=data, model="pretrained", val_every=0, **settings)], folder)
-    validate = [*OURS, "val", "--weights", folder / "last.safetensors", "--save-predictions"]
-    return score_once(validate, folder / "results.json", data)
-
-
 def row(data: Path, args: argparse.Namespace) -> list[str]:
-    chosen_run = args.out / f"{data.name}-chosen"
-    chosen_ap = train_and_score(data, chosen_run, epochs=args.epochs)
-    chosen_size = json.loads((chosen_run / "run.json").read_text())["plan"]["imgsz"]["value"]
-    aps = {chosen_size: chosen_ap}
+    settings = {"epochs": args.epochs, "val_every": 0}
+    chosen = train_and_score(data, args.out / f"{data.name}-chosen", **settings)
+    runs = {chosen["imgsz"]: chosen}
     for size in args.sizes:
-        if size not in aps:
-            aps[size] = train_and_score(data, args.out / f"{data.name}-{size}", epochs=args.epochs, imgsz=size)
-    return [f"`{data.name}`", *(f"{aps[size]:.1f}" for size in args.sizes), str(chosen_size), f"{chosen_ap:.1f}"]
+        if size not in runs:
+            runs[size] = train_and_score(data, args.out / f"{data.name}-{size}", **settings, imgsz=size)
+    aps = [f"{runs[size]['ap']:.1f}" for size in args.sizes]
+    return [f"`{data.name}`", *aps, str(chosen["imgsz"]), f"{chosen['ap']:.1f}"]
 
 
 def main() -> None:
