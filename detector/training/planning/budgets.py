@@ -22,7 +22,8 @@ _SCORING_SECONDS = 2.5  # to draw the plots and the error page
 _EXPORT_SECONDS = 7.5
 _FIRST_TIMED_IMGSZ = 256  # at most, as the timing itself comes out of the budget
 _MOST_TIMINGS = 4
-_CLOSE_ENOUGH = 0.07  # of the time
+_FULL_ENOUGH = 0.9  # of the time. No more than all of it is planned, as a run is more often slow than quick.
+_TIMING_NOISE = 0.07  # by which the shortest run may seem to pass the budget before it is refused
 
 SetUp = Callable[[Planner], Setup]  # gives a model of its own each time
 
@@ -95,8 +96,8 @@ class _Schedule:
             size, epochs = self._choose(cost, budget_seconds - fixed_seconds)
             if math.isclose(size, timed_size, rel_tol=0.15) and math.isclose(epochs, timed_epochs, rel_tol=0.5):
                 break
-        if cost(size, epochs) + fixed_seconds > (1 + _CLOSE_ENOUGH) * budget_seconds:
-            least = math.ceil((1 + _CLOSE_ENOUGH) * (cost(size, epochs) + fixed_seconds) / 6) / 10
+        if cost(size, epochs) + fixed_seconds > (1 + _TIMING_NOISE) * budget_seconds:
+            least = math.ceil((1 + _TIMING_NOISE) * (cost(size, epochs) + fixed_seconds) / 6) / 10
             raise UserError(
                 f"--minutes {budget_seconds / 60:g} cannot be met. The least here is {least:g}, with "
                 f"--imgsz {size} and --epochs {epochs}."
@@ -136,11 +137,11 @@ class _Schedule:
         largest = self.run["imgsz"]
         sizes = [largest] if self.is_size_fixed else sides_up_to(largest, self.run.network.stride, SMALLEST_IMGSZ)
         runs = [(size, self._epochs_in(seconds, size, cost)) for size in sizes]
-        fitting = [run for run in runs if cost(*run) <= (1 + _CLOSE_ENOUGH) * seconds]
+        fitting = [run for run in runs if cost(*run) <= seconds]
         if not fitting:
             return runs[-1]
         promising = sorted(fitting, key=lambda run: self._shortfall(*run))[:3]
-        filling = [run for run in promising if cost(*run) >= (1 - _CLOSE_ENOUGH) * seconds]
+        filling = [run for run in promising if cost(*run) >= _FULL_ENOUGH * seconds]
         return filling[0] if filling else max(promising, key=lambda run: cost(*run))
 
     def _shortfall(self, size: int, epochs: int) -> float:
@@ -151,4 +152,4 @@ class _Schedule:
         if self.are_epochs_fixed:
             return self.run["epochs"]
         seconds_an_epoch = cost(size, 1) - cost(size, 0)
-        return max(math.floor(((1 + _CLOSE_ENOUGH / 2) * seconds - cost(size, 0)) / seconds_an_epoch), 1)
+        return max(math.floor((seconds - cost(size, 0)) / seconds_an_epoch), 1)
