@@ -158,6 +158,11 @@ def test_minutes_are_filled(machine, minutes):
     assert (max(setup.card.imgsz) == 320) == (minutes > 2)
 
 
+def test_no_more_than_the_minutes_are_planned(machine):
+    for seconds in (3.9, 7.8, 14.7, 29.5):
+        assert seconds_of(prepared(minutes=(machine + seconds) / 60, imgsz=320)) <= seconds
+
+
 @pytest.mark.parametrize(("fraction", "least_imgsz"), [(1 / 5, 320), (1 / 10, 288), (1 / 25, 224)])
 def test_few_minutes_cost_epochs_before_they_cost_much_of_the_size(machine, fraction, least_imgsz):
     seconds = fraction * seconds_of(prepared())
